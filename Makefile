@@ -23,5 +23,5 @@ $(VENV)/.core: pyproject.toml constraints.txt
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.core
-	$(INSTALL) -e '.[dev,hf,kenlm]'
+	$(INSTALL) -e '.[dev,hf,kenlm,plots]'
 	@touch $@

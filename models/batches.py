@@ -22,16 +22,23 @@ class Batch(NamedTuple):
 class Batches:
     """Cuts a corpus into batches of at most `tokens` tokens a side, padding included.
 
-    A pair longer than that is a batch of its own.
+    A pair longer than that is a batch of its own. `sentences` limits the pairs of a batch too.
     """
 
-    def __init__(self, corpus: Corpus, tokens: int, start_token: int, device: torch.device) -> None:
+    def __init__(
+        self,
+        corpus: Corpus,
+        tokens: int,
+        start_token: int,
+        device: torch.device,
+        sentences: int | None = None,
+    ) -> None:
         self._corpus = corpus
         self._start_token = start_token
         self._device = device
         self._sources, self._targets = corpus.sources.lengths(), corpus.targets.lengths()
         self._longer = np.maximum(self._sources, self._targets)
-        self._cuts = _cuts(np.sort(self._longer), tokens)
+        self._cuts = _cuts(np.sort(self._longer), tokens, sentences or tokens)
 
     def __len__(self) -> int:
         """Batches in one pass."""
@@ -60,10 +67,10 @@ class Batches:
         return Batch(*(torch.from_numpy(values).to(self._device) for values in arrays))
 
 
-def _cuts(sorted_lengths: np.ndarray, tokens: int) -> list[int]:
+def _cuts(sorted_lengths: np.ndarray, tokens: int, sentences: int) -> list[int]:
     cuts = [0]
     while cuts[-1] < len(sorted_lengths):
-        window = sorted_lengths[cuts[-1] : cuts[-1] + tokens]
+        window = sorted_lengths[cuts[-1] : cuts[-1] + min(tokens, sentences)]
         sizes = window * np.arange(1, len(window) + 1)
         cuts.append(cuts[-1] + max(1, int(np.searchsorted(sizes, tokens, side="right"))))
     return cuts

@@ -9,7 +9,8 @@ import torch
 
 from wfstdec.errors import WfstdecError
 from wfstdec.linearise import Form, Labels
-from wfstdec.models.recipe import Architecture, Preprocessing
+from wfstdec.models.recipe import Architecture, Preprocessing, RnnShape
+from wfstdec.models.rnn import Rnn
 from wfstdec.models.transformer import Transformer
 from wfstdec.representation import Representation
 from wfstdec.settings import Settings, read_json
@@ -40,8 +41,9 @@ class TranslationModel:
         self.target = Representation(
             config.representation, target, Labels(config.tags, config.phrases)
         )
-        self.network = Transformer(
-            config.model, len(source.vocabulary), len(self.target.vocabulary)
+        shape, sizes = config.model, (len(source.vocabulary), len(self.target.vocabulary))
+        self.network = (
+            Rnn(shape, *sizes) if isinstance(shape, RnnShape) else Transformer(shape, *sizes)
         )
 
     def encode_source(self, text: str) -> list[int]:

@@ -10,13 +10,16 @@ from torch.nn import functional as F
 from wfstdec.errors import WfstdecError
 from wfstdec.models.batches import Batch
 from wfstdec.models.recipe import Precision, Training
+from wfstdec.models.rnn import Rnn
 from wfstdec.models.transformer import Transformer
 
 
 class Optimiser:
     """AdamW with warm-up, clipping and mixed precision."""
 
-    def __init__(self, network: Transformer, settings: Training, device: torch.device) -> None:
+    def __init__(
+        self, network: Transformer | Rnn, settings: Training, device: torch.device
+    ) -> None:
         self._network = network
         self._settings = settings
         self._device = device

@@ -1,10 +1,12 @@
 """What a training recipe may say. `docs/training.md` explains each key."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -59,7 +61,7 @@ class TargetSide(Side):
         return self
 
 
-class Architecture(Settings):
+class TransformerShape(Settings):
     kind: Literal["transformer"] = "transformer"
     width: PositiveInt = 512
     heads: PositiveInt = 8
@@ -75,9 +77,33 @@ class Architecture(Settings):
         return self
 
 
+class RnnShape(Settings):
+    kind: Literal["rnn"] = "rnn"
+    cell: Literal["lstm", "gru"] = "lstm"
+    embedding: PositiveInt = 400
+    hidden: PositiveInt = 750
+    encoder_layers: PositiveInt = 1
+    dropout: Fraction = 0.1
+
+
+def _shape_of_its_kind(table: Any) -> Any:
+    """Left to itself, pydantic would report the errors of every kind."""
+    if not isinstance(table, dict):
+        return table
+    kind = table.get("kind", "transformer")
+    if kind not in ("transformer", "rnn"):
+        raise ValueError(f'kind must be "transformer" or "rnn", not {kind!r}')
+    return (RnnShape if kind == "rnn" else TransformerShape).model_validate(table)
+
+
+Architecture = Annotated[TransformerShape | RnnShape, BeforeValidator(_shape_of_its_kind)]
+
+
 class Training(Settings):
-    updates: PositiveInt
+    updates: PositiveInt | None = None
+    passes: PositiveFloat | None = None
     batch_tokens: PositiveInt = 4096
+    batch_sentences: PositiveInt | None = None
     batches_per_update: PositiveInt = 1
     learning_rate: PositiveFloat = 1e-3
     warmup: NonNegativeInt = 4000
@@ -89,22 +115,36 @@ class Training(Settings):
     precision: Precision = "auto"
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 1
     checkpoint_every: PositiveInt = 1000
+    checkpoints_per_pass: PositiveInt | None = None
     patience: NonNegativeInt = 0
     average_last: PositiveInt = 1
     saved_dtype: Literal["float32", "float16"] = "float32"
+
+    @model_validator(mode="after")
+    def _has_an_end(self) -> Self:
+        if self.updates is None and self.passes is None:
+            raise ValueError("give updates or passes")
+        return self
+
+    def schedule_in_updates(self, batches_per_pass: int) -> tuple[int, int]:
+        """The last update, and the updates between checkpoints."""
+        per_pass = batches_per_pass / self.batches_per_update
+        ends = [self.updates, self.passes and math.ceil(self.passes * per_pass)]
+        every = self.checkpoints_per_pass and math.ceil(per_pass / self.checkpoints_per_pass)
+        return int(min(filter(None, ends))), every or self.checkpoint_every
 
 
 class Recipe(Settings):
     format_version: Literal[1] = 1
     source: SourceSide
     target: TargetSide
-    model: Architecture = Architecture()
+    model: Architecture = TransformerShape()
     training: Training
 
     @classmethod
     def load(cls, path: Path, assignments: Sequence[str] = ()) -> Self:
         """Reads a file, or else the bundled recipe of that name, such as `enja/demo-plain`."""
-        table = read_toml(_locate(path))
+        table = _read_with_bases(_locate(path))
         for assignment in assignments:
             assign(table, assignment)
         return cls.checked(table, f"{path} with --set" if assignments else path)
@@ -113,6 +153,27 @@ class Recipe(Settings):
 def bundled_recipes() -> dict[str, Path]:
     paths = sorted(BUNDLED_RECIPES.glob("*/*.toml"))
     return {f"{path.parent.name}/{path.stem}": path for path in paths}
+
+
+def _read_with_bases(path: Path, heirs: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """A recipe's keys, over those of the recipe that its `base` names."""
+    if path.resolve() in heirs:
+        raise WfstdecError(f"{path} is a base of itself")
+    table = read_toml(path)
+    if (name := table.pop("base", None)) is None:
+        return table
+    beside = path.parent / str(name)
+    try:
+        located = beside if beside.is_file() else _locate(Path(str(name)))
+    except WfstdecError as error:
+        raise WfstdecError(f"{path}: base: {error}") from None
+    base = _read_with_bases(located, (*heirs, path.resolve()))
+    for name, own in table.items():
+        inherited = base.get(name)
+        # A model of another kind has other keys.
+        merges = isinstance(own, dict) and isinstance(inherited, dict) and "kind" not in own
+        base[name] = inherited | own if merges else own
+    return base
 
 
 def _locate(path: Path) -> Path:

@@ -17,7 +17,15 @@ _OPTIMISER = "optimiser.safetensors"
 _PROGRESS = "progress.json"
 _PROVISIONAL = "provisional"
 # These do not alter the updates already made, so a resumed run may change them.
-_ADJUSTABLE = {"updates", "patience", "average_last", "checkpoint_every", "saved_dtype"}
+_ADJUSTABLE = {
+    "updates",
+    "passes",
+    "patience",
+    "average_last",
+    "checkpoint_every",
+    "checkpoints_per_pass",
+    "saved_dtype",
+}
 
 
 class Progress(Settings):
@@ -62,7 +70,7 @@ class RunFolder:
         started = Recipe.checked(read_json(self._recipe), self._recipe)
         for section in ("source", "target", "model", "training"):
             for key, value in getattr(started, section):
-                if key not in _ADJUSTABLE and value != getattr(getattr(recipe, section), key):
+                if key not in _ADJUSTABLE and value != getattr(getattr(recipe, section), key, None):
                     setting = f"{section}.{key} = {json.dumps(value, ensure_ascii=False)}"
                     raise WfstdecError(f"cannot resume {self.path}: it was started with {setting}")
 

@@ -64,8 +64,10 @@ class Trainer:
                 f"cannot resume {out}: {data / source.train} and {data / target.train} "
                 "are not the pairs that it was started with"
             )
-        batching = self._settings.batch_tokens, self._model.target.vocabulary.eos, device
+        settings, start_token = self._settings, self._model.target.vocabulary.eos
+        batching = settings.batch_tokens, start_token, device, settings.batch_sentences
         self._train, self._dev = Batches(train, *batching), Batches(dev, *batching)
+        self._updates, self._checkpoint_every = settings.schedule_in_updates(len(self._train))
         pairs = zip(
             read_lines(data / source.dev), target_sentences(recipe, data / target.dev), strict=True
         )
@@ -78,6 +80,7 @@ class Trainer:
             update=self._progress.update,
             pairs=len(train.sources),
             skipped=train.skipped,
+            mean_target_length=float(train.targets.lengths().mean()) - 1,
             dev_pairs=len(dev.sources),
             dev_skipped=dev.skipped,
             source_vocabulary=len(self._model.source.vocabulary),
@@ -97,10 +100,10 @@ class Trainer:
         """Trains up to `max_updates` in all, then writes the averaged model."""
         settings = self._settings
         done = self._progress.update
-        last = max(done, max_updates or settings.updates)
+        last = max(done, max_updates or self._updates)
         batches = self._train.endless(settings.seed, done * settings.batches_per_update)
         losses: list[float] = []
-        tokens, since = 0, time.monotonic()
+        tokens, since, cpu_since = 0, time.monotonic(), time.process_time()
         with tqdm(total=last, initial=done, unit="update", disable=None) as bar:
             for update in range(done + 1, last + 1):
                 if self._out_of_patience():
@@ -109,13 +112,13 @@ class Trainer:
                         f"the best was at update {self._progress.best_update}"
                     )
                     break
-                rate = learning_rate(settings, update, max(last, settings.updates))
+                rate = learning_rate(settings, update, max(last, self._updates))
                 delayed = list(itertools.islice(batches, settings.batches_per_update))
                 losses.append(self._update(update, delayed, rate))
                 tokens += sum(len(batch.targets) for batch in delayed)
                 bar.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
                 bar.update()
-                at_checkpoint = update % settings.checkpoint_every == 0 or update == last
+                at_checkpoint = update % self._checkpoint_every == 0 or update == last
                 if at_checkpoint or update % _LOG_EVERY == 0:
                     self._run.log(
                         "update",
@@ -124,10 +127,12 @@ class Trainer:
                         loss=sum(losses) / len(losses),
                         learning_rate=rate,
                         tokens_per_second=round(tokens / (time.monotonic() - since)),
+                        cpu_seconds=round(time.process_time() - cpu_since, 2),
                     )
                     if at_checkpoint:
                         self._checkpoint(update)
-                    losses, tokens, since = [], 0, time.monotonic()
+                    losses, tokens = [], 0
+                    since, cpu_since = time.monotonic(), time.process_time()
         self._finish()
 
     def _update(self, update: int, batches: Sequence[Batch], rate: float) -> float:
@@ -161,7 +166,7 @@ class Trainer:
         )
         # A run that does not stop here has no such checkpoint, so it must leave no trace in the
         # patience or the average of a run that is resumed.
-        provisional = update % self._settings.checkpoint_every != 0
+        provisional = update % self._checkpoint_every != 0
         self._progress = reached if provisional else reached.judged(bleu)
         # With patience, enough are kept that the best one is still there at the stop.
         keep = max(self._settings.average_last, self._settings.patience + 1)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wfstdec.models.recipe import Architecture
+from wfstdec.models.recipe import TransformerShape
 
 
 class Embedding(nn.Embedding):
@@ -84,7 +84,7 @@ class FeedForward(nn.Module):
 
 
 class EncoderLayer(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, shape: TransformerShape) -> None:
         super().__init__()
         self.self_attention = SelfAttention(shape.width, shape.heads)
         self.feed_forward = FeedForward(shape.width, shape.feed_forward)
@@ -96,7 +96,7 @@ class EncoderLayer(nn.Module):
 
 
 class DecoderLayer(nn.Module):
-    def __init__(self, shape: Architecture) -> None:
+    def __init__(self, shape: TransformerShape) -> None:
         super().__init__()
         self.self_attention = SelfAttention(shape.width, shape.heads)
         self.cross_attention = CrossAttention(shape.width, shape.heads)
@@ -110,7 +110,7 @@ class DecoderLayer(nn.Module):
 
 
 class Transformer(nn.Module):
-    def __init__(self, shape: Architecture, source_size: int, target_size: int) -> None:
+    def __init__(self, shape: TransformerShape, source_size: int, target_size: int) -> None:
         super().__init__()
         self.shape = shape
         self.source_embedding = Embedding(source_size, shape.width)

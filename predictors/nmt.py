@@ -6,9 +6,8 @@ from pathlib import Path
 import torch
 
 from wfstdec.models.folder import TranslationModel
-from wfstdec.models.inference.incremental import IncrementalDecoder
 from wfstdec.models.inference.linear import Placement
-from wfstdec.models.inference.trained import prepare
+from wfstdec.models.inference.trained import stepper_factory
 from wfstdec.predictors.neural import Model, NeuralScorer
 from wfstdec.protocol import Scorer, Source
 from wfstdec.representation import words_of
@@ -27,13 +26,13 @@ class Nmt(Model):
         self.model = model
         self.vocabulary = model.target.vocabulary
         placement = placement or Placement(model.network.output_bias.device)
-        self._network = prepare(model.network, placement)
+        self._stepper = stepper_factory(model.network, placement)
 
     @torch.no_grad()
     def start(self, sources: Sequence[Source]) -> Scorer:
         encoded = [self.model.encode_source(self._text(source)) for source in sources]
         starts = [[self.vocabulary.eos]] * len(sources)
-        return NeuralScorer(IncrementalDecoder(self._network, encoded), starts)
+        return NeuralScorer(self._stepper(encoded), starts)
 
     def source_length(self, source: Source) -> int:
         return len(self.model.encode_source(self._text(source))) - 1

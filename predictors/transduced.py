@@ -48,29 +48,29 @@ class Transduced(Predictor):
             guarded = Guarded(predictor, type(predictor).__name__)
             predictor = Ensemble([Member("", guarded)], device)
         self.vocabulary = vocabulary
-        self._inner = predictor
-        self._table = ArcTable(transducer, predictor.vocabulary, vocabulary, device)
+        self.inner = predictor
+        self.table = ArcTable(transducer, predictor.vocabulary, vocabulary, device)
         self._inner_beam = inner_beam
-        self._max_depth = max_depth
-        self._shares_subwords = bridges.share_subwords(predictor.vocabulary, vocabulary)
+        self.max_depth = max_depth
+        self.shares_subwords = bridges.share_subwords(predictor.vocabulary, vocabulary)
         # A transducer that only relabels can score all tokens from the inner model's whole rows.
-        self.costly = predictor.costly or self._table.relabelling is None
-        gain = max(predictor.step_range[1], 0) + max(self._table.highest_score, 0)
-        takes_one_arc = not (self._table.has_silent_arcs.any() or self._table.owes_token.any())
+        self.costly = predictor.costly or self.table.relabelling is None
+        gain = max(predictor.step_range[1], 0) + max(self.table.highest_score, 0)
+        takes_one_arc = not (self.table.has_silent_arcs.any() or self.table.owes_token.any())
         self.step_range = -math.inf, gain if takes_one_arc or not gain else math.inf
 
     def start(self, sources: Sequence[Source]) -> Scorer:
-        if not self._shares_subwords:
+        if not self.shares_subwords:
             # The limits count outer tokens, and say nothing of how many inner ones there are.
             sources = [replace(source, min_length=0, max_length=UNLIMITED) for source in sources]
-        inner = self._inner.start(sources)
-        if self._table.relabelling and not self._table.has_silent_arcs.any():
-            return RelabelledScorer(self._table, inner)
-        beam = InnerBeam(self._table, inner, self._inner_beam, self._max_depth)
-        return _TransducedScorer(self._table, inner, beam)
+        inner = self.inner.start(sources)
+        if self.table.relabelling and not self.table.has_silent_arcs.any():
+            return RelabelledScorer(self.table, inner)
+        beam = InnerBeam(self.table, inner, self._inner_beam, self.max_depth)
+        return _TransducedScorer(self.table, inner, beam)
 
     def source_length(self, source: Source) -> int | None:
-        lengths = [member.predictor.source_length(source) for member in self._inner.members]
+        lengths = [member.predictor.source_length(source) for member in self.inner.members]
         return max((length for length in lengths if length is not None), default=None)
 
 

@@ -1,6 +1,6 @@
 """Searches or scores one batch of lines, and tries again with wider beams where that fails."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
@@ -32,6 +32,9 @@ class _Line(NamedTuple):
 
 
 class Solver:
+    # Is shown each beam search when it ends: its scorer, each step's beams, and what finished.
+    observer: Callable[[EnsembleScorer, list[Visits], list[list[Finished]]], None] | None = None
+
     def __init__(self, system: System, forced: ForcedScorer, options: Options) -> None:
         self._system, self._forced, self._options = system, forced, options
         self._maker = HypothesisMaker(system, options.tree)
@@ -89,7 +92,9 @@ class Solver:
             beam = self.beam * min(factor, _MOST_OUTER_WIDENING)
             search = GuidedSearch(rules, beam, options.length_penalty, self._stop, usable)
         scorer, trail = ensemble.start(sources), list[Visits]()
-        finished = search.run(scorer, sources, trail if options.lattice else None)
+        finished = search.run(scorer, sources, trail if options.lattice or self.observer else None)
+        if self.observer:
+            self.observer(scorer, trail, finished)
         lattices = _lattices(scorer, trail, finished) if options.lattice else [None] * len(lines)
         return [
             Result(line.task.source.line, None if found else _failure(line), found, lattice)

@@ -1,15 +1,31 @@
-"""Brings the trainer's Transformer to the form that a search runs."""
+"""Brings the trainer's networks to the form that a search runs."""
 
-from collections.abc import Callable, Iterable
-from functools import cache
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from wfstdec.models.inference.incremental import IncrementalDecoder
 from wfstdec.models.inference.linear import Linear, Placement
 from wfstdec.models.inference.network import Block, Layer, Network, Norm, Stack
+from wfstdec.models.inference.recurrent import RecurrentDecoder
+from wfstdec.models.inference.slots import Stepper
+from wfstdec.models.rnn import Rnn
 from wfstdec.models.transformer import Embedding, Transformer
+
+
+def stepper_factory(
+    model: Transformer | Rnn, placement: Placement
+) -> Callable[[Sequence[Sequence[int]]], Stepper]:
+    """What starts a decoder for a batch of encoded sources."""
+    if isinstance(model, Transformer):
+        return partial(IncrementalDecoder, prepare(model, placement))
+    # The cells stay in float32; the placement's type applies to the output layer.
+    model.to(placement.device)
+    head = placement.head(model.target_embedding.weight, model.output_bias)
+    return partial(RecurrentDecoder, model, head)
 
 
 def prepare(model: Transformer, placement: Placement) -> Network:

@@ -34,7 +34,7 @@ def _choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
-_system_options = _all_of(
+system_options = _all_of(
     click.option(
         "--predictors",
         multiple=True,
@@ -71,7 +71,24 @@ _system_options = _all_of(
     _option("--max-nonterminals", 64, "The most non-terminals in a row."),
     _option("--max-source-length", 1024, "A line with more tokens fails."),
 )
-_machine_options = _all_of(
+beam_options = _all_of(
+    _option("--beam", 4, "Hypotheses kept at each step."),
+    _option(
+        "--stop",
+        "transformers",
+        "When a line is done: by transformers' rule, or once no live hypothesis can still win.",
+        type=_choice("transformers", "safe"),
+    ),
+    _option("--min-length", 0, "The fewest tokens that spell text."),
+    _option(
+        "--max-length",
+        None,
+        "The most tokens that spell text, with the end of sentence.  "
+        "[default: 3 times the source's, plus 10]",
+        type=int,
+    ),
+)
+machine_options = _all_of(
     _option("--device", "auto", "cpu, cuda, cuda:1, ...; auto takes a GPU if there is one."),
     _option(
         "--dtype",
@@ -85,34 +102,20 @@ _machine_options = _all_of(
 
 
 @click.command()
-@_system_options
+@system_options
 @_option(
     "--format", "text", "The output format.", type=_choice("text", "nbest", "jsonl", "lattice")
 )
 @_option("--nbest", None, "Hypotheses for each line.  [default: 1; the beam for nbest]", type=int)
 @_option("--search", "beam", "The search.", type=_choice("beam", "greedy"))
-@_option("--beam", 4, "Hypotheses kept at each step.")
-@_option(
-    "--stop",
-    "transformers",
-    "When a line is done: by transformers' rule, or once no live hypothesis can still win.",
-    type=_choice("transformers", "safe"),
-)
-@_option("--min-length", 0, "The fewest tokens that spell text.")
-@_option(
-    "--max-length",
-    None,
-    "The most tokens that spell text, with the end of sentence.  "
-    "[default: 3 times the source's, plus 10]",
-    type=int,
-)
-@_machine_options
+@beam_options
+@machine_options
 def decode(config: Path | None, **values: Any) -> None:
     """Translate lines with a combination of predictors.
 
     Exit status 3 means that the job finished and some lines failed.
     """
-    job = _job(config, values)
+    job = job_of(config, values)
     from wfstdec.jobs import decode_file
 
     if decode_file(job, config):
@@ -135,22 +138,22 @@ def decode(config: Path | None, **values: Any) -> None:
     type=_choice("plain", "ptb", "tree", "derivation", "pos", "tokens"),
     help="The form of the translations. `tokens` are the external predictor's own.",
 )
-@_system_options
+@system_options
 @_option("--format", "nbest", "The output format.", type=_choice("nbest", "jsonl"))
-@_machine_options
+@machine_options
 def score(config: Path | None, target: Path | None, form: Any, **values: Any) -> None:
     """Score given translations with each predictor.
 
     A syntax model scores the given tree or, for plain text, the best that its inner beam finds.
     """
-    job = _job(config, values)
+    job = job_of(config, values)
     from wfstdec.jobs import score_file
 
     if score_file(job, config, target, form):
         raise SystemExit(SOME_LINES_FAILED)
 
 
-def _job(config: Path | None, values: dict[str, Any]) -> "Job":
+def job_of(config: Path | None, values: dict[str, Any]) -> "Job":
     from wfstdec.options import Job
 
     context, assignments = click.get_current_context(), values.pop("assignments")
