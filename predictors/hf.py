@@ -38,6 +38,7 @@ class HuggingFace(Model):
         source: Path | None = None,
     ) -> None:
         super().__init__(source)
+        self.checkpoint = checkpoint
         config, tokenizer = checkpoint.config, checkpoint.tokenizer
         is_native = config.is_encoder_decoder and native.is_native(config)
         as_loaded = is_native or placement.dtype == torch.int8
@@ -99,6 +100,11 @@ class HuggingFace(Model):
         ids, vocabulary = self._inputs.target_ids(text), self.vocabulary
         is_text = all(vocabulary.spellings[token] or token == vocabulary.unk for token in ids)
         return ids if is_text else None
+
+    def context(self, source: Source) -> tuple[list[int], list[int]]:
+        """What the encoder reads, if there is one, and the decoder before its first choice."""
+        read = self._read(source)
+        return (read, self._inputs.start) if self._inputs.is_seq2seq else ([], read)
 
     def _read(self, source: Source) -> list[int]:
         ids = self._inputs.ids(self._text(source) if self._inputs.reads_source else "")

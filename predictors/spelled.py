@@ -12,7 +12,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from wfstdec.ensemble import Ensemble
+from wfstdec.ensemble import Ensemble, InnerItems
 from wfstdec.fsts.building import EPSILON
 from wfstdec.fsts.spelling_table import END, SpellingTable
 from wfstdec.fsts.styles import Restyling
@@ -122,6 +122,10 @@ class _SpelledScorer(Scorer):
         for owner, report in zip(best.owner.tolist(), found, strict=True):
             reports[owner] = report
         return reports
+
+    def inner_items(self, states: Tensor) -> InnerItems:
+        paths = self._paths(states)
+        return InnerItems(self._inner, paths.owner, paths.history, paths.score)
 
     def _advance(
         self, states: Tensor, tokens: Tensor, floors: Tensor | None = None

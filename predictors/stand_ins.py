@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wfstdec.ensemble import Ensemble, Member
+from wfstdec.ensemble import Ensemble, EnsembleScorer, InnerItems, Member
 from wfstdec.fsts.automata.base import Automaton
 from wfstdec.fsts.labels import piece_symbol
 from wfstdec.predictors.token_tries import TokenTries, has_whole_words, tries_of
@@ -106,7 +106,7 @@ class WithStandIns(Predictor):
 
 
 class _StandInScorer(Scorer):
-    def __init__(self, inner: Scorer, own: Vocabulary, longer: Vocabulary) -> None:
+    def __init__(self, inner: EnsembleScorer, own: Vocabulary, longer: Vocabulary) -> None:
         assert own.unk is not None
         self._inner, self.roots = inner, inner.roots
         self._size, self._unk, self._added = len(own), own.unk, len(longer) - len(own)
@@ -125,6 +125,9 @@ class _StandInScorer(Scorer):
 
     def inner_scores(self, states: Tensor) -> list[dict[str, PredictorScore]] | None:
         return self._inner.inner_scores(states)
+
+    def inner_items(self, states: Tensor) -> InnerItems | None:
+        return self._inner.member_items(states)[0]
 
     def _own(self, tokens: Tensor) -> Tensor:
         return tokens.masked_fill(tokens >= self._size, self._unk)

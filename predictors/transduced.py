@@ -8,7 +8,7 @@ import pynini
 import torch
 from torch import Tensor
 
-from wfstdec.ensemble import Ensemble, Member
+from wfstdec.ensemble import Ensemble, InnerItems, Member
 from wfstdec.fsts import bridges
 from wfstdec.fsts.arc_table import ArcTable
 from wfstdec.fsts.building import EPSILON
@@ -127,6 +127,10 @@ class _TransducedScorer(Scorer):
         for owner, report in zip(best.owner.tolist(), found, strict=True):
             reports[owner] = report
         return reports
+
+    def inner_items(self, states: Tensor) -> InnerItems:
+        items = self._items(states, _BEAM_START)
+        return InnerItems(self._inner, items.owner, items.history, items.score)
 
     def _whole_rows(self, states: Tensor, tokens: Tensor, arc_scores: Tensor) -> Tensor:
         """A row is kept while its state lives, which an outer non-terminal does not change."""

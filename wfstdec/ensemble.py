@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -35,6 +36,22 @@ class Member:
         if isinstance(self.predictor, GuidingPredictor):
             return self.predictor.highest_remainder
         return self.step_range[1]
+
+
+class InnerItems(NamedTuple):
+    """The paths in the inner beams of some states. Each `history` is a state of `scorer`."""
+
+    scorer: Scorer
+    owner: Tensor  # the row of the path's state
+    history: Tensor
+    score: Tensor
+
+
+@runtime_checkable
+class Nesting(Protocol):
+    """A scorer that may have an inner beam to show."""
+
+    def inner_items(self, states: Tensor) -> InnerItems | None: ...
 
 
 class Ensemble(Predictor):
@@ -77,7 +94,7 @@ class EnsembleScorer(Scorer):
     """Its states are the nodes of a prefix tree, so equal prefixes have equal states."""
 
     def __init__(self, ensemble: Ensemble, sources: Sequence[Source]) -> None:
-        self.ensemble = ensemble
+        self.ensemble, self.sources = ensemble, sources
         self._scorers = [member.predictor.start(sources) for member in ensemble.members]
         self.roots = torch.arange(len(sources), device=ensemble.device)
         none = torch.full_like(self.roots, -1)
@@ -143,6 +160,15 @@ class EnsembleScorer(Scorer):
     def guides(self, states: Tensor) -> list[tuple[Guide, Tensor]]:
         """The members that guide a search, each with its own states."""
         return [(scorer, own) for scorer, own in self._each(states) if isinstance(scorer, Guide)]
+
+    def member_scores(self, states: Tensor, tokens: Tensor) -> Tensor:
+        """The (N, members) unweighted scores of one token each."""
+        return torch.cat([own.score(at, tokens[:, None]) for own, at in self._each(states)], 1)
+
+    def member_items(self, states: Tensor) -> list[InnerItems | None]:
+        """The inner beams of each member that has any."""
+        each = self._each(states)
+        return [own.inner_items(at) if isinstance(own, Nesting) else None for own, at in each]
 
     def last_steps(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """Each state's parent and last token. A root's are -1."""
