@@ -1,10 +1,11 @@
 """The Python interface: text in, results out."""
 
+import copy
 import itertools
 import logging
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Self, get_args
 
 from wfstdec.advice import Coverage
 from wfstdec.constraints import Constraints
@@ -102,6 +103,17 @@ class Decoder:
         constraints = Constraints(self._system, given, first_id or 0)
         pairs = zip(lines, targets, strict=True)
         return list(self._results(pairs, form, constraints, first_id or 0, None))
+
+    def _reweighted(
+        self, weights: Mapping[str, float], factors: Mapping[str, float], **options: Any
+    ) -> Self:
+        """Shares the loaded predictors, so the `options` are only those of the search."""
+        other = copy.copy(self)
+        other._options = Options.checked(dict(self._options) | options, "options")
+        other._system = self._system.reweighted(weights, factors)
+        other._forced = ForcedScorer(other._system)
+        other._solver = Solver(other._system, other._forced, other._options)
+        return other
 
     def _files(self) -> list[Path]:
         """All that the predictors read, which no output may replace."""

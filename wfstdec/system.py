@@ -1,9 +1,10 @@
 """Arranges predictors for a search: summed by representation, and bridged to the external one."""
 
+import copy
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from wfstdec import advice, loading
 from wfstdec.devices import resolve_device
@@ -74,6 +75,24 @@ class System:
             [e.member(e.made) for e in loaded if isinstance(e.made, Model)]
         )
         self._ensembles: dict[int, Ensemble] = {}
+
+    def reweighted(self, weights: Mapping[str, float], factors: Mapping[str, float]) -> Self:
+        """The same loaded predictors, with each one's weight and non-terminal factor by name."""
+
+        def changed(group: Group) -> Group:
+            members = [
+                replace(m, weight=weights[m.name], nonterminal_factor=factors[m.name])
+                for m in group.ensemble.members
+            ]
+            vocabulary = group.ensemble.vocabulary
+            return replace(group, ensemble=Ensemble(members, self.device, vocabulary))
+
+        other = copy.copy(self)
+        other.groups = [changed(group) for group in self.groups]
+        other.members = [member for group in other.groups for member in group.ensemble.members]
+        other.texts = [member._replace(weight=weights[member.name]) for member in self.texts]
+        other._ensembles = {}
+        return other
 
     def ensemble(self, inner_beam: int) -> Ensemble:
         """All the predictors that have tokens, as one predictor of the external representation."""

@@ -1,0 +1,98 @@
+"""Tunes on files: reads the dev set, reports each round, and keeps the best config saved."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from wfstdec import loading
+from wfstdec.errors import WfstdecError
+from wfstdec.options import Job
+from wfstdec.textfiles import byte_writer, display_name, read_lines, require_equal_lengths
+from wfstdec.tuning.tuner import Tuner, Tuning, TuningOptions
+
+
+def tune_files(
+    job: Job,
+    config: Path | None,
+    reference_paths: Sequence[Path],
+    output: Path | None,
+    options: TuningOptions,
+) -> int:
+    """Returns the number of lines that fail with the best settings."""
+    inputs = [job.input, config, *reference_paths, *_named_files(job)]
+    texts = {path: list(read_lines(path)) for path in dict.fromkeys(reference_paths)}
+    lengths = {str(path): len(lines) for path, lines in texts.items()}
+    sources = None
+    if not job.no_source:
+        sources = list(read_lines(job.input, keep_invalid=True))
+        lengths = {display_name(job.input): len(sources)} | lengths
+    require_equal_lengths(lengths)
+    tuner = Tuner(job, sources, [texts[path] for path in reference_paths], options)
+    # A stream cannot take back a config, so it gets only the last.
+    is_file = output is not None and (output.is_file() or not output.exists())
+
+    def on_round(tuning: Tuning) -> None:
+        if is_file and tuning.best is tuning.history[-1]:
+            with byte_writer(output) as so_far:
+                so_far().write(_config(tuning))
+        _report(tuning)
+
+    with byte_writer(output, [*inputs, *tuner.decoder._files()]) as stream:
+        if output and not os.access(output if output.exists() else output.parent, os.W_OK):
+            raise WfstdecError(f"cannot write {output}: permission denied")
+        tuning = tuner.run(on_round)
+        stream().write(_config(tuning))
+    print(_summary(tuning), file=sys.stderr)
+    return len(tuning.best.errors)
+
+
+def config_text(job: Job) -> str:
+    """The options that were given to a job, as TOML that `--config` reads."""
+    given = job.model_dump(exclude_unset=True, exclude={"format_version", "range"})
+    values = {key.replace("_", "-"): value for key, value in given.items()}
+    if job.range != (0, None):
+        values["range"] = f"{job.range[0] + 1}:{job.range[1] or ''}"
+    return tomli_w.dumps({"format_version": job.format_version} | _plain(values))
+
+
+def _plain(value: object) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(own) for key, own in value.items() if own is not None}
+    return str(value) if isinstance(value, Path) else value
+
+
+def _config(tuning: Tuning) -> bytes:
+    return f"# {_summary(tuning)}\n{config_text(tuning.job)}".encode()
+
+
+def _summary(tuning: Tuning) -> str:
+    start, best = tuning.history[0], tuning.best
+    if best is start:
+        return f"dev {tuning.metric} {start.score:.2f} with the starting settings, the best found"
+    return f"dev {tuning.metric} {best.score:.2f} in round {best.number}, from {start.score:.2f}"
+
+
+def _report(tuning: Tuning) -> None:
+    *earlier, latest = tuning.history
+    for line, error in latest.errors.items():
+        if not any(line in each.errors for each in earlier):
+            print(f"line {line + 1}: {error}", file=sys.stderr)
+    fields = [f"round {latest.number}: {tuning.metric} {latest.score:.2f}"]
+    fields += [f"{key}={value:g}" for key, value in latest.values.items()]
+    failed = f", {len(latest.errors)} failed" if latest.errors else ""
+    print(*fields, f"({latest.seconds:.0f} s{failed})", sep="  ", file=sys.stderr)
+
+
+def _named_files(job: Job) -> Iterator[Path]:
+    """The files of models and plug-ins."""
+    for entry in loading.entries(job.predictors, job.predictor_weights, job.set):
+        argument = entry.spec.argument or ""
+        if entry.spec.kind == "py":
+            yield Path(argument.rpartition(":")[0])
+        elif entry.spec.kind in ("nmt", "hf") and argument:
+            # An earlier config may lie in a model's folder, and is no part of the model.
+            yield from (p for p in Path(argument).expanduser().glob("*") if p.suffix != ".toml")
