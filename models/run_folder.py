@@ -3,7 +3,7 @@
 import json
 import shutil
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import safetensors.torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import CONFIG, TranslationModel, write_atomically
 from wfstdec.models.recipe import Recipe
 from wfstdec.settings import Settings, read_json
+from wfstdec.textfiles import read_lines
 
 _OPTIMISER = "optimiser.safetensors"
 _PROGRESS = "progress.json"
@@ -54,6 +55,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._recipe = path / "recipe.json"
+        self._log = path / "log.jsonl"
         self._checkpoints = path / "checkpoints"
 
     def check_usable(self, recipe: Recipe, resume: bool) -> None:
@@ -67,7 +69,7 @@ class RunFolder:
             if (self.path / CONFIG).exists():
                 raise WfstdecError(f"cannot resume {self.path}: it has a model but no checkpoint")
             return
-        started = Recipe.checked(read_json(self._recipe), self._recipe)
+        started = self._started_with()
         for section in ("source", "target", "model", "training"):
             for key, value in getattr(started, section):
                 if key not in _ADJUSTABLE and value != getattr(getattr(recipe, section), key, None):
@@ -80,8 +82,32 @@ class RunFolder:
         self._checkpoints.mkdir(exist_ok=True)
 
     def log(self, event: str, **values: object) -> None:
-        with (self.path / "log.jsonl").open("a", encoding="utf-8") as stream:
+        with self._log.open("a", encoding="utf-8") as stream:
             print(json.dumps({"event": event, **values}), file=stream)
+
+    def events(self) -> list[dict[str, Any]]:
+        """The log, without what a later start superseded, or a last line that was cut off."""
+        events: list[dict[str, Any]] = []
+        for line in read_lines(self._log) if self._log.exists() else ():
+            try:
+                event = json.loads(line)
+            except json.JSONDecodeError:
+                continue
+            if event["event"] == "start":
+                events = [each for each in events if each["update"] <= event["update"]]
+            events.append(event)
+        return events
+
+    def has_finished(self, recipe: Recipe) -> bool:
+        """Whether it holds the model of this very recipe, trained to its end."""
+        events = self.events()
+        if not events or events[-1]["event"] != "end" or self._started_with() != recipe:
+            return False
+        last, _ = recipe.training.schedule_in_updates(events[0]["batches_per_pass"])
+        return bool(events[-1]["update"] >= last or events[-1]["stopped_early"])
+
+    def _started_with(self) -> Recipe:
+        return Recipe.checked(read_json(self._recipe), self._recipe)
 
     def checkpoints(self) -> list[Path]:
         """Oldest first. Each is a whole model folder."""

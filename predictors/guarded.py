@@ -45,13 +45,13 @@ class Guarded(Predictor):
     def __init__(self, predictor: Predictor, name: str) -> None:
         if not isinstance(getattr(predictor, "vocabulary", None), Vocabulary):
             raise WfstdecError(f"{name}: has no vocabulary: set it to a wfstdec.Vocabulary")
-        self._predictor, self.name = predictor, name
+        self.predictor, self.name = predictor, name
         self.vocabulary, self.step_range = predictor.vocabulary, predictor.step_range
         self.costly, self.aligned_files = predictor.costly, predictor.aligned_files
 
     def start(self, sources: Sequence[Source]) -> Scorer:
         with blaming(self.name):
-            scorer = _GuardedScorer(self, self._predictor.start(sources), len(sources))
+            scorer = _GuardedScorer(self, self.predictor.start(sources), len(sources))
             limits = [self.max_length(source) for source in sources]
         if min(limits) >= UNLIMITED:
             return scorer
@@ -59,14 +59,14 @@ class Guarded(Predictor):
         return RuledScorer(scorer, rules, [[]] * len(sources), rooms)
 
     def source_length(self, source: Source) -> int | None:
-        return self._predictor.source_length(source)
+        return self.predictor.source_length(source)
 
     def max_length(self, source: Source) -> int:
-        return self._predictor.max_length(source)
+        return self.predictor.max_length(source)
 
     def encode(self, text: str) -> list[int] | None:
         with blaming(self.name):
-            ids = self._predictor.encode(text)
+            ids = self.predictor.encode(text)
             if wrong := [token for token in ids or () if not 0 <= token < len(self.vocabulary)]:
                 raise WfstdecError(f"`encode` gave {wrong[0]}: give ids of its vocabulary")
             return ids

@@ -23,7 +23,7 @@ from wfstdec.tensors import Table, best_in_groups, spans, where
 from wfstdec.vocabulary import Vocabulary
 
 # Where the printed text stands. The space that ends a token waits until a word follows it.
-_WORD_MAY_START, _IN_WORD, _SPACE_WAITS = range(3)
+WORD_MAY_START, _IN_WORD, _SPACE_WAITS = range(3)
 _START, _COUNT, _GAP = range(3)
 _MAX_PAIRS = 2**13
 
@@ -59,6 +59,17 @@ class Spelled(Predictor):
         edges = [(own[:1].isspace(), own[-1:].isspace()) for own in vocabulary.spellings]
         self.opens_with_space, self.ends_with_space = torch.tensor(edges, device=inner.device).T
 
+    def added_bytes(self, gaps: Tensor, tokens: Tensor) -> Tensor:
+        """How many each token adds to a printed text that stands at its gap."""
+        waits = (gaps == _SPACE_WAITS) & (self.sizes[tokens] > 0)
+        opens = (gaps != WORD_MAY_START) & self.opens_with_space[tokens]
+        return self.sizes[tokens] + ((waits | opens) & (tokens != self.vocabulary.eos))
+
+    def gaps_after(self, tokens: Tensor) -> Tensor:
+        """Where the text stands after tokens that add some bytes."""
+        gaps = torch.where(self.ends_with_space[tokens], _SPACE_WAITS, _IN_WORD)
+        return gaps.masked_fill_(self.sizes[tokens] == 0, WORD_MAY_START)
+
     def start(self, sources: Sequence[Source]) -> Scorer:
         # The limits count outer tokens, and say nothing of how many inner ones there are.
         unlimited = [replace(source, min_length=0, max_length=UNLIMITED) for source in sources]
@@ -75,7 +86,7 @@ class _SpelledScorer(Scorer):
         self._item_ids = Table(torch.stack([start, inner.roots], 1))
         self._item_scores = Table(torch.zeros(len(roots), device=roots.device))
         self._best = Table(torch.zeros(len(roots), device=roots.device))
-        self._states = Table(torch.stack([roots, roots * 0 + 1, roots * 0 + _WORD_MAY_START], 1))
+        self._states = Table(torch.stack([roots, roots * 0 + 1, roots * 0 + WORD_MAY_START], 1))
         self._children: dict[int, int] = {}  # found while scoring, in case they are chosen
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
@@ -147,17 +158,11 @@ class _SpelledScorer(Scorer):
         self._item_ids.append(torch.stack([paths.state, paths.history], 1))
         self._item_scores.append(paths.score)
         self._best.append(best)
-        new = torch.stack([starts, counts, torch.full_like(counts, _IN_WORD)], 1)
-        new[:, _GAP].masked_fill_(bridge.ends_with_space[tokens], _SPACE_WAITS)
-        new[:, _GAP].masked_fill_(bridge.sizes[tokens] == 0, _WORD_MAY_START)
+        new = torch.stack([starts, counts, bridge.gaps_after(tokens)], 1)
         return self._states.append(new.where(self._sizes(parents, tokens)[:, None] > 0, old))
 
     def _sizes(self, states: Tensor, tokens: Tensor) -> Tensor:
-        """The bytes that each token adds to the printed text."""
-        bridge, gap = self._bridge, self._states.rows[states, _GAP]
-        waits = (gap == _SPACE_WAITS) & (bridge.sizes[tokens] > 0)
-        opens = (gap != _WORD_MAY_START) & bridge.opens_with_space[tokens]
-        return bridge.sizes[tokens] + ((waits | opens) & (tokens != bridge.vocabulary.eos))
+        return self._bridge.added_bytes(self._states.rows[states, _GAP], tokens)
 
     def _paths(self, states: Tensor) -> Paths:
         owners, index = spans(*self._states.rows[states, :_GAP].T.contiguous())

@@ -99,10 +99,10 @@ class WithStandIns(Predictor):
         self.vocabulary, self.step_range = vocabulary, predictor.step_range
         self.costly = predictor.costly
         # The ensemble reports the predictor's own tokens.
-        self._inner = Ensemble([Member("", predictor)], device)
+        self.inner = Ensemble([Member("", predictor)], device)
 
     def start(self, sources: Sequence[Source]) -> Scorer:
-        return _StandInScorer(self._inner.start(sources), self._inner.vocabulary, self.vocabulary)
+        return _StandInScorer(self.inner.start(sources), self.inner.vocabulary, self.vocabulary)
 
 
 class _StandInScorer(Scorer):

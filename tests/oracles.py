@@ -101,6 +101,32 @@ def paths(fst):
         found.next()
 
 
+def random_transducer(seed, inner, outer, least_cost=-0.5):
+    """Arcs that emit nothing lead to later states only, so each output has finitely many paths."""
+    generator = random.Random(seed)
+    fst = pynini.Fst()
+    fst.add_states(size := generator.randint(2, 4))
+    fst.set_start(0)
+    for state in range(size):
+        if state == size - 1 or generator.random() < 0.5:
+            fst.set_final(state, generator.uniform(least_cost, 2))
+        for number in range(generator.randint(2, 4)):
+            target = min(state + 1, size - 1) if number == 0 else generator.randrange(size)
+            reads = generator.choice([-1, *text_tokens(inner)])
+            writes = generator.choice([-1] * 2 * (target > state) + text_tokens(outer))
+            fst.add_arc(
+                state, pynini.Arc(reads + 1, writes + 1, generator.uniform(least_cost, 2), target)
+            )
+    return fst
+
+
+def best_path(fst, model, text, outer_ids):
+    """The best inner score plus path score, and the inner tokens that reach it."""
+    found = paths(pynini.compose(fst, chain(outer_ids)))
+    scored = [(model.total(text, ids) - cost, ids) for ids, _, cost in found]
+    return max(scored, default=(-math.inf, None))
+
+
 def forced_score(predictor, text, ids):
     """Steps one state through `ids` and the end of sentence, by the protocol alone."""
     scorer = predictor.start([Source(text)])

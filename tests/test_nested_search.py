@@ -1,16 +1,17 @@
 """The nested search, against enumeration of Eq. 1 of Saunders et al. (2018)."""
 
 import math
-import random
 
 import pynini
 import pytest
 from oracles import (
+    best_path,
     chain,
     forced_score,
     language,
     paths,
     random_model,
+    random_transducer,
     sequences,
     text_tokens,
     words,
@@ -20,32 +21,6 @@ from wfstdec import Decoder, Transduced, Vocabulary, WfstdecError
 from wfstdec.fsts import transducer
 
 WIDE = 2000
-
-
-def random_transducer(seed, inner, outer):
-    """Arcs that emit nothing lead to later states only, so each output has finitely many paths."""
-    generator = random.Random(seed)
-    fst = pynini.Fst()
-    fst.add_states(size := generator.randint(2, 4))
-    fst.set_start(0)
-    for state in range(size):
-        if state == size - 1 or generator.random() < 0.5:
-            fst.set_final(state, generator.uniform(-0.5, 2))
-        for number in range(generator.randint(2, 4)):
-            target = min(state + 1, size - 1) if number == 0 else generator.randrange(size)
-            reads = generator.choice([-1, *text_tokens(inner)])
-            writes = generator.choice([-1] * 2 * (target > state) + text_tokens(outer))
-            fst.add_arc(
-                state, pynini.Arc(reads + 1, writes + 1, generator.uniform(-0.5, 2), target)
-            )
-    return fst
-
-
-def best_path(fst, model, text, outer_ids):
-    """The best inner score plus path score, and the inner tokens that reach it."""
-    found = paths(pynini.compose(fst, chain(outer_ids)))
-    scored = [(model.total(text, ids) - cost, ids) for ids, _, cost in found]
-    return max(scored, default=(-math.inf, None))
 
 
 @pytest.mark.parametrize("seed", range(6, 46))

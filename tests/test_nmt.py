@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from toy import own_score, training_pass
 
 from wfstdec import Decoder, Source
 from wfstdec.models.folder import TranslationModel
@@ -13,22 +14,6 @@ from wfstdec.predictors.nmt import Nmt
 
 def load(spec):
     return TranslationModel.load(Path(spec.removeprefix("nmt:")))
-
-
-@torch.no_grad()
-def training_pass(model, line, ids):
-    """The log-probabilities after each prefix of `ids`, with no cache."""
-    source = torch.tensor([model.encode_source(line)])
-    previous = torch.tensor([[model.target.vocabulary.eos, *ids]])
-    states = model.network(source, torch.ones_like(source, dtype=torch.bool), previous)
-    return model.network.logits(states)[0].log_softmax(1)
-
-
-def own_score(model, line, tokens):
-    vocabulary = model.target.vocabulary
-    ids = [vocabulary.ids[token] for token in tokens]
-    steps = training_pass(model, line, ids)
-    return float(steps[range(len(ids) + 1), [*ids, vocabulary.eos]].sum())
 
 
 def outputs(results):

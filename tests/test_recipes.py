@@ -40,16 +40,16 @@ def test_the_enja_recipes_name_files_of_the_corpus(shared_data):
 
 @pytest.mark.parametrize("update", [1, 4000, 8000, 90000])
 def test_the_paper_recipes_follow_the_schedule_of_tensor2tensor(update):
-    (training,) = {recipe.training for recipe in recipes_of("paper")}
+    training = Recipe.load(Path("paper/derivation")).training
     noam = 0.2 * 10 * 512**-0.5 * min(update * 8000**-1.5, update**-0.5)
-    assert learning_rate(training, update, training.updates) == pytest.approx(noam, rel=1e-3)
+    assert learning_rate(training, update, 100_000) == pytest.approx(noam, rel=1e-3)
 
 
 def test_the_manual_explains_every_key():
     manual = (Path(__file__).parents[1] / "docs" / "training.md").read_text(encoding="utf-8")
-    tables = Recipe.load(Path("enja/tree")).model_dump(exclude={"format_version"})
+    dumps = [recipe.model_dump(exclude={"format_version"}) for recipe in recipes_of("enja")]
     explained = set(re.findall(r"^\| `(\w+)`", manual, re.MULTILINE))
-    assert {key for table in tables.values() for key in table} <= explained
+    assert {key for dump in dumps for table in dump.values() for key in table} <= explained
 
 
 def test_a_file_hides_a_bundled_name_and_a_folder_does_not(tmp_path, monkeypatch):
@@ -69,6 +69,20 @@ def test_crlf_and_a_byte_order_mark_change_nothing(tmp_path):
     clean, messy = bundled_recipes()["paper/tree"], tmp_path / "messy.toml"
     messy.write_bytes(b"\xef\xbb\xbf" + clean.read_bytes().replace(b"\n", b"\r\n"))
     assert Recipe.load(messy) == Recipe.load(clean)
+
+
+def test_a_recipe_overrides_its_base_key_by_key(tmp_path):
+    toy.write_lines(tmp_path / "a.toml", ['base = "paper/pos"', "[training]", "seed = 5"])
+    toy.write_lines(tmp_path / "b.toml", ['base = "a.toml"', "[model]", "heads = 2"])
+    changes = ["training.seed=5", "model.heads=2"]
+    assert Recipe.load(tmp_path / "b.toml") == Recipe.load(Path("paper/pos"), changes)
+
+
+@pytest.mark.parametrize(("base", "cause"), [("a.toml", "base of itself"), ("b", "b is neither")])
+def test_a_bad_base_is_named(tmp_path, base, cause):
+    toy.write_lines(tmp_path / "a.toml", [f'base = "{base}"'])
+    with pytest.raises(WfstdecError, match=rf"a\.toml.*{cause}"):
+        Recipe.load(tmp_path / "a.toml")
 
 
 def test_bad_toml_names_its_file_and_line(tmp_path):
@@ -106,6 +120,8 @@ def test_a_set_value_is_toml_or_else_a_string(text, value):
         ("model.heads=5", "multiple of heads"),
         ("target.representation=pos", 'set format = "ptb"'),
         ("format_version=2", "format_version"),
+        ("model.kind=rnn", r"unknown key 'model\.width'"),
+        ("model.kind=cnn", 'kind must be "transformer" or "rnn"'),
         ("model.width.x=1", "width is not a table"),
         ("model.width", "expected KEY=VALUE"),
     ],

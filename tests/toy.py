@@ -96,7 +96,8 @@ def write_recipe(path, representation="plain", **changes):
     }
     lines = []
     for name in tables | changes:
-        table = tables[name] | changes.get(name, {})
+        own = changes.get(name, {})
+        table = own if "kind" in own else tables.get(name, {}) | own
         lines += [f"[{name}]", *(f"{key} = {json.dumps(value)}" for key, value in table.items())]
     write_lines(path, lines)
     return path
@@ -116,6 +117,22 @@ def train(
     recipe = Recipe.load(write_recipe(out.with_suffix(".toml"), representation, **changes))
     Trainer(recipe, data, out, translate, torch.device("cpu"), resume).train(max_updates)
     return out
+
+
+@torch.no_grad()
+def training_pass(model, line, ids):
+    """The log-probabilities after each prefix of `ids`, with no cache."""
+    source = torch.tensor([model.encode_source(line)])
+    previous = torch.tensor([[model.target.vocabulary.eos, *ids]])
+    states = model.network(source, torch.ones_like(source, dtype=torch.bool), previous)
+    return model.network.logits(states)[0].log_softmax(1)
+
+
+def own_score(model, line, tokens):
+    vocabulary = model.target.vocabulary
+    ids = [vocabulary.ids[token] for token in tokens]
+    steps = training_pass(model, line, ids)
+    return float(steps[range(len(ids) + 1), [*ids, vocabulary.eos]].sum())
 
 
 def logged(run_folder, event):

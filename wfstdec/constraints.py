@@ -15,6 +15,7 @@ from wfstdec.predictors import stand_ins
 from wfstdec.predictors.lattice import Lattice
 from wfstdec.predictors.spelled import Spelled
 from wfstdec.predictors.text.source import Automata, TextMember
+from wfstdec.predictors.unfolding.assembly import refusal
 from wfstdec.predictors.word_count import WordCount
 from wfstdec.protocol import Predictor, Source
 from wfstdec.search.token_rules import TokenRules
@@ -57,6 +58,18 @@ class Constraints:
             return [] if values[at] is None else own.build(values[at], source.text)
         except WfstdecError as error:
             raise WfstdecError(f"{name}: {error}") from error
+
+    def require_no_gains(self, automata: LineAutomata) -> None:
+        for name, _, weight in self.members:
+            ends = [
+                end
+                for own in automata[name]
+                for end in (*own.space_range, *own.byte_range, own.start_score)
+            ]
+            if weight < 0 and any(ends):
+                raise refusal(name, "has a negative weight")
+            if weight > 0 and max(ends, default=0) > 0:
+                raise refusal(name, "has rewards or negative costs")
 
     def refusing_blank(self, source: Source) -> list[str]:
         """The predictors whose data for this line asks for some text."""

@@ -15,8 +15,11 @@ def format_result(result: Result, form: str, trees: bool) -> list[str]:
     if form == "jsonl":
         record = asdict(replace(result, lattice=None))
         del record["lattice"]
-        for hypothesis in [] if trees else record["hypotheses"]:
-            del hypothesis["tree"]
+        for hypothesis in record["hypotheses"]:
+            if not trees:
+                del hypothesis["tree"]
+            if hypothesis["proven"] is None:
+                del hypothesis["proven"]
         return [json.dumps(record, ensure_ascii=False).translate(_LINE_BREAKS)]
     if form == "nbest":
         return [_moses_line(result.id, hypothesis, trees) for hypothesis in result.hypotheses]

@@ -103,6 +103,8 @@ def _result_writer(
 
 def _warning(result: Result, trees: bool) -> str | None:
     best = result.hypotheses[0]
+    if any(hypothesis.proven is False for hypothesis in result.hypotheses):
+        return "warning: unproven: the search ran out of nodes; raise --max-nodes"
     if trees and best.text and best.tree is None:
         return "warning: the output is not a valid tree; the predictor `wellformed` ensures one"
     return "warning: the output reached the length limit" if best.truncated else None

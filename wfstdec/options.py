@@ -10,6 +10,8 @@ from wfstdec.errors import WfstdecError
 from wfstdec.settings import Settings, assign, read_toml
 
 MAX_BEAM = 100_000
+MAX_NODES = 100_000_000
+_EXACT = ("exact", "best-first")
 
 Dtype = Literal["float32", "bfloat16", "float16", "int8"]
 Width = Annotated[int, Field(ge=1, le=MAX_BEAM)]
@@ -20,11 +22,12 @@ class Options(Settings):
     """`docs/decoding.md` explains each."""
 
     external: str | None = None
-    search: Literal["beam", "greedy"] = "beam"
+    search: Literal["beam", "greedy", "exact", "best-first"] = "beam"
     beam: Width = 4
     inner_beam: Width = 4
     stop: Literal["transformers", "safe"] = "transformers"
     length_penalty: Annotated[float, Field(ge=-10, le=10)] = 1.0
+    max_nodes: Annotated[int, Field(ge=1, le=MAX_NODES)] = 40_000
     nbest: Width = 1
     tree: bool = False
     lattice: bool = False
@@ -36,6 +39,15 @@ class Options(Settings):
     dtype: Dtype = "float32"
     threads: Annotated[int, Field(ge=1, le=1024)] | None = None
     batch_size: PositiveInt = 64
+
+    @property
+    def is_exact(self) -> bool:
+        return self.search in _EXACT
+
+    @model_validator(mode="before")
+    @classmethod
+    def _exact_search_has_no_length_penalty(cls, values: Any) -> Any:
+        return {"length_penalty": 0.0, **values} if values.get("search") in _EXACT else values
 
     @model_validator(mode="after")
     def _lengths_agree(self) -> Self:

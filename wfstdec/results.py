@@ -14,13 +14,17 @@ class PredictorScore:
 
 @dataclass(frozen=True)
 class Hypothesis:
-    """An output. `tree` is its bracketed tree, if trees were asked for and it has a valid one."""
+    """An output. `tree` is its bracketed tree, if trees were asked for and it has a valid one.
+
+    `proven` says, after an exact search, that no output missing from the list scores more.
+    """
 
     text: str
     score: float
     truncated: bool
     predictors: dict[str, PredictorScore]
     tree: str | None = None
+    proven: bool | None = None
 
 
 @dataclass(frozen=True)

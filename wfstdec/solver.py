@@ -1,5 +1,6 @@
 """Searches or scores one batch of lines, and tries again with wider beams where that fails."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -7,14 +8,16 @@ from typing import NamedTuple
 
 import pynini
 
-from wfstdec.constraints import Constraints, LineAutomata
+from wfstdec.constraints import Constrained, Constraints, LineAutomata
 from wfstdec.ensemble import EnsembleScorer
 from wfstdec.errors import WfstdecError
 from wfstdec.forced import ForcedScorer
 from wfstdec.fsts.explored import Step, explored_lattice
 from wfstdec.hypotheses import HypothesisMaker
 from wfstdec.options import MAX_BEAM, Options
+from wfstdec.predictors.unfolding.assembly import require_no_gains
 from wfstdec.protocol import FORBIDDEN
+from wfstdec.prover import Proof, Prover
 from wfstdec.results import PredictorScore, Result
 from wfstdec.search.beam import BeamSearch, Finished, StopRule, Visits
 from wfstdec.search.guided import GuidedSearch
@@ -24,11 +27,17 @@ from wfstdec.tasks import Skipped, Task
 
 _WIDENINGS = (1, 4, 16)
 _MOST_OUTER_WIDENING = 4
+# Exact search keeps all that it expands, so lines that need more nodes go fewer at a time.
+_NODES_AND_LINES = ((512, 64), (4096, 8))
 
 
 class _Line(NamedTuple):
     task: Task
     automata: LineAutomata
+
+    @property
+    def number(self) -> int:
+        return self.task.source.line
 
 
 class Solver:
@@ -41,33 +50,89 @@ class Solver:
         self._rules = TokenRules(system.vocabulary, system.device)
         self.beam = 1 if options.search == "greedy" else options.beam
         self._stop: StopRule = "first" if options.search == "greedy" else options.stop
+        if options.is_exact:
+            if options.lattice:
+                raise WfstdecError("a lattice shows what a beam explored: use --search beam")
+            require_no_gains(system.ensemble(options.inner_beam).members)
 
     def solve(self, tasks: Sequence[Task], constraints: Constraints) -> list[Result]:
         results: dict[int, Result] = {}
-        left = []
+        lines, is_exact = [], self._options.is_exact and tasks[0].target is None
         for task in tasks:
             try:
-                left.append(_with_room(task, constraints.automata(task.source)))
+                automata = constraints.automata(task.source)
+                if is_exact:
+                    constraints.require_no_gains(automata)
+                lines.append(_with_room(task, automata))
             except WfstdecError as error:
                 results[task.source.line] = self.unsearched(
                     Skipped(task.source.line, str(error)), constraints
                 )
-        is_scoring = tasks[0].target is not None
+        results |= (self._exactly if is_exact else self._by_beam)(lines, constraints)
+        return [results[task.source.line] for task in tasks]
+
+    def _by_beam(self, lines: list[_Line], constraints: Constraints) -> dict[int, Result]:
+        results: dict[int, Result] = {}
+        is_scoring = any(line.task.target is not None for line in lines)
         work = self._score if is_scoring else self._search
-        is_nested = len(self._system.groups) > 1 or is_scoring
+        is_nested, left = len(self._system.groups) > 1 or is_scoring, lines
         for factor in _WIDENINGS:
             # Fewer lines at a time keep a wider beam within the same memory.
-            size = max(1, len(tasks) // factor)
+            size = max(1, len(lines) // factor)
             for start in range(0, len(left), size):
                 results |= {r.id: r for r in work(left[start : start + size], constraints, factor)}
-            failed = [line for line in left if results[line.task.source.line].error]
             left = [
                 line
-                for line in failed
-                if (is_nested and self._options.inner_beam * factor * 4 <= MAX_BEAM)
-                or (any(line.automata.values()) and factor < _MOST_OUTER_WIDENING)
+                for line in left
+                if results[line.number].error
+                and (
+                    (is_nested and self._options.inner_beam * factor * 4 <= MAX_BEAM)
+                    or (any(line.automata.values()) and factor < _MOST_OUTER_WIDENING)
+                )
             ]
-        return [results[task.source.line] for task in tasks]
+        return results
+
+    def _exactly(self, lines: list[_Line], constraints: Constraints) -> dict[int, Result]:
+        options, proofs = self._options, {line.number: Proof([]) for line in lines}
+        prover = Prover(self._maker, options, len(self._system.vocabulary))
+
+        def add_beam_results(chosen: list[_Line]) -> None:
+            for number, result in self._by_beam(chosen, constraints).items():
+                proofs[number] = proofs[number].merged(result.hypotheses, options.nbest)
+
+        if options.search == "exact":
+            add_beam_results(lines)
+        left = lines
+        for nodes, size in _stages(options.max_nodes):
+            for start in range(0, len(left), size):
+                part = left[start : start + size]
+                numbers = [line.number for line in part]
+                space = self._space(part, constraints, options.inner_beam)
+                sources, known = [line.task.source for line in part], [proofs[n] for n in numbers]
+                proofs |= zip(numbers, prover.prove(space, sources, known, nodes), strict=True)
+            left = [line for line in left if not proofs[line.number].is_complete(options.nbest)]
+        if options.search == "best-first":
+            add_beam_results(left)
+        results = {}
+        for line in lines:
+            proof, error = proofs[line.number], None
+            if not proof.hypotheses:
+                is_hopeless = proof.is_complete(options.nbest)
+                error = _failure(line) if is_hopeless else "found no output within --max-nodes"
+            results[line.number] = Result(line.number, error, proof.marked())
+        return results
+
+    def _space(self, lines: list[_Line], constraints: Constraints, inner_beam: int) -> Constrained:
+        if not self._system.has_model and not any(
+            automaton.prescribes_text
+            for line in lines
+            for automaton in chain(*line.automata.values())
+        ):
+            raise WfstdecError("there is nothing to search: add a model or a lattice")
+        ensemble = self._system.ensemble(inner_beam)
+        if not constraints.members:
+            return Constrained(ensemble, self._rules, None)
+        return constraints.join(ensemble, {line.number: line.automata for line in lines})
 
     def unsearched(self, line: Skipped, constraints: Constraints) -> Result:
         blank = [] if line.error else [self._maker.blank([m.name for m in constraints.members])]
@@ -78,17 +143,9 @@ class Solver:
 
     def _search(self, lines: list[_Line], constraints: Constraints, factor: int) -> list[Result]:
         options, sources = self._options, [line.task.source for line in lines]
-        if not self._system.has_model and not any(
-            automaton.prescribes_text
-            for line in lines
-            for automaton in chain(*line.automata.values())
-        ):
-            raise WfstdecError("there is nothing to search: add a model or a lattice")
-        ensemble = self._system.ensemble(options.inner_beam * factor)
-        search = BeamSearch(self._rules, self.beam, options.length_penalty, self._stop)
+        ensemble, rules, usable = self._space(lines, constraints, options.inner_beam * factor)
+        search = BeamSearch(rules, self.beam, options.length_penalty, self._stop)
         if constraints.members:
-            automata = {line.task.source.line: line.automata for line in lines}
-            ensemble, rules, usable = constraints.join(ensemble, automata)
             beam = self.beam * min(factor, _MOST_OUTER_WIDENING)
             search = GuidedSearch(rules, beam, options.length_penalty, self._stop, usable)
         scorer, trail = ensemble.start(sources), list[Visits]()
@@ -97,7 +154,7 @@ class Solver:
             self.observer(scorer, trail, finished)
         lattices = _lattices(scorer, trail, finished) if options.lattice else [None] * len(lines)
         return [
-            Result(line.task.source.line, None if found else _failure(line), found, lattice)
+            Result(line.number, None if found else _failure(line), found, lattice)
             for line, found, lattice in zip(
                 lines, self._maker.nbest(scorer, finished, options.nbest), lattices, strict=True
             )
@@ -115,9 +172,7 @@ class Solver:
                 scores[name] = PredictorScore(own, words)
                 total, refuser = (total + weight * own, refuser) if own > FORBIDDEN else (own, name)
             if total == FORBIDDEN:
-                results.append(
-                    Result(line.task.source.line, f"{refuser} forbids this translation", [])
-                )
+                results.append(Result(line.number, f"{refuser} forbids this translation", []))
                 continue
             length = len(words)
             if system.has_model:
@@ -125,9 +180,14 @@ class Solver:
                 length = sum(token not in system.vocabulary.nonterminals for token in ids)
             score = total / (length + 1) ** self._options.length_penalty
             results.append(
-                Result(line.task.source.line, None, [self._maker.make(target.text, score, scores)])
+                Result(line.number, None, [self._maker.make(target.text, score, scores)])
             )
         return results
+
+
+def _stages(max_nodes: int) -> list[tuple[int, int]]:
+    smaller = [(nodes, lines) for nodes, lines in _NODES_AND_LINES if nodes < max_nodes]
+    return [*smaller, (max_nodes, max(1, math.prod(_NODES_AND_LINES[0]) // max_nodes))]
 
 
 def _with_room(task: Task, automata: LineAutomata) -> _Line:

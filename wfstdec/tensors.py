@@ -27,6 +27,22 @@ class Table:
         return torch.arange(start, end, device=rows.device)
 
 
+class DistinctRows(Table):
+    """Gives equal rows of integers the same number."""
+
+    def __init__(self, width: int, device: torch.device) -> None:
+        super().__init__(torch.zeros(0, width, dtype=torch.long, device=device))
+        self._numbers: dict[tuple[int, ...], int] = {}
+
+    def numbers(self, rows: Tensor) -> Tensor:
+        known = self._numbers
+        found = rows.new_tensor([known.setdefault(tuple(row), len(known)) for row in rows.tolist()])
+        first = len(self)
+        self.append(rows.new_empty(len(known) - first, rows.shape[1]))
+        self.rows[found] = rows
+        return found
+
+
 def where(mask: Tensor) -> Tensor:
     """The indices at which a vector is true."""
     return mask.nonzero().squeeze(1)

@@ -39,10 +39,10 @@ class Checkpoint:
         if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder) + 1:
             raise WfstdecError(f"{name} has no tokenizer: save one there with `save_pretrained`")
 
-    def model(self, dtype: torch.dtype) -> Any:
+    def model(self, dtype: torch.dtype, **keys: Any) -> Any:
         with self._loading("weights"):
             model, report = self._class.from_pretrained(
-                self.name, dtype=dtype, output_loading_info=True, **self._keys
+                self.name, dtype=dtype, output_loading_info=True, **self._keys, **keys
             )
         # Old checkpoints leave out this bias, which is then zero.
         if missing := sorted(set(report["missing_keys"]) - {"final_logits_bias"}):

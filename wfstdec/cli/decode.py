@@ -67,7 +67,11 @@ system_options = _all_of(
     _option("--range", None, "Only lines A to B, 1-based and inclusive.", metavar="A:B"),
     _option("--tree", False, "Print the bracketed tree in place of the text.", is_flag=True),
     _option("--inner-beam", 4, "Paths kept through a transducer, for each hypothesis."),
-    _option("--length-penalty", 1.0, "Scores are divided by the length to this power."),
+    _option(
+        "--length-penalty",
+        1.0,
+        "Scores are divided by the length to this power. Exact search defaults to 0.",
+    ),
     _option("--max-nonterminals", 64, "The most non-terminals in a row."),
     _option("--max-source-length", 1024, "A line with more tokens fails."),
 )
@@ -107,7 +111,15 @@ machine_options = _all_of(
     "--format", "text", "The output format.", type=_choice("text", "nbest", "jsonl", "lattice")
 )
 @_option("--nbest", None, "Hypotheses for each line.  [default: 1; the beam for nbest]", type=int)
-@_option("--search", "beam", "The search.", type=_choice("beam", "greedy"))
+@_option(
+    "--search",
+    "beam",
+    "exact proves a beam's result best, or finds a better one; best-first starts with no beam.",
+    type=_choice("beam", "greedy", "exact", "best-first"),
+)
+@_option(
+    "--max-nodes", 40_000, "An exact search gives up on a line after expanding this many paths."
+)
 @beam_options
 @machine_options
 def decode(config: Path | None, **values: Any) -> None:

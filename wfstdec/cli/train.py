@@ -45,7 +45,7 @@ def train(
     device: str,
     threads: int | None,
 ) -> None:
-    """Train a Transformer from a recipe.
+    """Train a model from a recipe.
 
     CONFIG is a TOML file, or the name of a bundled recipe such as enja/demo-plain. When the run
     ends, --out is a model for `decode --predictors nmt:DIR`.

@@ -1,6 +1,6 @@
-"""Exact search: always expands the prefixes that could still lead to the best scores.
+"""SGNMT's exact searches, which unlike `exact` allow steps that score above zero.
 
-It is exact over the scores that the predictors give. An inner beam may itself be inexact.
+They are exact over the scores that the predictors give. An inner beam may itself be inexact.
 Shapes: N prefixes, V tokens.
 """
 

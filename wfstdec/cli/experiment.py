@@ -1,0 +1,72 @@
+"""`wfstdec experiment`."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from wfstdec.cli.options import PATH
+
+
+@click.command()
+@click.argument("study", type=click.Choice(["paper"]), default="paper")
+@click.option(
+    "--data",
+    type=PATH,
+    required=True,
+    metavar="DIR",
+    help="Holds {train,dev,test}.SOURCE and .TARGET, and {train,dev}.TARGET.ptb, gzipped or not.",
+)
+@click.option(
+    "--out", type=PATH, required=True, metavar="DIR", help="For models, translations and tables."
+)
+@click.option(
+    "--languages",
+    nargs=2,
+    default=("ja", "en"),
+    metavar="SOURCE TARGET",
+    help="How the files' names end.",
+)
+@click.option(
+    "--size",
+    type=click.Choice(["small", "paper"]),
+    default="small",
+    help="Models of a million parameters, or the paper's.",
+)
+@click.option(
+    "--set",
+    "assignments",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Override a key of every recipe that has it, such as training.passes=10. May be repeated.",
+)
+@click.option(
+    "--only",
+    multiple=True,
+    metavar="RUN",
+    help="Train this run, and no other that is not named. May be repeated.",
+)
+@click.option("--no-train", is_flag=True, help="Fill the tables from the runs that have finished.")
+@click.option(
+    "--tokenize",
+    type=click.Choice(["none", "13a", "intl", "char", "zh"]),
+    default="none",
+    help="BLEU's tokenizer. The targets are a parser's words, so are tokenised already.",
+)
+@click.option(
+    "--device", default="auto", help="A PyTorch device; auto takes a GPU if there is one."
+)
+@click.option(
+    "--threads", type=click.IntRange(min=1), metavar="N", help="CPU threads.  [default: all cores]"
+)
+def experiment(**values: Any) -> None:
+    """Rerun the experiments of Saunders et al. (2018) on a corpus with target trees.
+
+    It trains the models, decodes, and writes results.md and curves.svg in --out. Work that is done
+    is skipped, so repeat the command to go on, or run it several times at once to share the work.
+    """
+    from wfstdec.experiments.running import run_study
+    from wfstdec.experiments.workspace import Setup
+
+    report: Path = run_study(Setup(**values))
+    click.echo(f"wrote {report}", err=True)

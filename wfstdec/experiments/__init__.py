@@ -1,0 +1,1 @@
+"""Reruns published experiments: trains their models, decodes, and writes their tables."""

@@ -1,0 +1,83 @@
+"""Finds an experiment's files, and points the bundled recipes at them."""
+
+import re
+import zlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from wfstdec.errors import WfstdecError
+from wfstdec.models.recipe import Recipe
+from wfstdec.settings import assign
+from wfstdec.textfiles import read_lines, require_equal_lengths
+
+_BUNDLED_FILE = re.compile(r"(train|dev|test)\.(ja|en)(\.ptb|\.conllu)?(\.gz)?")
+_WRITTEN_WITHOUT_SPACES = ("ja", "zh")
+_COMPARED = ("training.seed", "training.batches_per_update", "target.representation", "model.kind")
+
+
+class Corpus:
+    """Files are asked for by their names in the bundled recipes, whose languages are ja and en."""
+
+    def __init__(self, folder: Path, languages: Sequence[str]) -> None:
+        self.folder = folder
+        self._languages = dict(zip(("ja", "en"), languages, strict=True))
+        self._used: dict[str, Path] = {}
+
+    def path(self, bundled: str) -> Path:
+        found = _BUNDLED_FILE.fullmatch(bundled)
+        assert found
+        name = f"{found[1]}.{self._languages[found[2]]}{found[3] or ''}"
+        paths = [path for end in ("", ".gz") if (path := self.folder / f"{name}{end}").is_file()]
+        if not paths:
+            raise WfstdecError(
+                f"{self.folder} has no {name} or {name}.gz; --languages sets how the names end"
+            )
+        return self._used.setdefault(name, paths[0])
+
+    def lines(self, bundled: str) -> list[str]:
+        return list(read_lines(self.path(bundled)))
+
+    def checksums(self) -> dict[str, int]:
+        """Of the text of all the files asked for so far. Also checks that they are aligned."""
+        sums, counts = {}, dict[str, dict[str, int]]()
+        for name, path in sorted(self._used.items()):
+            sums[name] = count = 0
+            for line in read_lines(path):
+                sums[name], count = zlib.crc32(f"{line}\n".encode(), sums[name]), count + 1
+            if not count:
+                raise WfstdecError(f"{path} is empty")
+            counts.setdefault(name.partition(".")[0], {})[str(path)] = count
+        for split in counts.values():
+            require_equal_lengths(split)
+        return sums
+
+    def recipes(self, bundled: Mapping[str, str], assignments: Sequence[str]) -> dict[str, Recipe]:
+        """By the name of the run. A learning rate is the first run's, and the others keep their
+        ratios to it."""
+        tables = {run: Recipe.load(Path(name)).model_dump() for run, name in bundled.items()}
+        for table in tables.values():
+            source = table["source"]
+            language = self._languages[source["train"].split(".")[1]]
+            source["remove_spaces"] &= language in _WRITTEN_WITHOUT_SPACES
+            for side in (source, table["target"]):
+                for key, value in side.items():
+                    if isinstance(value, str) and _BUNDLED_FILE.fullmatch(value):
+                        side[key] = self.path(value).name
+        for assignment in assignments:
+            key = assignment.partition("=")[0].strip()
+            if key in _COMPARED:
+                raise WfstdecError(f"--set {key}: the experiment compares its own values of this")
+            section, _, leaf = key.partition(".")
+            takers = [table for table in tables.values() if leaf in _keys(table.get(section))]
+            rates = [table["training"]["learning_rate"] for table in takers]
+            for table, rate in zip(takers, rates, strict=True):
+                assign(table, assignment)
+                if leaf == "learning_rate" and isinstance(table[section][leaf], float | int):
+                    table[section][leaf] *= rate / rates[0]
+            if not takers:
+                raise WfstdecError(f"--set {assignment!r}: no recipe has the key {key!r}")
+        return {run: Recipe.checked(table, f"{run} with --set") for run, table in tables.items()}
+
+
+def _keys(section: object) -> Sequence[str]:
+    return list(section) if isinstance(section, dict) else ()

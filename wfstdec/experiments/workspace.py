@@ -1,0 +1,178 @@
+"""An experiment's folder. Each piece of work is done once, whichever process asks for it."""
+
+import json
+import sys
+import time
+import zlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from wfstdec.decoder import Decoder, translate_greedily
+from wfstdec.devices import resolve_device
+from wfstdec.errors import WfstdecError
+from wfstdec.experiments.corpus import Corpus
+from wfstdec.models.folder import WEIGHTS, write_atomically
+from wfstdec.models.run_folder import RunFolder
+from wfstdec.models.trainer import Trainer
+from wfstdec.settings import read_json
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the command line says."""
+
+    study: str
+    data: Path
+    out: Path
+    languages: Sequence[str]
+    size: str
+    assignments: Sequence[str]
+    only: Sequence[str]
+    no_train: bool
+    tokenize: str
+    device: str
+    threads: int | None
+
+
+@dataclass(frozen=True)
+class System:
+    """Runs that decode together, the external one first. Each predictor has its run's name."""
+
+    runs: tuple[str, ...]
+    wellformed: bool = False
+    options: Mapping[str, Any] = field(default_factory=dict)  # of `Decoder`
+    suffix: str = ""  # tells it from the same runs with other options
+
+    @property
+    def name(self) -> str:
+        parts = [*self.runs, *["wellformed"] * self.wellformed, *filter(None, [self.suffix])]
+        return "+".join(parts)
+
+
+@dataclass(frozen=True)
+class Translation:
+    texts: list[str]
+    scores: list[float | None]  # None where a line failed
+    proven: list[bool | None]
+    cpu_seconds: float
+
+
+class Workspace:
+    def __init__(self, setup: Setup, bundled: Mapping[str, str]) -> None:
+        self.setup, self.corpus = setup, Corpus(setup.data, setup.languages)
+        self.recipes = self.corpus.recipes(bundled, setup.assignments)
+        if unknown := [run for run in setup.only if run not in bundled]:
+            raise WfstdecError(f"--only {unknown[0]}: the runs are {', '.join(bundled)}")
+        self._device = resolve_device(setup.device)
+        for run in self.recipes:
+            for split in ("dev", "test"):
+                self.corpus.path(_source_file(bundled[run], split))
+                self.corpus.path(_reference_file(bundled[run], split))
+            self.run(run).check_usable(self.recipes[run], resume=True)
+        self._bundled = bundled
+        self._claim_folder()
+
+    def _claim_folder(self) -> None:
+        out = self.setup.out
+        wanted = {"format_version": FORMAT_VERSION, "checksums": self.corpus.checksums()}
+        manifest, own = out / "experiment.json", ("models", "locks", "cache", "translations")
+        if not manifest.exists() and any(path.name not in own for path in out.glob("[!.]*")):
+            raise WfstdecError(f"{out} holds something else: choose another --out")
+        for name in own:
+            (out / name).mkdir(parents=True, exist_ok=True)
+        with self.lock("manifest"):
+            if not manifest.exists():
+                write_atomically(manifest, json.dumps(wanted, indent=2).encode())
+        if read_json(manifest) != wanted:
+            raise WfstdecError(f"{out} was started with other data: choose another --out")
+
+    def lock(self, name: str) -> FileLock:
+        return FileLock(self.setup.out / "locks" / name)
+
+    def run(self, name: str) -> RunFolder:
+        return RunFolder(self.setup.out / "models" / name)
+
+    def has_finished(self, *runs: str) -> bool:
+        return all(self.run(run).has_finished(self.recipes[run]) for run in runs)
+
+    def train(self, run: str, wait: bool) -> bool:
+        """False if another process is training it, and we do not wait."""
+        try:
+            with self.lock(run).acquire(blocking=wait):
+                if not self.has_finished(run):
+                    say(f"training {run}")
+                    folders = self.setup.data, self.run(run).path
+                    recipe, device = self.recipes[run], self._device
+                    Trainer(recipe, *folders, translate_greedily, device, resume=True).train()
+        except Timeout:
+            return False
+        return True
+
+    def references(self, run: str, split: str) -> list[str]:
+        return self.corpus.lines(_reference_file(self._bundled[run], split))
+
+    def sources(self, run: str, split: str) -> list[str]:
+        return self.corpus.lines(_source_file(self._bundled[run], split))
+
+    def specs(self, system: System) -> list[str]:
+        specs = [f"{predictor_name(run)}=nmt:{self.run(run).path}" for run in system.runs]
+        return specs + ["wellformed"] * system.wellformed
+
+    def translate(self, system: System, split: str, lines: int | None = None) -> Translation | None:
+        """None until the system's runs have finished."""
+        if not self.has_finished(*system.runs):
+            return None
+        name = f"{system.name}.{split}{lines or ''}"
+
+        def decode() -> dict[str, Any]:
+            say(f"decoding {name}")
+            machine: dict[str, Any] = {"device": self.setup.device, "threads": self.setup.threads}
+            decoder = Decoder(self.specs(system), **machine, **system.options)
+            start = time.process_time()
+            results = decoder.decode(self.sources(system.runs[0], split)[:lines])
+            best = [result.hypotheses[0] if result.hypotheses else None for result in results]
+            text = "".join(f"{result.text}\n" for result in results)
+            write_atomically(self.setup.out / "translations" / f"{name}.txt", text.encode())
+            return {
+                "texts": [result.text for result in results],
+                "scores": [each and each.score for each in best],
+                "proven": [each and each.proven for each in best],
+                "cpu_seconds": time.process_time() - start,
+            }
+
+        return Translation(**self.once(name, system, decode))
+
+    def once(self, name: str, system: System, work: Callable[[], Any]) -> Any:
+        """The work's JSON answer. It is redone only if the system's weights or options change."""
+        weights = [zlib.crc32((self.run(r).path / WEIGHTS).read_bytes()) for r in system.runs]
+        key = json.dumps([FORMAT_VERSION, weights, system.options], sort_keys=True)
+        path = self.setup.out / "cache" / f"{name}.json"
+        with self.lock(name):
+            try:
+                return read_json(path)[key]
+            except (WfstdecError, KeyError):
+                answer = work()
+            write_atomically(path, json.dumps({key: answer}).encode())
+        return answer
+
+
+def predictor_name(run: str) -> str:
+    return run.replace("-", "_")
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def _source_file(recipe: str, split: str) -> str:
+    return f"{split}.ja"
+
+
+def _reference_file(recipe: str, split: str) -> str:
+    return f"{split}.en"
