@@ -1,0 +1,129 @@
+"""Attention weights, from one more pass of each model over the tokens that it scored.
+
+A search's own kernels never hold the weights, so the pass is made in float32 on the CPU, by a
+copy of the network. Shapes: H heads, Q queries, K keys, W width.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from wfstdec.errors import WfstdecError
+from wfstdec.models.rnn import Rnn
+from wfstdec.models.transformer import Transformer
+from wfstdec.predictors.neural import Model
+from wfstdec.predictors.nmt import Nmt
+from wfstdec.protocol import Source
+
+CROSS, DECODER, ENCODER = "Cross-attention", "Decoder self-attention", "Encoder self-attention"
+
+
+class Maps(NamedTuple):
+    """A decoder's rows are named for the token that it chose there, not the one that it read."""
+
+    kind: str
+    rows: list[str]
+    columns: list[str]
+    layers: list[Tensor]  # each (H, Q, K)
+
+
+@torch.no_grad()
+def attention_maps(model: Model, source: Source, ids: Sequence[int]) -> list[Maps]:
+    """`ids` are the model's own tokens. Raises WfstdecError if it has no weights to give."""
+    if isinstance(model, Nmt):
+        return _trained(model, source, ids)
+    if hasattr(model, "checkpoint"):
+        return _pretrained(model, source, ids)
+    raise WfstdecError("it is not a network that wfstdec knows")
+
+
+def _trained(model: Nmt, source: Source, ids: Sequence[int]) -> list[Maps]:
+    network, eos = copy.deepcopy(model.model.network).cpu().eval(), model.vocabulary.eos
+    read = model.model.encode_source(model._text(source))
+    inputs = torch.tensor([read]), torch.ones(1, len(read), dtype=torch.bool)
+    previous = torch.tensor([[eos, *ids]])
+    given = [model.model.source.vocabulary.tokens[token] for token in read]
+    chosen = [model.vocabulary.tokens[token] for token in [*ids, eos]]
+    if isinstance(network, Rnn):
+        steps = _outputs(network.attention)
+        network(*inputs, previous)
+        return [Maps(CROSS, chosen, given, [torch.stack(steps, 1)])]
+
+    assert isinstance(network, Transformer)
+    encoder, decoder = list[Any](network.encoder), list[Any](network.decoder)
+    encoding = [_outputs(layer.self_attention.query_key_value) for layer in encoder]
+    decoding = [_outputs(layer.self_attention.query_key_value) for layer in decoder]
+    queries = [_outputs(layer.cross_attention.query) for layer in decoder]
+    keys = [_outputs(layer.cross_attention.key_value) for layer in decoder]
+    network(*inputs, previous)
+    heads = network.shape.heads
+
+    def own(projected: Tensor, causal: bool) -> Tensor:
+        query, key, _ = projected.chunk(3, -1)
+        return _weights(query, key, heads, causal)
+
+    cross = [
+        _weights(query, key_value.chunk(2, -1)[0], heads, False)
+        for (query,), (key_value,) in zip(queries, keys, strict=True)
+    ]
+    return [
+        Maps(CROSS, chosen, given, cross),
+        Maps(DECODER, chosen, ["(start)", *chosen[:-1]], [own(p, True) for (p,) in decoding]),
+        Maps(ENCODER, given, given, [own(p, False) for (p,) in encoding]),
+    ]
+
+
+def _outputs(module: nn.Module) -> list[Tensor]:
+    """A list that gains each output of the module."""
+    found: list[Tensor] = []
+    module.register_forward_hook(lambda _, __, output: found.append(output))
+    return found
+
+
+def _weights(query: Tensor, key: Tensor, heads: int, causal: bool) -> Tensor:
+    """(1, Q, W) and (1, K, W) to (H, Q, K)."""
+    query, key = (each[0].unflatten(1, (heads, -1)).transpose(0, 1) for each in (query, key))
+    energies = query @ key.transpose(1, 2) * query.shape[2] ** -0.5
+    if causal:
+        energies.masked_fill_(torch.ones_like(energies, dtype=torch.bool).triu(1), -math.inf)
+    return energies.softmax(2)
+
+
+def _pretrained(model: Any, source: Source, ids: Sequence[int]) -> list[Maps]:
+    """The search's copy has been rearranged for speed, so the checkpoint is read again."""
+    network = model.checkpoint.model(torch.float32, attn_implementation="eager")
+    read, before = model.context(source)
+    written = [*before, *ids]
+    inputs = {"input_ids": torch.tensor([read or written])}
+    if read:
+        inputs["decoder_input_ids"] = torch.tensor([written])
+    try:
+        found = network(**inputs, output_attentions=True, use_cache=False)
+    except Exception as error:  # a model may reject what it does not support in any way
+        raise WfstdecError(f"transformers raised {type(error).__name__}: {error}") from error
+
+    def named(tokens: Sequence[int]) -> list[str]:
+        names = model.checkpoint.tokenizer.convert_ids_to_tokens(list(tokens))
+        return [str(name or token) for name, token in zip(names, tokens, strict=True)]
+
+    chosen, given = named([*ids, model.vocabulary.eos]), named(read)
+    kinds = [
+        (CROSS, "cross_attentions", chosen, given),
+        (DECODER, "decoder_attentions" if read else "attentions", chosen, named(written)),
+        (ENCODER, "encoder_attentions", given, given),
+    ]
+    maps = []
+    for kind, field, rows, columns in kinds:
+        layers = [each for each in getattr(found, field, None) or () if isinstance(each, Tensor)]
+        # Local and sparse attention come in shapes of their own.
+        shape = len(read if kind == ENCODER else written), len(columns)
+        if layers and all(each.ndim == 4 and each.shape[2:] == shape for each in layers):
+            maps.append(Maps(kind, rows, columns, [each[0, :, -len(rows) :] for each in layers]))
+    if not maps:
+        kind = network.config.model_type
+        raise WfstdecError(f"transformers gives no attention weights for a {kind} model")
+    return maps

@@ -1,0 +1,114 @@
+"""Finds the sentence and its reference, and writes the page."""
+
+import logging
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+
+from wfstdec.decoder import Decoder
+from wfstdec.errors import WfstdecError
+from wfstdec.explain.page import explain
+from wfstdec.forced import TargetForm
+from wfstdec.options import Job
+from wfstdec.textfiles import byte_writer, display_name, read_lines, require_equal_lengths
+
+_log = logging.getLogger("wfstdec")
+
+
+@dataclass(frozen=True)
+class Request:
+    """What `explain` takes beyond the options of `decode`. `line` is 1-based."""
+
+    sentence: str | None
+    line: int | None
+    reference: str | None
+    reference_file: Path | None
+    form: TargetForm
+    attention: bool
+    max_size: float
+    output: Path | None
+
+
+def explain_to_file(job: Job, config: Path | None, request: Request) -> bool:
+    """Returns whether the search found an output. What a config says of the results of `decode`
+    is ignored, so that the page never replaces them."""
+    _check(job, request)
+    options = job.options()
+    options.update(nbest=1, tree=False, lattice=False)
+    decoder = Decoder(job.predictors, **options)
+    lengths = dict(decoder.aligned_files)
+    lines = None
+    if request.sentence is None and not job.no_source:
+        lines = list(read_lines(job.input, keep_invalid=True))
+        lengths = {display_name(job.input): len(lines)} | lengths
+    references = None
+    if request.reference_file:
+        references = list(read_lines(request.reference_file, keep_invalid=True))
+        lengths[str(request.reference_file)] = len(references)
+    number = _line_number(request.line, lengths)
+    reference = references[number] if references else request.reference
+    if reference is not None and reference.encode(errors="replace").decode() != reference:
+        raise WfstdecError("the reference is not valid UTF-8")
+
+    inputs = [config, job.input, request.reference_file, *decoder._files()]
+    with byte_writer(request.output, inputs) as stream:
+        if job.threads:
+            torch.set_num_threads(job.threads)
+        page = explain(
+            decoder,
+            lines[number] if lines else request.sentence,
+            number,
+            reference=reference,
+            form=request.form,
+            attention=request.attention,
+            max_bytes=int(request.max_size * 1e6),
+        )
+        stream().write(page.html.encode(errors="replace"))
+    if page.error:
+        print(f"line {number + 1}: {page.error}", file=sys.stderr)
+    if page.verdict:
+        print(
+            f"{page.verdict.title}.", page.verdict.summary, *page.verdict.details, file=sys.stderr
+        )
+    return page.error is None
+
+
+def _check(job: Job, request: Request) -> None:
+    if job.search not in ("beam", "greedy"):
+        raise WfstdecError(
+            f"explain shows a beam, and the {job.search} search has none: add --search beam"
+        )
+    if not 0 < request.max_size <= 1000:
+        raise WfstdecError("--max-size is in MB, above 0 and up to 1000")
+    if request.sentence is not None and job.no_source:
+        raise WfstdecError("--no-source and a sentence exclude each other")
+    if request.reference is not None and request.reference_file:
+        raise WfstdecError("--reference and --reference-file exclude each other")
+    if request.output is None and sys.stdout.isatty():
+        raise WfstdecError("the page is HTML: name a file for it with -o")
+    texts = ("sentence", request.sentence, "-i"), ("reference", request.reference, "-r")
+    for name, text, flag in texts:
+        if text and "\n" in text:
+            raise WfstdecError(f"the {name} has a line break: give one line")
+        if text and _is_file(text):
+            _log.warning(f"warning: the {name} {text} is taken as text; {flag} reads a file")
+
+
+def _is_file(text: str) -> bool:
+    try:
+        return Path(text).is_file()
+    except OSError:  # a sentence may be too long for a name
+        return False
+
+
+def _line_number(line: int | None, lengths: dict[str, int]) -> int:
+    """0-based, in all the files that have a line for each sentence."""
+    require_equal_lengths(lengths)
+    for name, count in lengths.items():
+        if line is None and count > 1:
+            raise WfstdecError(f"{name} has {count} lines: choose one with --line")
+        if (line or 1) > count:
+            raise WfstdecError(f"there is no line {line or 1}: {name} has {count}")
+    return (line or 1) - 1
