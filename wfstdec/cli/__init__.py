@@ -7,9 +7,12 @@ import click
 from wfstdec.cli.convert import convert
 from wfstdec.cli.decode import decode, score
 from wfstdec.cli.evaluate import evaluate
+from wfstdec.cli.experiment import experiment
+from wfstdec.cli.explain import explain
 from wfstdec.cli.fst import fst
 from wfstdec.cli.sgnmt import sgnmt
 from wfstdec.cli.train import average, train
+from wfstdec.cli.tune import tune
 from wfstdec.errors import WfstdecError
 
 
@@ -33,7 +36,19 @@ class _OneLineErrors(click.Group):
 
 @click.group(
     cls=_OneLineErrors,
-    commands=[decode, score, train, average, convert, evaluate, fst, sgnmt],
+    commands=[
+        decode,
+        score,
+        train,
+        average,
+        convert,
+        evaluate,
+        tune,
+        explain,
+        experiment,
+        fst,
+        sgnmt,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
 @click.version_option(package_name="wfstdec")
