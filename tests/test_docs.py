@@ -63,7 +63,8 @@ def test_the_reference_has_every_flag():
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_lead_somewhere(page):
     for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        text = (page.parent / target if target else page).read_text()
-        headings = re.findall(r"^#+ (.*)", text, re.MULTILINE)
+        path = page.parent / target if target else page
+        assert path.is_file(), target
+        headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE) if anchor else []
         slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
         assert not anchor or anchor in slugs, f"{target}#{anchor}"
