@@ -7,6 +7,7 @@ import pynini
 
 from wfstdec.fsts.building import EPSILON, Trie, add_arc, composed, one_state
 from wfstdec.fsts.spelling import reading, spelling
+from wfstdec.inflection import InflectedVocabulary
 from wfstdec.subwords import Subwords
 from wfstdec.vocabulary import Vocabulary
 
@@ -28,6 +29,8 @@ def words_to_subwords(words: Vocabulary, subwords: Subwords) -> pynini.Fst:
 
 
 def share_subwords(inner: Vocabulary, outer: Vocabulary) -> bool:
+    if isinstance(inner, InflectedVocabulary) or isinstance(outer, InflectedVocabulary):
+        return False
     mine, theirs = (sorted(filter(None, each.spellings)) for each in (inner, outer))
     return mine == theirs and inner.leading_space == outer.leading_space
 

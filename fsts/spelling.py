@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import pynini
 
 from wfstdec.fsts.building import EPSILON, Trie, add_arc, any_byte, any_of, composed
+from wfstdec.fsts.generation import generation
+from wfstdec.inflection import InflectedVocabulary
 from wfstdec.vocabulary import Vocabulary
 
 _SPACE = b" "
@@ -43,7 +45,7 @@ def spelling(vocabulary: Vocabulary) -> pynini.Fst:
     either = with_space | without
     start = {True: with_space, False: without, None: either}[vocabulary.leading_space]
     trimming = (start + any_byte().closure() + (either if trails else without)).ques
-    return composed(trie.fst, trimming.optimize())
+    return composed(_inflected(vocabulary, trie), trimming.optimize())
 
 
 def reading(vocabulary: Vocabulary) -> pynini.Fst:
@@ -53,15 +55,24 @@ def reading(vocabulary: Vocabulary) -> pynini.Fst:
     gap = any_of((blank, _SPACE) for blank in blanks) + dropped
     word = any_of((bytes([b]),) * 2 for b in range(256) if bytes([b]) not in blanks).plus
     printing = dropped + (word + (gap + word).closure() + dropped).ques
-    return composed(_trie(vocabulary).fst, printing.optimize()).invert()
+    return composed(_inflected(vocabulary, _trie(vocabulary)), printing.optimize()).invert()
 
 
 def _trie(vocabulary: Vocabulary) -> Trie:
     trie = Trie()
+    silent = () if isinstance(vocabulary, InflectedVocabulary) else vocabulary.nonterminals
     for token, own in enumerate(vocabulary.spellings):
-        if own or token in vocabulary.nonterminals:
+        if own or token in silent:
             trie.add(token, own)
     return trie
+
+
+def _inflected(vocabulary: Vocabulary, trie: Trie) -> pynini.Fst:
+    return (
+        generation(vocabulary, trie.fst)
+        if isinstance(vocabulary, InflectedVocabulary)
+        else trie.fst
+    )
 
 
 def _add_other_characters(

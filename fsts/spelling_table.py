@@ -42,9 +42,11 @@ class SpellingTable:
 
     def __init__(self, inner: Vocabulary, restyling: Restyling, device: torch.device) -> None:
         inputs = _VERSION, inner.spellings, inner.eos, inner.unk, inner.leading_space
+        forms = getattr(inner, "inflections", ())
         styles, mapping = map(sorted, restyling[:2]), restyling.mapping
+        own = mapping and mapping.fst.write_to_string()
         found = cached(
-            (*inputs, inner.splits_punctuation, *styles, mapping and mapping.fst.write_to_string()),
+            (*inputs, inner.splits_punctuation, *styles, own, *forms),
             lambda: _compile(restyling.after(spelling(inner)), inner),
         )
         self._tensors = tensors = {name: each.to(device) for name, each in found.items()}

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wfstdec.models.corpus import Corpus
+from wfstdec.models.sequences import Corpus
 
 
 class Batch(NamedTuple):
@@ -17,6 +17,8 @@ class Batch(NamedTuple):
     previous: Tensor  # (B, T): the token before each target position
     target_mask: Tensor
     targets: Tensor  # (tokens,): the unpadded positions, row by row
+    features: Tensor | None = None  # (B, S, features)
+    tags: Tensor | None = None  # (B, words + 1), with -1 at the padding
 
 
 class Batches:
@@ -63,8 +65,14 @@ class Batches:
         target, target_mask = self._corpus.targets.padded(rows)
         previous = np.roll(target, 1, axis=1)
         previous[:, 0] = self._start_token
-        arrays = source, source_mask, previous, target_mask, target[target_mask]
-        return Batch(*(torch.from_numpy(values).to(self._device) for values in arrays))
+        arrays = {"source": source, "source_mask": source_mask, "previous": previous}
+        arrays |= {"target_mask": target_mask, "targets": target[target_mask]}
+        if self._corpus.features:
+            arrays["features"] = self._corpus.features.padded(rows)[0].reshape(*source.shape, -1)
+        if self._corpus.tags:
+            tags, mask = self._corpus.tags.padded(rows)
+            arrays["tags"] = np.where(mask, tags, -1)
+        return Batch(**{key: torch.from_numpy(own).to(self._device) for key, own in arrays.items()})
 
 
 def _cuts(sorted_lengths: np.ndarray, tokens: int, sentences: int) -> list[int]:

@@ -1,18 +1,27 @@
 """A translation model, and the self-contained folder that stores it."""
 
+import json
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
 import safetensors.torch
 import torch
+from pydantic import Field, PositiveInt
 
 from wfstdec.errors import WfstdecError
-from wfstdec.linearise import Form, Labels
-from wfstdec.models.recipe import Architecture, Preprocessing, RnnShape
+from wfstdec.linearise import Labels
+from wfstdec.models.recipe import Architecture, Preprocessing, RnnShape, TargetRepresentation
 from wfstdec.models.rnn import Rnn
+from wfstdec.models.sources import EncodedSource
+from wfstdec.models.syntax.attentive import SyntaxTransformer
+from wfstdec.models.syntax.features import Features
+from wfstdec.models.syntax.recurrent import SyntaxRnn
+from wfstdec.models.syntax.settings import Syntax
 from wfstdec.models.transformer import Transformer
-from wfstdec.representation import Representation
+from wfstdec.representation import Representation, SeenForm
+from wfstdec.sentences import Sentence, as_sentence
 from wfstdec.settings import Settings, read_json
 from wfstdec.subwords import Subwords
 
@@ -21,33 +30,65 @@ CONFIG = "config.json"
 WEIGHTS = "model.safetensors"
 SOURCE_SUBWORDS = "source.model"
 TARGET_SUBWORDS = "target.model"
+FORMS = "forms.json"
+
+Network = Transformer | Rnn
+WithSyntax = SyntaxTransformer | SyntaxRnn
 
 
 class ModelConfig(Settings):
     format_version: Literal[1] = 1
     model: Architecture
     source: Preprocessing
-    representation: Form
+    representation: TargetRepresentation
     tags: tuple[str, ...]
     phrases: tuple[str, ...]
+    syntax: Syntax = Syntax()
+    inventories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+
+
+class _Forms(Settings):
+    forms: list[tuple[str, str, str, PositiveInt]]
 
 
 class TranslationModel:
     """A network with its tokenizers. The weights are random until loaded or trained."""
 
-    def __init__(self, config: ModelConfig, source: Subwords, target: Subwords) -> None:
-        self.config = config
-        self.source = source
-        self.target = Representation(
-            config.representation, target, Labels(config.tags, config.phrases)
+    def __init__(
+        self,
+        config: ModelConfig,
+        source: Subwords,
+        target: Subwords,
+        forms: Sequence[SeenForm] = (),
+    ) -> None:
+        self.config, self.source, self.forms = config, source, forms
+        form, labels = config.representation, Labels(config.tags, config.phrases)
+        self.target = (
+            Representation("pos", target, labels, forms)
+            if form == "lemma"
+            else Representation(form, target, labels)
         )
-        shape, sizes = config.model, (len(source.vocabulary), len(self.target.vocabulary))
-        self.network = (
-            Rnn(shape, *sizes) if isinstance(shape, RnnShape) else Transformer(shape, *sizes)
-        )
+        self._features = Features(config.syntax, config.inventories)
+        self.network = _network(config, len(source.vocabulary), len(self.target.vocabulary))
 
     def encode_source(self, text: str) -> list[int]:
-        return [*self.source.encode(self.config.source.apply(text)), self.source.vocabulary.eos]
+        return self.encode_annotated(text).ids
+
+    def encode_annotated(self, source: str | Sentence) -> EncodedSource:
+        if self._features.names:
+            return self.encode_words(as_sentence(source))[0]
+        text = source if isinstance(source, str) else source.text
+        return EncodedSource([*self._pieces(text), self.source.vocabulary.eos])
+
+    def encode_words(self, sentence: Sentence) -> tuple[EncodedSource, list[int]]:
+        """Splits each word on its own, so that no subword spans two. Also gives their sizes."""
+        vocabulary = self.source.vocabulary
+        words = [self._pieces(word) or [vocabulary.unk or 0] for word in sentence.words]
+        ids, sizes = [piece for word in words for piece in word], list(map(len, words))
+        return EncodedSource([*ids, vocabulary.eos], self._features.of(sentence, sizes)), sizes
+
+    def _pieces(self, text: str) -> list[int]:
+        return self.source.encode(self.config.source.apply(text))
 
     def save(self, folder: Path, dtype: torch.dtype = torch.float32) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -58,6 +99,9 @@ class TranslationModel:
         write_atomically(folder / WEIGHTS, safetensors.torch.save(weights))
         write_atomically(folder / SOURCE_SUBWORDS, self.source.serialised)
         write_atomically(folder / TARGET_SUBWORDS, self.target.subwords.serialised)
+        if self.config.representation == "lemma":
+            forms = json.dumps({"forms": self.forms}, ensure_ascii=False)
+            write_atomically(folder / FORMS, forms.encode())
         # Last, because a folder counts as a model once it has a config.
         write_atomically(folder / CONFIG, f"{self.config.model_dump_json(indent=2)}\n".encode())
 
@@ -67,8 +111,14 @@ class TranslationModel:
         config = _read_config(folder)
         source = Subwords.load(folder / SOURCE_SUBWORDS)
         target = Subwords.load(folder / TARGET_SUBWORDS)
-        with torch.random.fork_rng(devices=[]):
-            model = cls(config, source, target)
+        forms = []
+        if config.representation == "lemma":
+            forms = _Forms.checked(read_json(folder / FORMS), folder / FORMS).forms
+        try:
+            with torch.random.fork_rng(devices=[]):
+                model = cls(config, source, target, forms)
+        except KeyError as error:
+            raise WfstdecError(f"{folder / CONFIG} lacks {error}, which the model uses") from None
         try:
             model.network.load_state_dict(safetensors.torch.load_file(folder / WEIGHTS))
         except (OSError, safetensors.SafetensorError) as error:
@@ -79,6 +129,15 @@ class TranslationModel:
             ) from None
         model.network.eval()
         return model
+
+
+def _network(config: ModelConfig, source_size: int, target_size: int) -> Network:
+    shape, sizes = config.model, (source_size, target_size)
+    if not config.syntax.changes_network:
+        return Rnn(shape, *sizes) if isinstance(shape, RnnShape) else Transformer(shape, *sizes)
+    if isinstance(shape, RnnShape):
+        return SyntaxRnn(shape, *sizes, config.syntax, config.inventories)
+    return SyntaxTransformer(shape, *sizes, config.syntax, config.inventories)
 
 
 def write_atomically(path: Path, content: bytes) -> None:

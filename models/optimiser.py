@@ -1,25 +1,24 @@
 """One delayed SGD update (Saunders et al., 2018, section 2.1), and the optimiser's state."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from wfstdec.errors import WfstdecError
 from wfstdec.models.batches import Batch
+from wfstdec.models.folder import Network, WithSyntax
 from wfstdec.models.recipe import Precision, Training
-from wfstdec.models.rnn import Rnn
-from wfstdec.models.transformer import Transformer
 
 
 class Optimiser:
     """AdamW with warm-up, clipping and mixed precision."""
 
-    def __init__(
-        self, network: Transformer | Rnn, settings: Training, device: torch.device
-    ) -> None:
+    def __init__(self, network: Network, settings: Training, device: torch.device) -> None:
         self._network = network
         self._settings = settings
         self._device = device
@@ -40,7 +39,8 @@ class Optimiser:
         tokens = sum(len(batch.targets) for batch in batches)
         mean = torch.zeros((), device=self._device)
         for batch in batches:
-            share = self._summed_loss(batch, self._settings.label_smoothing) / tokens
+            own, auxiliary = self._summed_losses(batch, self._settings.label_smoothing)
+            share = (own + auxiliary) / tokens
             self._scaler.scale(share).backward()
             mean += share.detach()
         return mean.item()
@@ -62,16 +62,25 @@ class Optimiser:
     def cross_entropy(self, batches: Iterable[Batch]) -> float:
         """Nats per token, without dropout or smoothing."""
         self._network.eval()
-        sums = [(self._summed_loss(batch, 0.0).item(), len(batch.targets)) for batch in batches]
+        sums = [(self._summed_losses(each, 0.0)[0].item(), len(each.targets)) for each in batches]
         return sum(loss for loss, _ in sums) / sum(tokens for _, tokens in sums)
 
-    def _summed_loss(self, batch: Batch, smoothing: float) -> Tensor:
-        with torch.autocast(self._device.type, self.dtype, enabled=self.dtype != torch.float32):
-            states = self._network(batch.source, batch.source_mask, batch.previous)
-            logits = self._network.logits(states[batch.target_mask])
-        return F.cross_entropy(
+    def _summed_losses(self, batch: Batch, smoothing: float) -> tuple[Tensor, Tensor | float]:
+        """That of the translation, and that of any other tasks."""
+        network = self._network
+        is_mixed, kind = self.dtype != torch.float32, self._device.type
+        # On a CPU, fused attention's gradient in 16 bits takes as long as all the rest.
+        attention = sdpa_kernel(SDPBackend.MATH) if is_mixed and kind == "cpu" else nullcontext()
+        with torch.autocast(kind, self.dtype, enabled=is_mixed), attention:
+            if isinstance(network, WithSyntax):
+                states, auxiliary = network.with_auxiliary_loss(batch)
+            else:
+                states, auxiliary = network(batch.source, batch.source_mask, batch.previous), 0.0
+            logits = network.logits(states[batch.target_mask])
+        own = F.cross_entropy(
             logits.float(), batch.targets, reduction="sum", label_smoothing=smoothing
         )
+        return own, auxiliary
 
     def state(self) -> dict[str, Tensor]:
         """All that a resumed run needs beside the weights."""

@@ -17,12 +17,17 @@ from pydantic import (
 
 from wfstdec.errors import WfstdecError
 from wfstdec.linearise import Form
+from wfstdec.models.syntax.settings import Syntax
+from wfstdec.sentence_files import InputFormat, format_of
+from wfstdec.sentences import COLUMNS
 from wfstdec.settings import Settings, assign, read_toml
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
+TargetRepresentation = Form | Literal["lemma"]
 
 BUNDLED_RECIPES = Path(__file__).parent / "configs"
+_HOW_TO_GIVE_TAGS = 'set format = "ptb", "conllu" or "columns", or give train_tags and dev_tags'
 
 
 class Preprocessing(Settings):
@@ -45,19 +50,45 @@ class Side(Settings):
     subword_model: str | None = None
     max_tokens: PositiveInt = 256
 
+    @model_validator(mode="before")
+    @classmethod
+    def _format_from_name(cls, table: Any) -> Any:
+        is_named = isinstance(table, dict) and isinstance(table.get("train"), str)
+        return {"format": format_of(table["train"]), **table} if is_named else table
+
 
 class SourceSide(Side, Preprocessing):
-    pass
+    format: InputFormat = "text"
 
 
 class TargetSide(Side):
-    representation: Form = "plain"
-    format: Literal["text", "ptb"] = "text"
+    representation: TargetRepresentation = "plain"
+    format: InputFormat | Literal["columns"] = "text"
+    tag_column: PositiveInt | str = "upos"
+    train_tags: str | None = None
+    dev_tags: str | None = None
+
+    @property
+    def has_tags(self) -> bool:
+        return self.format != "text" or self.train_tags is not None
 
     @model_validator(mode="after")
-    def _syntax_needs_trees(self) -> Self:
-        if self.representation != "plain" and self.format != "ptb":
-            raise ValueError(f'{self.representation} is made from trees: set format = "ptb"')
+    def _files_have_what_it_needs(self) -> Self:
+        form, column = self.representation, self.tag_column
+        if form in ("tree", "derivation") and self.format != "ptb":
+            raise ValueError(f'{form} is made from trees: set format = "ptb"')
+        if form == "lemma" and self.format != "conllu":
+            raise ValueError('lemmas are read from CoNLL-U: set format = "conllu"')
+        if form == "pos" and not self.has_tags:
+            raise ValueError(f"pos needs tags: {_HOW_TO_GIVE_TAGS}")
+        if (self.train_tags is None) != (self.dev_tags is None):
+            raise ValueError("give both train_tags and dev_tags")
+        if form in ("tree", "derivation") and self.train_tags:
+            raise ValueError(f"{form} takes its tags from the trees: leave out train_tags")
+        if self.format == "columns" and not isinstance(column, int):
+            raise ValueError("set tag_column to the number of the tags' column, from 1")
+        if self.format == "conllu" and not {*str(column).split("+")} <= {*COLUMNS}:
+            raise ValueError(f"tag_column is one of {', '.join(COLUMNS)}, or several joined by +")
         return self
 
 
@@ -80,6 +111,7 @@ class TransformerShape(Settings):
 class RnnShape(Settings):
     kind: Literal["rnn"] = "rnn"
     cell: Literal["lstm", "gru"] = "lstm"
+    encoder: Literal["recurrent", "convolutional", "bag-of-words"] = "recurrent"
     embedding: PositiveInt = 400
     hidden: PositiveInt = 750
     encoder_layers: PositiveInt = 1
@@ -139,7 +171,39 @@ class Recipe(Settings):
     source: SourceSide
     target: TargetSide
     model: Architecture = TransformerShape()
+    syntax: Syntax = Syntax()
     training: Training
+
+    @property
+    def uses_tags(self) -> bool:
+        return self.syntax.tag_decoder or self.target.representation in ("pos", "lemma")
+
+    @model_validator(mode="after")
+    def _syntax_fits(self) -> Self:
+        syntax, shape, needs = self.syntax, self.model, self.syntax.training_needs
+        if not isinstance(shape, RnnShape):
+            if syntax.coverage != "none" or syntax.neighbourhood == "attended":
+                raise ValueError('coverage and an attended neighbourhood need model.kind = "rnn"')
+            if (syntax.parent_head_layer or 0) >= shape.encoder_layers:
+                raise ValueError(
+                    f"syntax.parent_head_layer counts from 0, and the encoder has "
+                    f"{shape.encoder_layers} layer(s)"
+                )
+        elif syntax.parent_head_layer is not None:
+            raise ValueError("syntax.parent_head_layer needs a Transformer's self-attention")
+        if syntax.tag_decoder and not self.target.has_tags:
+            raise ValueError(f"syntax.tag_decoder needs tags: under [target], {_HOW_TO_GIVE_TAGS}")
+        formats = ["ptb"] if "tree" in needs else ["conllu", *["ptb"] * (needs == ["xpos"])]
+        if needs and self.source.format not in formats:
+            raise ValueError(
+                "[syntax] reads annotation: name such files under [source], "
+                f'and set format = "{formats[0]}"'
+            )
+        if syntax.control != "none" and self.target.representation in ("tree", "derivation"):
+            raise ValueError("syntax.control replaces a target's tags, and not its trees")
+        if syntax.control != "none" and not (needs or self.uses_tags):
+            raise ValueError("syntax.control has nothing to replace: the model uses no annotation")
+        return self
 
     @classmethod
     def load(cls, path: Path, assignments: Sequence[str] = ()) -> Self:

@@ -6,8 +6,9 @@ state asks the attention, and a second cell reads the answer.
 Shapes: B sentences or rows, S source positions, T target positions, E embedding, H hidden.
 """
 
+import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +16,9 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from wfstdec.models.recipe import RnnShape
+from wfstdec.models.transformer import waves
+
+_WINDOWS = {"convolutional": 5, "bag-of-words": 1}
 
 
 class Memory(NamedTuple):
@@ -24,12 +28,15 @@ class Memory(NamedTuple):
     keys: Tensor  # (B, S, H)
     mask: Tensor  # (B, S): false at padding
 
+    def mixed(self, weights: Tensor) -> Tensor:
+        return (weights[..., None] * self.values).sum(1)
+
 
 class BidirectionalEncoder(nn.Module):
-    def __init__(self, shape: RnnShape) -> None:
+    def __init__(self, shape: RnnShape, inputs: int) -> None:
         super().__init__()
         self.layers = (nn.LSTM if shape.cell == "lstm" else nn.GRU)(
-            shape.embedding,
+            inputs,
             shape.hidden,
             shape.encoder_layers,
             batch_first=True,
@@ -42,6 +49,26 @@ class BidirectionalEncoder(nn.Module):
         lengths = mask.sum(1).cpu()
         packed = pack_padded_sequence(embedded, lengths, batch_first=True, enforce_sorted=False)
         return pad_packed_sequence(self.layers(packed)[0], True, total_length=mask.shape[1])[0]
+
+
+class WindowEncoder(nn.Module):
+    """The other encoders of Bastings et al. (2017): convolutions or, with a window of one
+    position, a bag of words. Both know positions only by their embeddings."""
+
+    def __init__(self, shape: RnnShape, window: int) -> None:
+        super().__init__()
+        widths = [shape.embedding, *[2 * shape.hidden] * shape.encoder_layers]
+        self.layers = nn.ModuleList(
+            nn.Conv1d(*pair, window, padding="same") for pair in itertools.pairwise(widths)
+        )
+
+    def forward(self, embedded: Tensor, mask: Tensor) -> Tensor:
+        size, width = embedded.shape[1:]
+        positions = waves(torch.arange(size, device=mask.device), width + width % 2)[:, :width]
+        states = (embedded + positions).transpose(1, 2) * mask[:, None]
+        for layer in self.layers:
+            states = layer(states).tanh() * mask[:, None]
+        return states.transpose(1, 2)
 
 
 class AdditiveAttention(nn.Module):
@@ -71,30 +98,27 @@ class Cell(nn.Module):
         return torch.cat(self.cell(inputs, state.chunk(2, -1)), -1)
 
 
-class Rnn(nn.Module):
-    def __init__(self, shape: RnnShape, source_size: int, target_size: int) -> None:
+class RnnDecoder(nn.Module):
+    """`contexts` is the number of vectors of width 2H that `attend` gives."""
+
+    def __init__(self, shape: RnnShape, target_size: int, contexts: int = 1) -> None:
         super().__init__()
         self.shape = shape
         embedding, hidden = shape.embedding, shape.hidden
-        self.source_embedding = nn.Embedding(source_size, embedding)
-        self.target_embedding = nn.Embedding(target_size, embedding)
-        for table in (self.source_embedding, self.target_embedding):
-            nn.init.normal_(table.weight, std=embedding**-0.5)
-        self.encoder = BidirectionalEncoder(shape)
+        self.target_embedding = _table(target_size, embedding)
         self.attention = AdditiveAttention(hidden)
         self.read_token = Cell(shape.cell, embedding, hidden)
-        self.read_context = Cell(shape.cell, 2 * hidden, hidden)
+        self.read_context = Cell(shape.cell, 2 * hidden * contexts, hidden)
         self.bridge = nn.Linear(2 * hidden, self.read_token.state_size)
-        self.readout = nn.Linear(3 * hidden + embedding, embedding)
+        self.readout = nn.Linear(hidden + 2 * hidden * contexts + embedding, embedding)
         self.readout_norm = nn.LayerNorm(embedding)
         self.output_bias = nn.Parameter(torch.zeros(target_size))
         self.dropout = nn.Dropout(shape.dropout)
 
-    def encode(self, source: Tensor, source_mask: Tensor) -> tuple[Memory, Tensor]:
-        """The memory, and the decoder's first state."""
-        values = self.dropout(self.encoder(self._embed(self.source_embedding, source), source_mask))
-        mean = values.sum(1) / source_mask.sum(1, keepdim=True)
-        return Memory(values, self.attention.key(values), source_mask), self.bridge(mean).tanh()
+    def start(self, values: Tensor, mask: Tensor) -> tuple[Memory, Tensor]:
+        """The memory, and the first state."""
+        mean = (values * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
+        return Memory(values, self.attention.key(values), mask), self.bridge(mean).tanh()
 
     def embed_target(self, tokens: Tensor) -> Tensor:
         return self._embed(self.target_embedding, tokens)
@@ -102,21 +126,25 @@ class Rnn(nn.Module):
     def _embed(self, table: nn.Embedding, tokens: Tensor) -> Tensor:
         return self.dropout(table(tokens) * self.shape.embedding**0.5)
 
-    def step(self, embedded: Tensor, state: Tensor, memory: Memory) -> tuple[Tensor, Tensor]:
-        """Reads one token. Gives the new state, and the (B, 3H + E) input of `output`."""
-        hidden = self.shape.hidden
+    def attend(self, query: Tensor, carried: Tensor, memory: Any) -> tuple[Tensor, Tensor]:
+        """The context, and what the attention carries to the next step, after the cell's state."""
+        return memory.mixed(self.attention(query, memory)), carried
+
+    def step(self, embedded: Tensor, state: Tensor, memory: Any) -> tuple[Tensor, Tensor]:
+        """Reads one token. Gives the new state, and the input of `output`."""
+        hidden, size = self.shape.hidden, self.read_token.state_size
+        state, carried = state.split([size, state.shape[1] - size], 1)
         state = self.read_token(embedded, state)
-        weights = self.attention(state[:, :hidden], memory)
-        context = (weights[..., None] * memory.values).sum(1)
+        context, carried = self.attend(state[:, :hidden], carried, memory)
         state = self.read_context(context, state)
-        return state, torch.cat([state[:, :hidden], context, embedded], -1)
+        features = torch.cat([state[:, :hidden], context, embedded], -1)
+        return torch.cat([state, carried], 1) if carried.shape[1] else state, features
 
     def output(self, features: Tensor) -> Tensor:
         return self.dropout(self.readout_norm(self.readout(features).tanh()))
 
-    def forward(self, source: Tensor, source_mask: Tensor, previous: Tensor) -> Tensor:
-        """The decoder's (B, T, E) outputs, given the token before each target position."""
-        memory, state = self.encode(source, source_mask)
+    def decode(self, memory: Any, state: Tensor, previous: Tensor) -> Tensor:
+        """The (B, T, E) outputs, given the token before each target position."""
         features = []
         for embedded in self.embed_target(previous).unbind(1):
             state, found = self.step(embedded, state, memory)
@@ -125,3 +153,37 @@ class Rnn(nn.Module):
 
     def logits(self, states: Tensor) -> Tensor:
         return F.linear(states, self.target_embedding.weight, self.output_bias)
+
+
+class Rnn(RnnDecoder):
+    def __init__(
+        self, shape: RnnShape, source_size: int, target_size: int, contexts: int = 1
+    ) -> None:
+        super().__init__(shape, target_size, contexts)
+        self.source_embedding = _table(source_size, shape.embedding)
+        self.encoder = (
+            BidirectionalEncoder(shape, shape.embedding)
+            if shape.encoder == "recurrent"
+            else WindowEncoder(shape, _WINDOWS[shape.encoder])
+        )
+
+    def embed_source(self, tokens: Tensor) -> Tensor:
+        return self._embed(self.source_embedding, tokens)
+
+    def encode(
+        self, source: Tensor, source_mask: Tensor, features: Tensor | None = None
+    ) -> tuple[Any, Tensor]:
+        """The memory, and the decoder's first state. Only a model with syntax has `features`."""
+        states = self.encoder(self.embed_source(source), source_mask)
+        return self.start(self.dropout(states), source_mask)
+
+    def forward(
+        self, source: Tensor, source_mask: Tensor, previous: Tensor, features: Tensor | None = None
+    ) -> Tensor:
+        return self.decode(*self.encode(source, source_mask, features), previous)
+
+
+def _table(size: int, width: int) -> nn.Embedding:
+    table = nn.Embedding(size, width)
+    nn.init.normal_(table.weight, std=width**-0.5)
+    return table

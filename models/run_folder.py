@@ -70,7 +70,7 @@ class RunFolder:
                 raise WfstdecError(f"cannot resume {self.path}: it has a model but no checkpoint")
             return
         started = self._started_with()
-        for section in ("source", "target", "model", "training"):
+        for section in ("source", "target", "model", "syntax", "training"):
             for key, value in getattr(started, section):
                 if key not in _ADJUSTABLE and value != getattr(getattr(recipe, section), key, None):
                     setting = f"{section}.{key} = {json.dumps(value, ensure_ascii=False)}"

@@ -14,15 +14,17 @@ from tqdm import tqdm
 from wfstdec.errors import WfstdecError
 from wfstdec.models.averaging import average_models
 from wfstdec.models.batches import Batch, Batches
-from wfstdec.models.corpus import check_alignment, encode_corpus, new_model, target_sentences
+from wfstdec.models.corpus import check_alignment, encode_corpus
 from wfstdec.models.folder import TranslationModel
+from wfstdec.models.new_model import new_model
 from wfstdec.models.optimiser import Optimiser, learning_rate
 from wfstdec.models.recipe import Recipe
 from wfstdec.models.run_folder import Progress, RunFolder
-from wfstdec.textfiles import read_lines
+from wfstdec.models.sides import ParallelFiles
+from wfstdec.sentences import Sentence
 
 # The search lies above this package, so the caller supplies it.
-Translate = Callable[[TranslationModel, Sequence[str]], list[str]]
+Translate = Callable[[TranslationModel, Sequence[str | Sentence]], list[str]]
 
 _LOG_EVERY = 50
 
@@ -56,8 +58,8 @@ class Trainer:
             self._optimiser.restore(state)
 
         source, target = recipe.source, recipe.target
-        train = encode_corpus(self._model, recipe, data / source.train, data / target.train)
-        dev = encode_corpus(self._model, recipe, data / source.dev, data / target.dev)
+        train = encode_corpus(self._model, recipe, data, "train")
+        dev = encode_corpus(self._model, recipe, data, "dev")
         self._checksum = train.checksum()
         if self._progress.corpus_checksum not in (None, self._checksum):
             raise WfstdecError(
@@ -68,10 +70,12 @@ class Trainer:
         batching = settings.batch_tokens, start_token, device, settings.batch_sentences
         self._train, self._dev = Batches(train, *batching), Batches(dev, *batching)
         self._updates, self._checkpoint_every = settings.schedule_in_updates(len(self._train))
-        pairs = zip(
-            read_lines(data / source.dev), target_sentences(recipe, data / target.dev), strict=True
-        )
-        self._dev_text = [(line, reference) for line, reference in pairs if reference]
+        files = ParallelFiles(recipe, data, "dev")
+        self._dev_text = [
+            (given, " ".join(wanted.words))
+            for given, wanted in zip(files.sources(), files.targets(), strict=True)
+            if given is not None and wanted and wanted.words
+        ]
 
         parameters = sum(p.numel() for p in self._model.network.parameters())
         self._run.begin(recipe)

@@ -12,6 +12,13 @@ from torch.nn import functional as F
 from wfstdec.models.recipe import TransformerShape
 
 
+def waves(positions: Tensor, width: int) -> Tensor:
+    half = width // 2
+    rates = torch.exp(torch.arange(half, device=positions.device) * (-math.log(10000) / half))
+    angles = positions[..., None] * rates
+    return torch.cat([angles.sin(), angles.cos()], -1)
+
+
 class Embedding(nn.Embedding):
     """Scaled token embeddings plus sinusoidal positions."""
 
@@ -22,10 +29,7 @@ class Embedding(nn.Embedding):
         return self(tokens) * self.embedding_dim**0.5 + self.waves(positions)
 
     def waves(self, positions: Tensor) -> Tensor:
-        half = self.embedding_dim // 2
-        rates = torch.exp(torch.arange(half, device=positions.device) * (-math.log(10000) / half))
-        angles = positions[..., None] * rates
-        return torch.cat([angles.sin(), angles.cos()], -1).to(self.weight.dtype)
+        return waves(positions, self.embedding_dim).to(self.weight.dtype)
 
     def sequence(self, tokens: Tensor) -> Tensor:
         return self.at(tokens, torch.arange(tokens.shape[1], device=tokens.device))

@@ -5,6 +5,7 @@ from dataclasses import replace
 from wfstdec.ensemble import Ensemble, Member
 from wfstdec.fsts import bridges
 from wfstdec.fsts.styles import Restyling
+from wfstdec.inflection import InflectedVocabulary
 from wfstdec.predictors.spelled import Spelled
 from wfstdec.predictors.transduced import Transduced
 from wfstdec.vocabulary import Vocabulary
@@ -33,7 +34,8 @@ def bridged(
         and bridges.share_subwords(vocabulary, outer)
     ):
         return Member("", relabelled(outer), weight)
-    if vocabulary.nonterminals:
+    # A lemma's form depends on its tag, so there the spelling reads the non-terminals too.
+    if vocabulary.nonterminals and not isinstance(vocabulary, InflectedVocabulary):
         inner = Ensemble([Member("", relabelled(vocabulary.without_nonterminals()))], device)
     return Member("", Spelled(inner, outer, inner_beam, restyling), weight)
 

@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -21,6 +20,7 @@ from wfstdec.models.pretrained.loading import Checkpoint
 from wfstdec.models.pretrained.spelling import Spellings, splits_targets
 from wfstdec.predictors.generation_rules import GenerationRules, RuledScorer
 from wfstdec.predictors.neural import Model, NeuralScorer
+from wfstdec.predictors.own_source import OwnSource
 from wfstdec.protocol import UNLIMITED, Scorer, Source
 
 _log = logging.getLogger("wfstdec")
@@ -35,7 +35,7 @@ class HuggingFace(Model):
         *,
         stop: Sequence[str] | None = None,
         generation_config: bool = True,
-        source: Path | None = None,
+        source: OwnSource | None = None,
     ) -> None:
         super().__init__(source)
         self.checkpoint = checkpoint
@@ -51,7 +51,10 @@ class HuggingFace(Model):
         self._stepper: Callable[[Sequence[Sequence[int]]], Stepper]
         if is_native:
             network = native.prepare(model, placement)
-            self._stepper, size = partial(IncrementalDecoder, network), network.head.outputs
+            self._stepper, size = (
+                partial(IncrementalDecoder.of_tokens, network),
+                network.head.outputs,
+            )
         else:
             generic = GenericModel(model, placement)
             self._stepper, size = generic.start, generic.size

@@ -18,6 +18,7 @@ from wfstdec.predictors import plugins
 from wfstdec.predictors.guarded import Guarded, blaming
 from wfstdec.predictors.keys import Keys as Keys
 from wfstdec.predictors.nmt import Nmt
+from wfstdec.predictors.own_source import OwnSource
 from wfstdec.predictors.text.kinds import TEXT_KINDS
 from wfstdec.predictors.wellformed import WellFormed
 from wfstdec.predictors.word_count import Counted, WordCount
@@ -51,6 +52,10 @@ class _ModelKeys(Keys):
         return Placement(resolve_device(self.device or options.device), dtype)
 
 
+class _NmtKeys(_ModelKeys):
+    annotation: Path | None = None
+
+
 class _HuggingFaceKeys(_ModelKeys):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
@@ -69,7 +74,8 @@ class _WordCountKeys(Keys):
     count: Counted = "text"
 
 
-def _nmt(argument: str, keys: _ModelKeys, options: Options) -> Predictor:
+def trained_model(argument: str) -> TranslationModel:
+    """From its folder, or by the name of a bundled one."""
     folder = Path(argument).expanduser()
     demos = Path(str(resources.files("wfstdec.models"))) / "demo"
     bundled = {path.parent.name: path.parent for path in demos.glob(f"*/{CONFIG}")}
@@ -82,7 +88,16 @@ def _nmt(argument: str, keys: _ModelKeys, options: Options) -> Predictor:
             f"no model at {folder}: there is no such folder, "
             f"and the bundled models are {', '.join(sorted(bundled))}"
         )
-    return Nmt(TranslationModel.load(folder), keys.placement(options), keys.source)
+    return TranslationModel.load(folder)
+
+
+def _nmt(argument: str, keys: _NmtKeys, options: Options) -> Predictor:
+    if keys.source and keys.annotation:
+        raise WfstdecError("source and annotation exclude each other")
+    model, path = trained_model(argument), keys.source or keys.annotation
+    needs = model.config.syntax.decoding_needs
+    own = OwnSource(path, keys.annotation is not None, needs) if path else None
+    return Nmt(model, keys.placement(options), own)
 
 
 def _hf(argument: str, keys: _HuggingFaceKeys, options: Options) -> Predictor:
@@ -106,7 +121,7 @@ def _hf(argument: str, keys: _HuggingFaceKeys, options: Options) -> Predictor:
         placement,
         stop=stops and [text.replace("\\n", "\n") for text in stops],
         generation_config=keys.generation_config,
-        source=keys.source,
+        source=OwnSource(keys.source) if keys.source else None,
     )
 
 
@@ -133,7 +148,7 @@ class _Kind:
 
 
 KINDS = {
-    "nmt": _Kind(_nmt, _ModelKeys, "DIR"),
+    "nmt": _Kind(_nmt, _NmtKeys, "DIR"),
     "hf": _Kind(_hf, _HuggingFaceKeys, "NAME_OR_DIR"),
     "wc": _Kind(_word_count, _WordCountKeys),
     "wellformed": _Kind(_wellformed),

@@ -2,16 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from torch import Tensor
 
-from wfstdec.errors import WfstdecError
 from wfstdec.models.inference.slots import Stepper
+from wfstdec.predictors.own_source import OwnSource
 from wfstdec.protocol import Predictor, Scorer, Source
+from wfstdec.sentences import Sentence
 from wfstdec.tensors import Table, where
-from wfstdec.textfiles import read_lines
 
 _PARENT, _TOKEN, _POSITION, _SENTENCE, _SLOT = range(5)
 _UNCACHED = -1
@@ -23,27 +22,26 @@ _GATHER_COST = 64
 
 
 class Model(Predictor):
-    """Scores with log-probabilities. `source` is a file to read instead of the input."""
+    """Scores with log-probabilities."""
 
     step_range = (-math.inf, 0.0)
     reads_source = True
 
-    def __init__(self, source: Path | None) -> None:
-        self._own_lines = list(read_lines(source)) if source else None
-        if self._own_lines is not None:
-            self.aligned_files = {str(source): len(self._own_lines)}
+    def __init__(self, source: OwnSource | None) -> None:
+        self._own = source
+        if source:
+            self.aligned_files = {str(source.path): len(source.sentences)}
 
     @property
     def needs_input(self) -> bool:
-        return self.reads_source and self._own_lines is None
+        return self.reads_source and (not self._own or self._own.annotates)
+
+    def _sentence(self, source: Source) -> str | Sentence:
+        return self._own[source] if self._own else source.annotation or source.text
 
     def _text(self, source: Source) -> str:
-        if self._own_lines is None:
-            return source.text
-        if source.line >= len(self._own_lines):
-            (name,) = self.aligned_files
-            raise WfstdecError(f"{name} has {len(self._own_lines)} lines, and the input has more")
-        return self._own_lines[source.line]
+        found = self._sentence(source)
+        return found if isinstance(found, str) else found.text
 
 
 class NeuralScorer(Scorer):

@@ -1,16 +1,19 @@
 """`nmt`: a model from `wfstdec train`."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 
 from wfstdec.models.folder import TranslationModel
 from wfstdec.models.inference.linear import Placement
 from wfstdec.models.inference.trained import stepper_factory
+from wfstdec.models.sources import EncodedSource
+from wfstdec.models.syntax.features import require
 from wfstdec.predictors.neural import Model, NeuralScorer
+from wfstdec.predictors.own_source import OwnSource
 from wfstdec.protocol import Scorer, Source
 from wfstdec.representation import words_of
+from wfstdec.sentences import as_sentence
 
 
 class Nmt(Model):
@@ -20,22 +23,29 @@ class Nmt(Model):
         self,
         model: TranslationModel,
         placement: Placement | None = None,
-        source: Path | None = None,
+        source: OwnSource | None = None,
     ) -> None:
         super().__init__(source)
         self.model = model
         self.vocabulary = model.target.vocabulary
+        self.needs = model.config.syntax.decoding_needs
         placement = placement or Placement(model.network.output_bias.device)
         self._stepper = stepper_factory(model.network, placement)
 
     @torch.no_grad()
     def start(self, sources: Sequence[Source]) -> Scorer:
-        encoded = [self.model.encode_source(self._text(source)) for source in sources]
+        encoded = [self.read(source) for source in sources]
         starts = [[self.vocabulary.eos]] * len(sources)
         return NeuralScorer(self._stepper(encoded), starts)
 
     def source_length(self, source: Source) -> int:
-        return len(self.model.encode_source(self._text(source))) - 1
+        return len(self.read(source).ids) - 1
 
-    def encode(self, text: str) -> list[int]:
-        return self.model.target.encode(words_of(text))
+    def read(self, source: Source) -> EncodedSource:
+        sentence = self._sentence(source)
+        if self.needs:
+            require(as_sentence(sentence), self.needs)
+        return self.model.encode_annotated(sentence)
+
+    def encode(self, text: str) -> list[int] | None:
+        return None if self.model.forms else self.model.target.encode(words_of(text))

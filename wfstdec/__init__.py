@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from wfstdec.predictors.prefix import PrefixPredictor
     from wfstdec.predictors.transduced import Transduced
     from wfstdec.protocol import Predictor, Scorer, Source
+    from wfstdec.sentence_files import read_sentences
+    from wfstdec.sentences import Sentence
 
 __all__ = [
     "Decoder",
@@ -21,10 +23,12 @@ __all__ = [
     "PrefixPredictor",
     "Result",
     "Scorer",
+    "Sentence",
     "Source",
     "Transduced",
     "Vocabulary",
     "WfstdecError",
+    "read_sentences",
 ]
 
 # These import torch, which `wfstdec --help` should not wait for.
@@ -33,8 +37,10 @@ _MODULES = {
     "Predictor": "protocol",
     "PrefixPredictor": "predictors.prefix",
     "Scorer": "protocol",
+    "Sentence": "sentences",
     "Source": "protocol",
     "Transduced": "predictors.transduced",
+    "read_sentences": "sentence_files",
 }
 
 

@@ -19,7 +19,7 @@ from wfstdec.results import Result
 from wfstdec.scheduling import run_in_batches
 from wfstdec.solver import Solver
 from wfstdec.system import System
-from wfstdec.tasks import Task, TaskMaker
+from wfstdec.tasks import Input, Task, TaskMaker
 from wfstdec.textfiles import require_equal_lengths
 
 _log = logging.getLogger("wfstdec")
@@ -58,8 +58,10 @@ class Decoder:
         """The line counts, by name, of the predictors' files that must match the input."""
         return self._system.aligned_files(())
 
-    def decode(self, lines: Iterable[str | None] | None, **per_line: Iterable[Any]) -> list[Result]:
+    def decode(self, lines: Iterable[Input] | None, **per_line: Iterable[Any]) -> list[Result]:
         """One result for each line. A line that fails has an `error`, and raises nothing.
+
+        A line is a string or, for a model that reads annotation, a `Sentence`.
 
         `per_line` gives a text predictor, by its name, a value for each line, as in
         `terms=[["Hund"], []]`. With None for `lines` there is no source, and the predictors' data
@@ -72,7 +74,7 @@ class Decoder:
 
     def stream(
         self,
-        lines: Iterable[str | None],
+        lines: Iterable[Input],
         *,
         first_id: int = 0,
         window: int | None = None,
@@ -85,7 +87,7 @@ class Decoder:
 
     def score(
         self,
-        lines: Iterable[str | None] | None,
+        lines: Iterable[Input] | None,
         targets: Iterable[str],
         *,
         form: TargetForm = "plain",
@@ -126,7 +128,7 @@ class Decoder:
 
     def _results(
         self,
-        pairs: Iterable[tuple[str | None, str | None]],
+        pairs: Iterable[tuple[Input, str | None]],
         form: TargetForm,
         constraints: Constraints,
         first_id: int,
@@ -170,7 +172,7 @@ def _listed(per_line: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
     return {name: _whole(values) for name, values in per_line.items() if values is not None}
 
 
-def translate_greedily(model: TranslationModel, sources: Sequence[str]) -> list[str]:
+def translate_greedily(model: TranslationModel, sources: Sequence[Input]) -> list[str]:
     """The trainer's dev translations, made on the device where the model is."""
     decoder = Decoder(Nmt(model), search="greedy", device=str(model.network.output_bias.device))
     return [result.text for result in decoder.decode(sources)]

@@ -16,13 +16,15 @@ from wfstdec.formats import format_result
 from wfstdec.fsts.explored import lattice_writer
 from wfstdec.options import Job
 from wfstdec.results import Result
+from wfstdec.sentence_files import read_sentences
+from wfstdec.tasks import Input
 from wfstdec.textfiles import display_name, line_writer, read_lines, require_equal_lengths
 
 
 def decode_file(job: Job, config: Path | None) -> int:
     """Returns the number of lines that failed, as does `score_file`."""
     decoder = Decoder(job.predictors, **job.options())
-    lines: Iterable[str | None] = read_lines(job.input, keep_invalid=True)
+    lines: Iterable[Input] = read_sentences(job.input, job.input_format)
     if job.no_source:
         lines = [None] * decoder._system.line_count({})
     elif decoder.aligned_files:
@@ -42,10 +44,10 @@ def score_file(job: Job, config: Path | None, target: Path | None, form: TargetF
         raise WfstdecError("the input and the target cannot both be standard input")
     decoder = Decoder(job.predictors, **job.options())
     targets = list(read_lines(target, keep_invalid=True))
-    lines: list[str | None] = [None] * len(targets)
+    lines: list[Input] = [None] * len(targets)
     lengths = {display_name(target): len(targets)}
     if not job.no_source:
-        lines = list(read_lines(job.input, keep_invalid=True))
+        lines = list(read_sentences(job.input, job.input_format))
         lengths = {display_name(job.input): len(lines)} | lengths
     require_equal_lengths(lengths | decoder.aligned_files)
 

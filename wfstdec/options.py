@@ -66,6 +66,7 @@ class Job(Options):
     predictor_weights: list[float] | None = None
     set: dict[str, dict[str, Any]] = Field(default_factory=dict)
     input: Path | None = None
+    input_format: Literal["text", "conllu", "ptb"] | None = None
     no_source: bool = False
     output: Path | None = None
     range: tuple[NonNegativeInt, NonNegativeInt | None] = (0, None)  # 0-based, without its end

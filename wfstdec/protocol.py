@@ -7,12 +7,13 @@ Shapes: B sentences, N rows, V tokens in the vocabulary, K candidate tokens.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 
 from torch import Tensor
 
 from wfstdec.results import PredictorScore
+from wfstdec.sentences import Sentence
 from wfstdec.vocabulary import Vocabulary
 
 FORBIDDEN = -math.inf
@@ -28,6 +29,7 @@ class Source:
     min_length: int = 0  # tokens that spell text
     max_length: int = UNLIMITED  # tokens that spell text, and the end of sentence
     max_nonterminals: int = 64  # in a row
+    annotation: Sentence | None = field(default=None, hash=False)  # if the input has any
 
 
 class Scorer(ABC):

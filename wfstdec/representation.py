@@ -1,20 +1,36 @@
 """A target representation: one of the paper's four forms, over one set of subwords."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from wfstdec.errors import WfstdecError
+from wfstdec.inflection import InflectedVocabulary, Inflection
 from wfstdec.linearise import Form, Labels, Symbol
 from wfstdec.subwords import Subwords
 
+# A tag, a lemma, a word form, and how often the training data has the three together.
+SeenForm = tuple[str, str, str, int]
+
 
 class Representation:
-    """Turns words and non-terminals into token ids, and back."""
+    """Turns words and non-terminals into token ids, and back.
 
-    def __init__(self, form: Form, subwords: Subwords, labels: Labels) -> None:
+    With `forms`, its words are lemmas, each after its tag.
+    """
+
+    def __init__(
+        self, form: Form, subwords: Subwords, labels: Labels, forms: Sequence[SeenForm] = ()
+    ) -> None:
         self.form = form
         self.subwords = subwords
         self.labels = labels
         self.vocabulary = subwords.vocabulary.with_nonterminals(labels.nonterminals(form))
+        if forms:
+            inflections = tuple(
+                Inflection(self.vocabulary.ids[tag], pieces, word, times)
+                for tag, lemma, word, times in forms
+                if (pieces := tuple(subwords.encode(lemma)))
+            )
+            self.vocabulary = InflectedVocabulary.of(self.vocabulary, inflections)
 
     def encode(self, symbols: Iterable[Symbol]) -> list[int]:
         """Token ids, without the end of sentence."""

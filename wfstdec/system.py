@@ -12,7 +12,9 @@ from wfstdec.ensemble import Ensemble, Member
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.mappings import UserMapping
 from wfstdec.fsts.styles import Restyling
+from wfstdec.inflection import InflectedVocabulary
 from wfstdec.loading import Entry, Given, Loaded
+from wfstdec.models.syntax.features import describe
 from wfstdec.options import Options
 from wfstdec.predictors import kinds
 from wfstdec.predictors.bridging import bridged
@@ -27,6 +29,10 @@ from wfstdec.textfiles import require_equal_lengths
 from wfstdec.vocabulary import BYTES, Vocabulary
 
 _Writing = tuple[Vocabulary, frozenset[str], UserMapping | None]
+_LEMMAS_ARE_NOT_TEXT = (
+    "a model of lemmas can be external only on its own, since its tokens do not spell the text: "
+    "add a model that writes words"
+)
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,7 @@ class System:
             raise WfstdecError(
                 "no predictor has a vocabulary: add a model, such as nmt:demo-plain, or a lattice"
             )
+        self._has_texts = any(map(_is_text, entries))
         self.groups = self._grouped(loaded)  # the external one first
         self.vocabulary = self.groups[0].ensemble.vocabulary
         self.members = [member for group in self.groups for member in group.ensemble.members]
@@ -119,6 +126,8 @@ class System:
                     f"{name} takes no data for each line; these do: "
                     + ", ".join(choice for choice in choices if choice != "kenlm")
                 )
+            if isinstance(self.vocabulary, InflectedVocabulary):
+                raise WfstdecError(_LEMMAS_ARE_NOT_TEXT)
             members.append(TextMember(name, load_text(name, "", name, {}, self.vocabulary), 1.0))
         return members
 
@@ -142,6 +151,18 @@ class System:
         ]
         return readers + [member.name for member in texts if member.source.reads_source]
 
+    def check_bare_text(self) -> None:
+        """Refuses bare text for the whole job, since no line of it could be decoded."""
+        for member in self.members:
+            model = member.predictor
+            if isinstance(model, Nmt) and model.needs and not model.aligned_files:
+                form = "ptb" if "tree" in model.needs else "conllu"
+                raise WfstdecError(
+                    f"{member.name} needs {describe(model.needs)}, and the input is bare text: "
+                    f"give such a file with --input-format {form}, "
+                    f"or add --set {member.name}.annotation=FILE"
+                )
+
     def _text(self, entry: Entry) -> TextMember:
         argument = (entry.spec.argument or "") if entry.ready is None else entry.ready
         model = self.vocabulary if self.has_model else None
@@ -163,6 +184,8 @@ class System:
             for each in loaded:
                 if not isinstance(each.made, Predictor) and (guest := each.made(host)):
                     own.append(each.member(guest))
+            # Tags and lemmas are no tree over the text.
+            syntax = None if isinstance(vocabulary, InflectedVocabulary) else syntax
             groups.append(Group(Ensemble(own, self.device, vocabulary), syntax, styles, mapping))
         placed = {member.name for own in members.values() for member in own}
         if idle := [each.name for each in loaded if each.name not in placed]:
@@ -176,6 +199,10 @@ class System:
         able = [name for name, (_, _, mapping) in written.items() if mapping is None]
         if not able:
             raise WfstdecError("no predictor can be external: add a model that has no transducer")
+        if len(set(written.values())) > 1 or self._has_texts:
+            able = [name for name in able if not isinstance(written[name][0], InflectedVocabulary)]
+            if not able:
+                raise WfstdecError(_LEMMAS_ARE_NOT_TEXT)
         if (name := self._options.external or able[0]) not in able:
             raise WfstdecError(
                 f"the external predictor must be one of {', '.join(able)}, not {name!r}"

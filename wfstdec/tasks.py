@@ -1,6 +1,5 @@
 """Checks each input line, and sets the limits of its search."""
 
-import re
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -10,10 +9,14 @@ from wfstdec.forced import ForcedScorer, Target, TargetForm
 from wfstdec.options import Options
 from wfstdec.predictors.guarded import blaming
 from wfstdec.protocol import UNLIMITED, Source
+from wfstdec.sentences import Sentence
 from wfstdec.system import System
+from wfstdec.textfiles import is_valid_text
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _LENGTH_WITH_NO_SOURCE = 200
+
+# None stands for a line of a job that has no source.
+Input = str | Sentence | None
 
 
 class Task(NamedTuple):
@@ -31,6 +34,13 @@ class Skipped(NamedTuple):
     error: str | None
 
 
+def source_of(line: Input, number: int, max_nonterminals: int) -> Source:
+    source = Source("", number, max_nonterminals=max_nonterminals)
+    if isinstance(line, Sentence):
+        return replace(source, text=line.text, annotation=line)
+    return replace(source, text=line or "")
+
+
 class TaskMaker:
     def __init__(
         self, system: System, constraints: Constraints, forced: ForcedScorer, options: Options
@@ -39,14 +49,18 @@ class TaskMaker:
         self._forced, self._options = forced, options
 
     def make(
-        self, number: int, line: str | None, target: str | None, form: TargetForm
+        self, number: int, line: Input, target: str | None, form: TargetForm
     ) -> Task | Skipped:
         if line is None and (readers := self._system.source_readers(self._constraints.members)):
             raise WfstdecError(f"{readers[0]} reads the source, and there is none")
-        source = Source(line or "", number, max_nonterminals=self._options.max_nonterminals)
-        if _SURROGATE.search(source.text) or _SURROGATE.search(target or ""):
+        source = source_of(line, number, self._options.max_nonterminals)
+        if isinstance(line, Sentence) and line.error:
+            return Skipped(number, line.error)
+        if isinstance(line, str):
+            self._system.check_bare_text()
+        if not is_valid_text(source.text + (target or "")):
             return Skipped(number, "not valid UTF-8")
-        if line is not None and not line.strip() and not (target or "").strip():
+        if line is not None and not source.text.strip() and not (target or "").strip():
             if names := self._constraints.refusing_blank(source):
                 return Skipped(number, f"the source is blank, and {names[0]} asks for some text")
             return Skipped(number, None)

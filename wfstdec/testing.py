@@ -11,7 +11,9 @@ from wfstdec.errors import WfstdecError
 from wfstdec.options import Options
 from wfstdec.predictors.guarded import Guarded, blaming
 from wfstdec.protocol import FORBIDDEN, Predictor, Scorer, Source
+from wfstdec.sentences import Sentence
 from wfstdec.system import System
+from wfstdec.tasks import source_of
 
 __all__ = ["check_predictor"]
 
@@ -28,7 +30,7 @@ class _Visit(NamedTuple):
 
 def check_predictor(
     predictor: Predictor | str,
-    sources: Sequence[str] = _SOURCES,
+    sources: Sequence[str | Sentence] = _SOURCES,
     *,
     steps: int = 4,
     tolerance: float = 1e-3,
@@ -46,7 +48,7 @@ def check_predictor(
         named = [(m.name, m.predictor) for m in (*members, *system.ensemble(4).members)]
     else:
         named = [(type(predictor).__name__, predictor)]
-    lines = [Source(text, line) for line, text in enumerate(sources)]
+    lines = [source_of(each, line, Source.max_nonterminals) for line, each in enumerate(sources)]
     for name, each in named:
         try:
             with torch.inference_mode():

@@ -1,6 +1,7 @@
 """Line-oriented UTF-8 files, gzipped or not. Only LF ends a line."""
 
 import gzip
+import re
 import sys
 import zlib
 from collections.abc import Callable, Iterable, Iterator
@@ -10,6 +11,13 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from wfstdec.errors import WfstdecError
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def is_valid_text(text: str) -> bool:
+    """False if `read_lines` kept bytes in it that are not UTF-8."""
+    return not _SURROGATE.search(text)
 
 
 def display_name(path: Path | None) -> str:

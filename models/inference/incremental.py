@@ -4,6 +4,7 @@ Keys and values are stored once: a source's for its sentence, and an output toke
 """
 
 from collections.abc import Sequence
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -15,20 +16,24 @@ from wfstdec.tensors import spans
 
 
 class IncrementalDecoder(Stepper):
-    def __init__(self, network: Network, sources: Sequence[Sequence[int]]) -> None:
+    def __init__(self, network: Network, encoded: Tensor, lengths: Tensor) -> None:
+        """`encoded` has a row for each source position of each sentence in turn."""
         self.pool, self.head = SlotPool(network.device), network.head
-        self._decoder, encoder = network.decoder, network.encoder
-        tokens = torch.tensor([token for ids in sources for token in ids], device=network.device)
-        self._lengths = lengths = tokens.new_tensor([len(ids) for ids in sources])
-        places = torch.arange(max(map(len, sources)), device=network.device)
-        self._sources = (lengths.cumsum(0) - lengths)[:, None] + places
-        sentences, positions = spans(torch.zeros_like(lengths), lengths)
-        reading = Reading(self._sources, sentences, lengths[sentences], positions)
-        attend = attention(reading, encoder.heads, encoder.head_size, encoder.relative_bias)
-        encoded = encoder.run(tokens, positions, lambda _, projected: attend(projected, projected))
+        self._decoder, self._lengths, self._sources = network.decoder, lengths, _rows(lengths)
         self._source_memories = [
             layer.source_memory(encoded) for layer in self._decoder.layers if layer.source_memory
         ]
+
+    @classmethod
+    def of_tokens(cls, network: Network, sources: Sequence[Sequence[int]]) -> Self:
+        encoder = network.encoder
+        tokens = torch.tensor([token for ids in sources for token in ids], device=network.device)
+        lengths = tokens.new_tensor([len(ids) for ids in sources])
+        sentences, positions = spans(torch.zeros_like(lengths), lengths)
+        reading = Reading(_rows(lengths), sentences, lengths[sentences], positions)
+        attend = attention(reading, encoder.heads, encoder.head_size, encoder.relative_bias)
+        encoded = encoder.run(tokens, positions, lambda _, projected: attend(projected, projected))
+        return cls(network, encoded, lengths)
 
     def step(self, slots: Tensor, tokens: Tensor, positions: Tensor, sentences: Tensor) -> Tensor:
         decoder = self._decoder
@@ -45,3 +50,8 @@ class IncrementalDecoder(Stepper):
         return decoder.run(
             tokens, positions, attend_to_prefix, attend_to_source, self._source_memories
         )
+
+
+def _rows(lengths: Tensor) -> Tensor:
+    places = torch.arange(int(lengths.max()), device=lengths.device)
+    return (lengths.cumsum(0) - lengths)[:, None] + places

@@ -1,7 +1,7 @@
 """Brings the trainer's networks to the form that a search runs."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import torch
@@ -13,19 +13,32 @@ from wfstdec.models.inference.network import Block, Layer, Network, Norm, Stack
 from wfstdec.models.inference.recurrent import RecurrentDecoder
 from wfstdec.models.inference.slots import Stepper
 from wfstdec.models.rnn import Rnn
+from wfstdec.models.sources import EncodedSource, PaddedSources
+from wfstdec.models.syntax.attentive import SyntaxTransformer
 from wfstdec.models.transformer import Embedding, Transformer
 
 
 def stepper_factory(
     model: Transformer | Rnn, placement: Placement
-) -> Callable[[Sequence[Sequence[int]]], Stepper]:
-    """What starts a decoder for a batch of encoded sources."""
-    if isinstance(model, Transformer):
-        return partial(IncrementalDecoder, prepare(model, placement))
-    # The cells stay in float32; the placement's type applies to the output layer.
-    model.to(placement.device)
-    head = placement.head(model.target_embedding.weight, model.output_bias)
-    return partial(RecurrentDecoder, model, head)
+) -> Callable[[Sequence[EncodedSource]], Stepper]:
+    """What starts a decoder for a batch of encoded sources.
+
+    Recurrent cells, and encoders with syntax, run as they were trained, in float32.
+    """
+    device = placement.device
+    if isinstance(model, Rnn):
+        head = placement.head(model.to(device).target_embedding.weight, model.output_bias)
+        return lambda sources: RecurrentDecoder(model, head, PaddedSources.of(sources, device))
+    network = prepare(model, placement)
+    if not isinstance(model, SyntaxTransformer) or not model.syntax.settings.changes_encoder:
+        return lambda sources: IncrementalDecoder.of_tokens(network, [s.ids for s in sources])
+    encode = model.to(device).encode_nodes
+
+    def start(sources: Sequence[EncodedSource]) -> Stepper:
+        nodes, mask, _ = encode(*PaddedSources.of(sources, device))
+        return IncrementalDecoder(network, nodes[mask], mask.sum(1))
+
+    return start
 
 
 def prepare(model: Transformer, placement: Placement) -> Network:

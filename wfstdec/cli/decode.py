@@ -34,6 +34,12 @@ def _choice(*names: str) -> click.Choice[str]:
     return click.Choice(names, case_sensitive=False)
 
 
+input_format_option = _option(
+    "--input-format",
+    None,
+    "Lines of text, CoNLL-U or bracketed trees.  [default: by the file's name, or else text]",
+    type=_choice("text", "conllu", "ptb"),
+)
 system_options = _all_of(
     click.option(
         "--predictors",
@@ -60,6 +66,7 @@ system_options = _all_of(
         metavar="NAME",
     ),
     input_option,
+    input_format_option,
     _option(
         "--no-source", False, "Read no input: the predictors' files set the lines.", is_flag=True
     ),

@@ -9,13 +9,14 @@ from wfstdec.cli.options import PATH
 
 
 @click.command()
-@click.argument("study", type=click.Choice(["paper"]), default="paper")
+@click.argument("study", type=click.Choice(["paper", "lecture"]), default="paper")
 @click.option(
     "--data",
     type=PATH,
     required=True,
     metavar="DIR",
-    help="Holds {train,dev,test}.SOURCE and .TARGET, and {train,dev}.TARGET.ptb, gzipped or not.",
+    help="Holds {train,dev,test}.SOURCE and .TARGET, gzipped or not, and their parses, with .ptb "
+    "or .conllu added.",
 )
 @click.option(
     "--out", type=PATH, required=True, metavar="DIR", help="For models, translations and tables."
@@ -60,7 +61,7 @@ from wfstdec.cli.options import PATH
     "--threads", type=click.IntRange(min=1), metavar="N", help="CPU threads.  [default: all cores]"
 )
 def experiment(**values: Any) -> None:
-    """Rerun the experiments of Saunders et al. (2018) on a corpus with target trees.
+    """Rerun the paper of Saunders et al. (2018), or Bojar's lecture (2020), on a parsed corpus.
 
     It trains the models, decodes, and writes results.md and curves.svg in --out. Work that is done
     is skipped, so repeat the command to go on, or run it several times at once to share the work.

@@ -4,15 +4,27 @@ import re
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from wfstdec.errors import WfstdecError
 from wfstdec.models.recipe import Recipe
+from wfstdec.sentence_files import format_of, records
 from wfstdec.settings import assign
 from wfstdec.textfiles import read_lines, require_equal_lengths
 
 _BUNDLED_FILE = re.compile(r"(train|dev|test)\.(ja|en)(\.ptb|\.conllu)?(\.gz)?")
 _WRITTEN_WITHOUT_SPACES = ("ja", "zh")
-_COMPARED = ("training.seed", "training.batches_per_update", "target.representation", "model.kind")
+_COMPARED = (
+    *("training.seed", "training.batches_per_update", "target.representation"),
+    *("model.kind", "model.encoder", "syntax.encoder", "syntax.control"),
+)
+
+
+class Bundled(NamedTuple):
+    """A bundled recipe, and what a run changes in it."""
+
+    name: str
+    assignments: Sequence[str] = ()
 
 
 class Corpus:
@@ -34,9 +46,6 @@ class Corpus:
             )
         return self._used.setdefault(name, paths[0])
 
-    def lines(self, bundled: str) -> list[str]:
-        return list(read_lines(self.path(bundled)))
-
     def checksums(self) -> dict[str, int]:
         """Of the text of all the files asked for so far. Also checks that they are aligned."""
         sums, counts = {}, dict[str, dict[str, int]]()
@@ -46,15 +55,21 @@ class Corpus:
                 sums[name], count = zlib.crc32(f"{line}\n".encode(), sums[name]), count + 1
             if not count:
                 raise WfstdecError(f"{path} is empty")
+            if format_of(path) == "conllu":
+                count = sum(1 for _ in records(path, "conllu"))
             counts.setdefault(name.partition(".")[0], {})[str(path)] = count
         for split in counts.values():
             require_equal_lengths(split)
         return sums
 
-    def recipes(self, bundled: Mapping[str, str], assignments: Sequence[str]) -> dict[str, Recipe]:
+    def recipes(
+        self, bundled: Mapping[str, Bundled], assignments: Sequence[str]
+    ) -> dict[str, Recipe]:
         """By the name of the run. A learning rate is the first run's, and the others keep their
         ratios to it."""
-        tables = {run: Recipe.load(Path(name)).model_dump() for run, name in bundled.items()}
+        tables = {
+            run: Recipe.load(Path(name), own).model_dump() for run, (name, own) in bundled.items()
+        }
         for table in tables.values():
             source = table["source"]
             language = self._languages[source["train"].split(".")[1]]

@@ -5,6 +5,7 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from wfstdec.experiments.corpus import Bundled
 from wfstdec.experiments.scoring import MISSING, Cells, table
 from wfstdec.experiments.workspace import System, Workspace, predictor_name, say
 from wfstdec.options import Job
@@ -25,8 +26,10 @@ _BEAMS, _INNER_BEAMS = (1, 4, 16), (1, 2, 4, 8)
 _PROVEN_LINES = 100
 
 
-def recipes(size: str) -> dict[str, str]:
-    return {run: f"enja/small-{run}" if size == "small" else f"paper/{run}" for run in _RUNS}
+def recipes(size: str) -> dict[str, Bundled]:
+    return {
+        run: Bundled(f"enja/small-{run}" if size == "small" else f"paper/{run}") for run in _RUNS
+    }
 
 
 def _of(*runs: str) -> System:
@@ -124,7 +127,7 @@ def _tuned(workspace: Workspace, system: System) -> System | None:
         say(f"tuning {system.name}")
         setup, run = workspace.setup, system.runs[0]
         job = Job(predictors=workspace.specs(system), device=setup.device, threads=setup.threads)
-        dev = workspace.sources(run, "dev"), [workspace.references(run, "dev")]
+        dev = workspace.sources(system, "dev"), [workspace.references(run, "dev")]
         options = tune(job, *dev, TuningOptions(tokenize=setup.tokenize)).job.options()
         return {key: options[key] for key in ("weights", "settings", "length_penalty")}
 

@@ -45,6 +45,15 @@ class Cells:
         found = self.workspace.translate(system, "test")
         return f"{found.cpu_seconds:.0f}" if found else MISSING
 
+    def speed(self, run: str) -> float | None:
+        """Training pairs a CPU second."""
+        if not self.workspace.has_finished(run):
+            return None
+        events = self.workspace.run(run).events()
+        updates = [event for event in events if event["event"] == "update"]
+        seconds = sum(event["cpu_seconds"] for event in updates)
+        return updates[-1]["passes"] * events[0]["pairs"] / max(seconds, 0.01)
+
     def budget(self, run: str) -> dict[str, str]:
         """By the names of its columns."""
         names = "Parameters", "Passes", "Updates", "CPU minutes", "Tokens a CPU second"

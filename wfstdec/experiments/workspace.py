@@ -14,11 +14,15 @@ from filelock import FileLock, Timeout
 from wfstdec.decoder import Decoder, translate_greedily
 from wfstdec.devices import resolve_device
 from wfstdec.errors import WfstdecError
-from wfstdec.experiments.corpus import Corpus
+from wfstdec.experiments.corpus import Bundled, Corpus
 from wfstdec.models.folder import WEIGHTS, write_atomically
+from wfstdec.models.recipe import Recipe
 from wfstdec.models.run_folder import RunFolder
 from wfstdec.models.trainer import Trainer
+from wfstdec.sentence_files import read_sentences
+from wfstdec.sentences import Sentence
 from wfstdec.settings import read_json
+from wfstdec.textfiles import read_lines
 
 FORMAT_VERSION = 1
 
@@ -64,18 +68,18 @@ class Translation:
 
 
 class Workspace:
-    def __init__(self, setup: Setup, bundled: Mapping[str, str]) -> None:
+    def __init__(self, setup: Setup, bundled: Mapping[str, Bundled]) -> None:
         self.setup, self.corpus = setup, Corpus(setup.data, setup.languages)
         self.recipes = self.corpus.recipes(bundled, setup.assignments)
         if unknown := [run for run in setup.only if run not in bundled]:
             raise WfstdecError(f"--only {unknown[0]}: the runs are {', '.join(bundled)}")
         self._device = resolve_device(setup.device)
+        self._as_bundled = {run: Recipe.load(Path(own.name)) for run, own in bundled.items()}
         for run in self.recipes:
             for split in ("dev", "test"):
-                self.corpus.path(_source_file(bundled[run], split))
-                self.corpus.path(_reference_file(bundled[run], split))
+                self.source_path(run, split)
+                self._reference_path(run, split)
             self.run(run).check_usable(self.recipes[run], resume=True)
-        self._bundled = bundled
         self._claim_folder()
 
     def _claim_folder(self) -> None:
@@ -114,11 +118,19 @@ class Workspace:
             return False
         return True
 
-    def references(self, run: str, split: str) -> list[str]:
-        return self.corpus.lines(_reference_file(self._bundled[run], split))
+    def source_path(self, run: str, split: str) -> Path:
+        return self.corpus.path(self._as_bundled[run].source.dev.replace("dev", split))
 
-    def sources(self, run: str, split: str) -> list[str]:
-        return self.corpus.lines(_source_file(self._bundled[run], split))
+    def _reference_path(self, run: str, split: str) -> Path:
+        return self.corpus.path(f"{split}.{self._as_bundled[run].target.dev.split('.')[1]}")
+
+    def references(self, run: str, split: str) -> list[str]:
+        return list(read_lines(self._reference_path(run, split)))
+
+    def sources(self, system: System, split: str) -> list[str | Sentence]:
+        """Annotated, if any of its runs reads annotation."""
+        run = max(system.runs, key=lambda run: self.recipes[run].source.format != "text")
+        return list(read_sentences(self.source_path(run, split)))
 
     def specs(self, system: System) -> list[str]:
         specs = [f"{predictor_name(run)}=nmt:{self.run(run).path}" for run in system.runs]
@@ -135,7 +147,7 @@ class Workspace:
             machine: dict[str, Any] = {"device": self.setup.device, "threads": self.setup.threads}
             decoder = Decoder(self.specs(system), **machine, **system.options)
             start = time.process_time()
-            results = decoder.decode(self.sources(system.runs[0], split)[:lines])
+            results = decoder.decode(self.sources(system, split)[:lines])
             best = [result.hypotheses[0] if result.hypotheses else None for result in results]
             text = "".join(f"{result.text}\n" for result in results)
             write_atomically(self.setup.out / "translations" / f"{name}.txt", text.encode())
@@ -168,11 +180,3 @@ def predictor_name(run: str) -> str:
 
 def say(message: str) -> None:
     print(message, file=sys.stderr)
-
-
-def _source_file(recipe: str, split: str) -> str:
-    return f"{split}.ja"
-
-
-def _reference_file(recipe: str, split: str) -> str:
-    return f"{split}.en"

@@ -14,6 +14,9 @@ from torch import Tensor, nn
 
 from wfstdec.errors import WfstdecError
 from wfstdec.models.rnn import Rnn
+from wfstdec.models.sources import EncodedSource, PaddedSources
+from wfstdec.models.syntax.features import feature_names
+from wfstdec.models.syntax.settings import Syntax
 from wfstdec.models.transformer import Transformer
 from wfstdec.predictors.neural import Model
 from wfstdec.predictors.nmt import Nmt
@@ -43,15 +46,18 @@ def attention_maps(model: Model, source: Source, ids: Sequence[int]) -> list[Map
 
 def _trained(model: Nmt, source: Source, ids: Sequence[int]) -> list[Maps]:
     network, eos = copy.deepcopy(model.model.network).cpu().eval(), model.vocabulary.eos
-    read = model.model.encode_source(model._text(source))
-    inputs = torch.tensor([read]), torch.ones(1, len(read), dtype=torch.bool)
-    previous = torch.tensor([[eos, *ids]])
-    given = [model.model.source.vocabulary.tokens[token] for token in read]
+    read = model.read(source)
+    tokens, mask, features = PaddedSources.of([read], torch.device("cpu"))
+    inputs = tokens, mask, torch.tensor([[eos, *ids]]), *([] if features is None else [features])
+    given = [model.model.source.vocabulary.tokens[token] for token in read.ids]
+    nodes = given
+    if model.model.config.syntax.has_phrases:
+        nodes = given + _phrases(model.model.config.syntax, read, given)
     chosen = [model.vocabulary.tokens[token] for token in [*ids, eos]]
     if isinstance(network, Rnn):
         steps = _outputs(network.attention)
-        network(*inputs, previous)
-        return [Maps(CROSS, chosen, given, [torch.stack(steps, 1)])]
+        network(*inputs)
+        return [Maps(CROSS, chosen, nodes, [torch.stack(steps, 1)])]
 
     assert isinstance(network, Transformer)
     encoder, decoder = list[Any](network.encoder), list[Any](network.decoder)
@@ -59,7 +65,7 @@ def _trained(model: Nmt, source: Source, ids: Sequence[int]) -> list[Maps]:
     decoding = [_outputs(layer.self_attention.query_key_value) for layer in decoder]
     queries = [_outputs(layer.cross_attention.query) for layer in decoder]
     keys = [_outputs(layer.cross_attention.key_value) for layer in decoder]
-    network(*inputs, previous)
+    network(*inputs)
     heads = network.shape.heads
 
     def own(projected: Tensor, causal: bool) -> Tensor:
@@ -71,10 +77,22 @@ def _trained(model: Nmt, source: Source, ids: Sequence[int]) -> list[Maps]:
         for (query,), (key_value,) in zip(queries, keys, strict=True)
     ]
     return [
-        Maps(CROSS, chosen, given, cross),
+        Maps(CROSS, chosen, nodes, cross),
         Maps(DECODER, chosen, ["(start)", *chosen[:-1]], [own(p, True) for (p,) in decoding]),
         Maps(ENCODER, given, given, [own(p, False) for (p,) in encoding]),
     ]
+
+
+def _phrases(syntax: Syntax, read: EncodedSource, tokens: Sequence[str]) -> list[str]:
+    """Each is named for its first and last token. The last row of features is padding."""
+    left, right = (feature_names(syntax).index(side) for side in ("left", "right"))
+    spans: list[tuple[str, str]] = []
+    for row in read.features[:-1]:
+        first, last = (
+            (tokens[n],) * 2 if n >= 0 else spans[-1 - n] for n in (row[left], row[right])
+        )
+        spans.append((first[0], last[1]))
+    return [*(f"[{first} … {last}]" for first, last in spans), ""]
 
 
 def _outputs(module: nn.Module) -> list[Tensor]:

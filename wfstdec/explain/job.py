@@ -12,6 +12,7 @@ from wfstdec.errors import WfstdecError
 from wfstdec.explain.page import explain
 from wfstdec.forced import TargetForm
 from wfstdec.options import Job
+from wfstdec.sentence_files import read_sentences
 from wfstdec.textfiles import byte_writer, display_name, read_lines, require_equal_lengths
 
 _log = logging.getLogger("wfstdec")
@@ -41,7 +42,7 @@ def explain_to_file(job: Job, config: Path | None, request: Request) -> bool:
     lengths = dict(decoder.aligned_files)
     lines = None
     if request.sentence is None and not job.no_source:
-        lines = list(read_lines(job.input, keep_invalid=True))
+        lines = list(read_sentences(job.input, job.input_format))
         lengths = {display_name(job.input): len(lines)} | lengths
     references = None
     if request.reference_file:

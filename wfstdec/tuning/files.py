@@ -11,6 +11,7 @@ import tomli_w
 from wfstdec import loading
 from wfstdec.errors import WfstdecError
 from wfstdec.options import Job
+from wfstdec.sentence_files import read_sentences
 from wfstdec.textfiles import byte_writer, display_name, read_lines, require_equal_lengths
 from wfstdec.tuning.tuner import Tuner, Tuning, TuningOptions
 
@@ -28,7 +29,7 @@ def tune_files(
     lengths = {str(path): len(lines) for path, lines in texts.items()}
     sources = None
     if not job.no_source:
-        sources = list(read_lines(job.input, keep_invalid=True))
+        sources = list(read_sentences(job.input, job.input_format))
         lengths = {display_name(job.input): len(sources)} | lengths
     require_equal_lengths(lengths)
     tuner = Tuner(job, sources, [texts[path] for path in reference_paths], options)

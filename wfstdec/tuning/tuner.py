@@ -13,9 +13,9 @@ from wfstdec.decoder import Decoder
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.arrays import Array
 from wfstdec.options import MAX_BEAM, Job, Width
-from wfstdec.protocol import Source
 from wfstdec.results import Result
 from wfstdec.settings import Settings
+from wfstdec.tasks import Input, source_of
 from wfstdec.textfiles import require_equal_lengths
 from wfstdec.tuning.features import COUNTER, Features
 from wfstdec.tuning.metric import Metric, MetricName
@@ -69,7 +69,7 @@ class Tuning:
 
 def tune(
     job: Job,
-    sources: Sequence[str] | None,
+    sources: Sequence[Input] | None,
     references: Sequence[Sequence[str]],
     options: TuningOptions | None = None,
     on_round: Callable[[Tuning], None] | None = None,
@@ -88,7 +88,7 @@ class Tuner:
     def __init__(
         self,
         job: Job,
-        sources: Sequence[str] | None,
+        sources: Sequence[Input] | None,
         references: Sequence[Sequence[str]],
         options: TuningOptions,
     ) -> None:
@@ -115,7 +115,7 @@ class Tuner:
             if factor_key(name) in tuned or parameters.start.get(factor_key(name), 1) != 1
         ]
         numbered = [
-            Source(line or "", number, max_nonterminals=job.max_nonterminals)
+            source_of(line, number, job.max_nonterminals)
             for number, line in enumerate(self._lines, job.range[0])
         ]
         self.pool = Pool(numbered, Features(system, job, split), self._metric)
@@ -183,7 +183,7 @@ class Tuner:
 
 
 def _line_count(
-    sources: Sequence[str] | None, references: Sequence[Sequence[str]], job: Job
+    sources: Sequence[Input] | None, references: Sequence[Sequence[str]], job: Job
 ) -> int:
     if not references or any(isinstance(own, str) for own in [sources, *references]):
         raise WfstdecError(

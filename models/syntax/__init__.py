@@ -1,0 +1,1 @@
+"""Parts that bring syntax into either network. `docs/syntax.md` gives their equations."""

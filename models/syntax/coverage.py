@@ -1,0 +1,40 @@
+"""Coverage (Tu et al., 2016) and tree coverage (Chen et al., 2017a): a GRU state at each node.
+
+Shapes: B rows, N nodes, C coverage, H hidden.
+"""
+
+import torch
+from torch import Tensor, nn
+
+
+class Coverage(nn.Module):
+    def __init__(self, width: int, hidden: int, values: int, over_tree: bool) -> None:
+        super().__init__()
+        self.width, self._over_tree = width, over_tree
+        self.key = nn.Linear(width, hidden, bias=False)
+        # A GRU's input weights, in parts, since a node's own value serves every step.
+        self.from_value = nn.Linear(values, 3 * width)
+        self.from_state = nn.Linear(hidden, 3 * width, bias=False)
+        self.from_weights = nn.Linear(1 + 2 * (width + 1) * over_tree, 3 * width, bias=False)
+        self.from_coverage = nn.Linear(width, 3 * width)
+
+    def forward(
+        self, coverage: Tensor, weights: Tensor, state: Tensor, values: Tensor, children: Tensor
+    ) -> Tensor:
+        """The next (B, N, C). `values` come from `from_value`. `children` is (B, N, 2), with -1
+        at a leaf."""
+        inputs = weights[..., None]
+        if self._over_tree:
+            both = torch.cat([coverage, inputs], -1)
+            rows = torch.arange(len(both), device=both.device)[:, None, None]
+            below = both[rows, children] * (children >= 0)[..., None]
+            inputs = torch.cat([inputs, below.flatten(2)], -1)
+        given = values + self.from_state(state)[:, None] + self.from_weights(inputs)
+        sizes = [2 * self.width, self.width]
+        (gates, new), (own_gates, old) = (
+            given.split(sizes, -1),
+            self.from_coverage(coverage).split(sizes, -1),
+        )
+        reset, keep = (gates + own_gates).sigmoid().chunk(2, -1)
+        update = (new + reset * old).tanh()
+        return update + keep * (coverage - update)
