@@ -10,6 +10,7 @@ from wfstdec.cli.evaluate import evaluate
 from wfstdec.cli.experiment import experiment
 from wfstdec.cli.explain import explain
 from wfstdec.cli.fst import fst
+from wfstdec.cli.parse import parse
 from wfstdec.cli.sgnmt import sgnmt
 from wfstdec.cli.train import average, train
 from wfstdec.cli.tune import tune
@@ -45,6 +46,7 @@ class _OneLineErrors(click.Group):
         evaluate,
         tune,
         explain,
+        parse,
         experiment,
         fst,
         sgnmt,

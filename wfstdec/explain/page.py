@@ -23,6 +23,7 @@ from wfstdec.explain.verdict import Verdict, judge
 from wfstdec.forced import TargetForm
 from wfstdec.predictors.neural import Model
 from wfstdec.results import Hypothesis
+from wfstdec.tasks import Input
 from wfstdec.trees import TreeError
 
 _DETAILS = Detail(12, 8), Detail(4, 4), Detail(2, 1), Detail(0, 0)
@@ -40,7 +41,7 @@ class Page(NamedTuple):
 
 def explain(
     decoder: Decoder,
-    line: str | None,
+    line: Input,
     number: int = 0,
     *,
     reference: str | None = None,

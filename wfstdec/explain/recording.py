@@ -7,6 +7,7 @@ from typing import NamedTuple
 from wfstdec.decoder import Decoder
 from wfstdec.ensemble import EnsembleScorer
 from wfstdec.errors import WfstdecError
+from wfstdec.tasks import Input
 from wfstdec.protocol import FORBIDDEN
 from wfstdec.results import Hypothesis
 from wfstdec.search.beam import Finished, Visits
@@ -41,7 +42,7 @@ class Recording:
     """`steps` have the live hypotheses in the beam's order, and then those that ended."""
 
     decoder: Decoder
-    line: str | None
+    line: Input
     scorer: EnsembleScorer
     steps: list[list[Node]]
     finished: list[Finished]
@@ -104,7 +105,7 @@ class Recording:
         return self.scorer.member_scores(states, tokens).tolist()
 
 
-def record(decoder: Decoder, line: str | None, number: int = 0) -> Recording:
+def record(decoder: Decoder, line: Input, number: int = 0) -> Recording:
     """Decodes input line `number` (0-based). Of a search that was tried again, the last stands."""
     seen: list[tuple[EnsembleScorer, list[Visits], list[Finished]]] = []
     decoder._solver.observer = lambda scorer, trail, ends: seen.append((scorer, trail, ends[0]))
