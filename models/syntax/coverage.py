@@ -5,6 +5,7 @@ Shapes: B rows, N nodes, C coverage, H hidden.
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 
 class Coverage(nn.Module):
@@ -26,9 +27,11 @@ class Coverage(nn.Module):
         inputs = weights[..., None]
         if self._over_tree:
             both = torch.cat([coverage, inputs], -1)
-            rows = torch.arange(len(both), device=both.device)[:, None, None]
-            below = both[rows, children] * (children >= 0)[..., None]
-            inputs = torch.cat([inputs, below.flatten(2)], -1)
+            # Each row gains a first node of zeros, to be the child of its leaves.
+            both = F.pad(both, (0, 0, 1, 0))
+            starts = both.shape[1] * torch.arange(len(both), device=both.device)[:, None, None]
+            below = both.flatten(0, 1).index_select(0, (children + starts + 1).flatten())
+            inputs = torch.cat([inputs, below.view(*weights.shape, -1)], -1)
         given = values + self.from_state(state)[:, None] + self.from_weights(inputs)
         sizes = [2 * self.width, self.width]
         (gates, new), (own_gates, old) = (
