@@ -1,6 +1,7 @@
 """The transducer that generates word forms from tags and lemmas (Tamchyna et al., 2017)."""
 
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 import pynini
@@ -10,6 +11,9 @@ from wfstdec.inflection import InflectedVocabulary, Inflection
 
 # What it costs, in nats, to print a lemma as it stands. No form that was seen costs more.
 COPY_COST = 8.0
+# A search tries each of these before every word, so only the tags with most forms may copy.
+_OPEN_TAGS = 12
+_BYTES_BEFORE_TAG = 2
 
 
 def generation(vocabulary: InflectedVocabulary, pieces: pynini.Fst) -> pynini.Fst:
@@ -36,19 +40,23 @@ def generation(vocabulary: InflectedVocabulary, pieces: pynini.Fst) -> pynini.Fs
     tags = pynini.Fst()
     tags.add_states(2)
     tags.set_start(0).set_final(1)
-    for tag in sorted(vocabulary.nonterminals):
-        tags.add_arc(0, pynini.Arc(tag + 1, 0, 0, 1))
-    tags.set_final(1, COPY_COST)
+    for tag, _ in Counter(each.tag for each in vocabulary.inflections).most_common(_OPEN_TAGS):
+        tags.add_arc(0, pynini.Arc(tag + 1, 0, COPY_COST, 1))
     return pynini.union(fst, tags + lemma).closure().rmepsilon()
 
 
 def _steps(vocabulary: InflectedVocabulary, inflection: Inflection) -> Iterator[tuple[int, int]]:
-    """Tokens are read as early as the form's bytes allow, so that a search pays for them then."""
-    yield inflection.tag, EPSILON
+    """Tokens are read as early as the form's bytes allow, so that a search pays for them then.
+
+    The tag waits for the word's first letters, so that a search need not try every tag.
+    """
     rest = f" {inflection.form}".encode()
     for number, token in enumerate(inflection.lemma, 1):
         piece = vocabulary.spellings[token]
         written = piece if number < len(inflection.lemma) and rest.startswith(piece) else rest
-        yield from ((EPSILON, byte) for byte in written)
+        steps = [(EPSILON, byte) for byte in written]
+        if number == 1:
+            steps.insert(min(_BYTES_BEFORE_TAG, len(steps) - 1), (inflection.tag, EPSILON))
+        yield from steps
         yield token, EPSILON
         rest = rest[len(written) :]

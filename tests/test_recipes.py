@@ -13,7 +13,7 @@ from wfstdec.settings import assign
 
 
 def recipes_of(family):
-    return [Recipe.load(Path(name)) for name in bundled_recipes() if name.startswith(f"{family}/")]
+    return [Recipe.load(Path(name)) for name in bundled_recipes() if name.startswith(family)]
 
 
 @pytest.mark.parametrize("name", bundled_recipes())
@@ -22,7 +22,7 @@ def test_a_bundled_recipe_loads_by_name_and_by_path(name):
     assert Recipe.load(Path(name)) == Recipe.load(Path(f"{name}.toml")) == by_path
 
 
-@pytest.mark.parametrize("family", ["enja", "paper"])
+@pytest.mark.parametrize("family", ["enja/small", "paper"])
 def test_a_family_has_every_representation_over_the_same_subwords(family):
     recipes = recipes_of(family)
     assert {recipe.target.representation for recipe in recipes} == set(get_args(Form))

@@ -9,7 +9,7 @@ from wfstdec.errors import WfstdecError
 from wfstdec.results import Hypothesis, PredictorScore
 from wfstdec.search.beam import Finished
 from wfstdec.system import System
-from wfstdec.trees import ROOT, Tree, TreeError
+from wfstdec.trees import ROOT, Tree, TreeError, escape
 
 
 class HypothesisMaker:
@@ -57,4 +57,5 @@ class HypothesisMaker:
         if [symbol.is_word for symbol in symbols] != [False, True] * max(len(symbols) // 2, 1):
             return None
         pairs = zip(symbols[::2], symbols[1::2], strict=True)
-        return str(Tree(ROOT, [Tree(tag.text, word=word.text) for tag, word in pairs]))
+        # A supertag may hold brackets.
+        return str(Tree(ROOT, [Tree(escape(tag.text), word=word.text) for tag, word in pairs]))

@@ -7,10 +7,10 @@ from typing import NamedTuple
 from wfstdec.decoder import Decoder
 from wfstdec.ensemble import EnsembleScorer
 from wfstdec.errors import WfstdecError
-from wfstdec.tasks import Input
 from wfstdec.protocol import FORBIDDEN
 from wfstdec.results import Hypothesis
 from wfstdec.search.beam import Finished, Visits
+from wfstdec.tasks import Input
 
 # A state and the token taken there, which together name a hypothesis.
 Key = tuple[int, int]
