@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from wfstdec.dependencies import needing_pynini as _needing_pynini
 from wfstdec.errors import WfstdecError
 from wfstdec.results import Hypothesis, PredictorScore, Result
 from wfstdec.vocabulary import Vocabulary
@@ -47,4 +48,5 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'wfstdec' has no attribute {name!r}")
-    return getattr(import_module(f"wfstdec.{_MODULES[name]}"), name)
+    with _needing_pynini():
+        return getattr(import_module(f"wfstdec.{_MODULES[name]}"), name)

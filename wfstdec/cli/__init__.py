@@ -14,13 +14,15 @@ from wfstdec.cli.parse import parse
 from wfstdec.cli.sgnmt import sgnmt
 from wfstdec.cli.train import average, train
 from wfstdec.cli.tune import tune
+from wfstdec.dependencies import needing_pynini
 from wfstdec.errors import WfstdecError
 
 
 class _OneLineErrors(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with needing_pynini():
+                return super().invoke(ctx)
         except WfstdecError as error:
             raise click.ClickException(str(error)) from None
         except click.exceptions.NoArgsIsHelpError:
