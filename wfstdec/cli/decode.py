@@ -8,6 +8,7 @@ import click
 from click.core import ParameterSource
 
 from wfstdec.cli.options import PATH, FileOrStream, input_option, output_option
+from wfstdec.cli.startup import import_decoder
 
 if TYPE_CHECKING:
     from wfstdec.options import Job
@@ -181,4 +182,6 @@ def job_of(config: Path | None, values: dict[str, Any]) -> "Job":
         for key, value in values.items()
         if context.get_parameter_source(key) is ParameterSource.COMMANDLINE
     }
-    return Job.load(config, given, assignments)
+    job = Job.load(config, given, assignments)
+    import_decoder()
+    return job
