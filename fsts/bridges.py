@@ -3,6 +3,8 @@
 The end of sentence has no arc: it is the final state.
 """
 
+from pathlib import Path
+
 import pynini
 
 from wfstdec.fsts.building import EPSILON, Trie, add_arc, composed, one_state
@@ -19,9 +21,9 @@ def transducer(inner: Vocabulary, outer: Vocabulary) -> pynini.Fst:
     return _named(composed(spelling(inner).arcsort("olabel"), reading(outer)), inner, outer)
 
 
-def words_to_subwords(words: Vocabulary, subwords: Subwords) -> pynini.Fst:
-    """Maps each word to the one segmentation that SentencePiece gives it."""
-    trie = Trie()
+def words_to_subwords(words: Vocabulary, model: str | Path) -> pynini.Fst:
+    """Maps each word to the one segmentation that a SentencePiece model gives it."""
+    subwords, trie = Subwords.load(Path(model)), Trie()
     for token, word in enumerate(words.spellings):
         if pieces := subwords.encode(word.decode().strip()):
             trie.add(token, pieces)

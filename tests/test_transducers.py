@@ -73,10 +73,11 @@ def test_a_tag_is_not_the_word_of_the_same_name(subwords):
     assert not maps(fst, [pos.ids["."]], [plain.ids["."]])
 
 
-def test_words_map_to_their_one_segmentation(subwords):
+def test_words_map_to_their_one_segmentation(subwords, tmp_path):
     names = ["chased", "small", "một", "🙂", "[0]"]
     words = Vocabulary.of_words(names)
-    fst = words_to_subwords(words, subwords[60])
+    (model := tmp_path / "pieces.model").write_bytes(subwords[60].serialised)
+    fst = words_to_subwords(words, model)
 
     (path,) = paths(pynini.compose(chain([words.ids[name] for name in names]), fst))
 
