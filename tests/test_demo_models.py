@@ -49,6 +49,7 @@ def test_the_wheel_has_one_import_name_and_runs_the_ensemble(tmp_path):
 
     assert result.stdout == b"he is a doctor .\n"
     assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["wfstdec"]
+    assert (site / "wfstdec" / "py.typed").is_file()
     demo = site / "wfstdec" / "models" / "demo"
     assert sum(path.stat().st_size for path in demo.rglob("*")) <= 16_000_000
     assert json.loads((demo / "demo-plain" / "config.json").read_text())["format_version"] == 1

@@ -21,3 +21,9 @@ def test_an_import_says_where_to_get_pynini(monkeypatch):
     monkeypatch.delitem(sys.modules, "wfstdec.predictors.transduced", raising=False)
     with pytest.raises(ImportError, match="conda-forge"):
         wfstdec.Transduced  # noqa: B018
+
+
+def test_help_imports_nothing_slow():
+    code = "import sys, wfstdec.cli; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"numpy", "pydantic", "pynini", "torch"} & set(modules)
