@@ -20,6 +20,17 @@ class Batch(NamedTuple):
     features: Tensor | None = None  # (B, S, features)
     tags: Tensor | None = None  # (B, words + 1), with -1 at the padding
 
+    def halves(self) -> list["Batch"]:
+        half = len(self.source) // 2
+        if not half:
+            return [self]
+        cuts = dict.fromkeys(self._fields, half) | {"targets": int(self.target_mask[:half].sum())}
+        parts = [
+            (None, None) if own is None else own.tensor_split([cut])
+            for own, cut in zip(self, cuts.values(), strict=True)
+        ]
+        return [Batch._make(own) for own in zip(*parts, strict=True)]
+
 
 class Batches:
     """Cuts a corpus into batches of at most `tokens` tokens a side, padding included.
@@ -46,19 +57,26 @@ class Batches:
         """Batches in one pass."""
         return len(self._cuts) - 1
 
-    def one_pass(self, seed: int = 0, number: int = 0, skip: int = 0) -> Iterator[Batch]:
+    def one_pass(self) -> Iterator[Batch]:
+        return map(self.batch, self._rows_of_pass(0, 0))
+
+    def endless(self, seed: int, skip: int) -> Iterator[np.ndarray]:
+        """Each batch's rows, pass after pass, from batch `skip`. An update may span two passes, so
+        no batch is left over."""
+        first, skip = divmod(skip, len(self))
+        passes = (self._rows_of_pass(seed, number) for number in itertools.count(first))
+        return itertools.islice(itertools.chain.from_iterable(passes), skip, None)
+
+    def _rows_of_pass(self, seed: int, number: int) -> Iterator[np.ndarray]:
         random = np.random.default_rng([seed, number])
         # Noise on the second key trades a little padding for different batch mates in each pass.
         shorter = np.minimum(self._sources, self._targets)
         order = np.lexsort((shorter * random.uniform(0.8, 1.2, len(shorter)), self._longer))
-        for index in random.permutation(len(self))[skip:]:
-            yield self.batch(order[self._cuts[index] : self._cuts[index + 1]])
+        for index in random.permutation(len(self)):
+            yield order[self._cuts[index] : self._cuts[index + 1]]
 
-    def endless(self, seed: int, skip: int) -> Iterator[Batch]:
-        """Pass after pass, from batch `skip`. An update may span two, so no batch is left over."""
-        first, skip = divmod(skip, len(self))
-        for number in itertools.count(first):
-            yield from self.one_pass(seed, number, skip if number == first else 0)
+    def tokens(self, rows: np.ndarray) -> int:
+        return int(self._targets[rows].sum())
 
     def batch(self, rows: np.ndarray) -> Batch:
         source, source_mask = self._corpus.sources.padded(rows)

@@ -24,6 +24,7 @@ from wfstdec.representation import Representation, SeenForm
 from wfstdec.sentences import Sentence, as_sentence
 from wfstdec.settings import Settings, read_json
 from wfstdec.subwords import Subwords
+from wfstdec.textfiles import write_atomically
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"
@@ -138,15 +139,6 @@ def _network(config: ModelConfig, source_size: int, target_size: int) -> Network
     if isinstance(shape, RnnShape):
         return SyntaxRnn(shape, *sizes, config.syntax, config.inventories)
     return SyntaxTransformer(shape, *sizes, config.syntax, config.inventories)
-
-
-def write_atomically(path: Path, content: bytes) -> None:
-    temporary = path.with_name(f".{path.name}.partial")
-    with temporary.open("wb") as stream:
-        stream.write(content)
-        stream.flush()
-        os.fsync(stream.fileno())
-    temporary.replace(path)
 
 
 def _read_config(folder: Path) -> ModelConfig:

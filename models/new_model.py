@@ -11,6 +11,7 @@ from wfstdec.models.sides import ParallelFiles, Target
 from wfstdec.models.syntax.controls import controlled_tags
 from wfstdec.models.syntax.features import learn_inventories
 from wfstdec.models.syntax.tags import TAGS
+from wfstdec.representation import SeenForm
 from wfstdec.sentences import Sentence, as_sentence
 from wfstdec.subwords import Subwords
 from wfstdec.textfiles import read_lines
@@ -18,7 +19,8 @@ from wfstdec.textfiles import read_lines
 _DUMMY_TAG = "X"
 
 
-def new_model(recipe: Recipe, data: Path) -> TranslationModel:
+def model_parts(recipe: Recipe, data: Path) -> tuple[ModelConfig, Subwords, Subwords, list[SeenForm]]:
+    """The arguments of `TranslationModel`."""
     source, target, syntax = recipe.source, recipe.target, recipe.syntax
     files = ParallelFiles(recipe, data, "train")
     tags, phrases = _labels(files) if target.format == "ptb" or recipe.uses_tags else ((), ())
@@ -41,7 +43,7 @@ def new_model(recipe: Recipe, data: Path) -> TranslationModel:
     forms = Counter[tuple[str, str, str]]()
     for each in filter(None, files.targets()) if target.representation == "lemma" else ():
         forms.update(zip(tags_of(each, config), each.lemmas, each.words, strict=True))
-    return TranslationModel(
+    return (
         config,
         _subwords(source, "source", data, map(source.apply, _text(source, data, source_text))),
         _subwords(target, "target", data, _text(target, data, target_text)),

@@ -5,14 +5,42 @@ from contextlib import nullcontext
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.nn.parallel import DistributedDataParallel
 
+from wfstdec.devices import is_out_of_memory
+from wfstdec.team import ALONE, Team
 from wfstdec.errors import WfstdecError
 from wfstdec.models.batches import Batch
 from wfstdec.models.folder import Network, WithSyntax
 from wfstdec.models.recipe import Precision, Training
+
+
+class _Losses(nn.Module):
+    """One module for all that has a gradient, as `DistributedDataParallel` needs."""
+
+    def __init__(self, network: Network, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.network, self._dtype = network, dtype
+
+    def forward(self, batch: Batch, smoothing: float) -> tuple[Tensor, Tensor | float]:
+        """The sum for the translation, and that for any other tasks."""
+        network = self.network
+        is_mixed, kind = self._dtype != torch.float32, batch.source.device.type
+        # On a CPU, fused attention's gradient in 16 bits takes as long as all the rest.
+        attention = sdpa_kernel(SDPBackend.MATH) if is_mixed and kind == "cpu" else nullcontext()
+        with torch.autocast(kind, self._dtype, enabled=is_mixed), attention:
+            if isinstance(network, WithSyntax):
+                states, auxiliary = network.with_auxiliary_loss(batch)
+            else:
+                states, auxiliary = network(batch.source, batch.source_mask, batch.previous), 0.0
+            logits = network.logits(states[batch.target_mask])
+        own = F.cross_entropy(
+            logits.float(), batch.targets, reduction="sum", label_smoothing=smoothing
+        )
+        return own, auxiliary
 
 
 class Optimiser:
@@ -23,6 +51,8 @@ class Optimiser:
         self._settings = settings
         self._device = device
         self.dtype = _compute_dtype(settings.precision, device)
+        self._losses, self._team = _Losses(network, self.dtype), ALONE
+        self._shared: DistributedDataParallel | None = None
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         parameters = list(network.parameters())
         groups: list[dict[str, Any]] = [
@@ -33,22 +63,49 @@ class Optimiser:
             groups, betas=settings.betas, weight_decay=settings.weight_decay, fused=True
         )
 
-    def accumulate(self, batches: Sequence[Batch]) -> float:
-        """Sets the gradient to that of the mean loss over all the batches' tokens."""
+    def share_with(self, team: Team) -> None:
+        """From now on, each process has some of an update's batches. All get the leader's weights."""
+        if team.size > 1:
+            self._team, self._shared = team, DistributedDataParallel(self._losses)
+
+    def accumulate(self, batches: Sequence[Batch], tokens: int | None = None) -> float:
+        """Sets the gradient to that of the mean loss over all the batches' tokens.
+
+        In a team, `tokens` counts those of all processes. Returns this one's part of the mean.
+        """
         self._network.zero_grad()
-        tokens = sum(len(batch.targets) for batch in batches)
-        mean = torch.zeros((), device=self._device)
-        for batch in batches:
-            own, auxiliary = self._summed_losses(batch, self._settings.label_smoothing)
-            share = (own + auxiliary) / tokens
-            self._scaler.scale(share).backward()
+        tokens = tokens or sum(len(batch.targets) for batch in batches)
+        mean, shared = torch.zeros((), device=self._device), self._shared
+        for number, batch in enumerate(batches, 1):
+            with shared.no_sync() if shared and number < len(batches) else nullcontext():
+                own, auxiliary = (shared or self._losses)(batch, self._settings.label_smoothing)
+                share = (own + auxiliary) / tokens
+                # The processes' gradients are averaged, and should be summed.
+                self._scaler.scale(share * self._team.size).backward()
             mean += share.detach()
         return mean.item()
 
-    def update(self, batches: Sequence[Batch], learning_rate: float) -> float:
-        """Takes one step, and returns the loss per token."""
+    def _accumulate_in_memory(self, batches: Sequence[Batch], tokens: int | None) -> float:
+        """Halves the batches until they fit. A team could not agree to start again."""
+        while True:
+            try:
+                return self.accumulate(batches, tokens)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+            if self._shared or all(len(batch.source) == 1 for batch in batches):
+                raise WfstdecError(
+                    f"{self._device} ran out of memory: lower training.batch_tokens and raise "
+                    "training.batches_per_update to match, or lower max_tokens"
+                )
+            batches = [half for batch in batches for half in batch.halves()]
+
+    def update(
+        self, batches: Sequence[Batch], learning_rate: float, tokens: int | None = None
+    ) -> float:
+        """Takes one step, and returns what `accumulate` does."""
         self._network.train()
-        loss = self.accumulate(batches)
+        loss = self._accumulate_in_memory(batches, tokens)
         self._scaler.unscale_(self._adam)
         if self._settings.clip_norm:
             torch.nn.utils.clip_grad_norm_(self._network.parameters(), self._settings.clip_norm)
@@ -62,25 +119,8 @@ class Optimiser:
     def cross_entropy(self, batches: Iterable[Batch]) -> float:
         """Nats per token, without dropout or smoothing."""
         self._network.eval()
-        sums = [(self._summed_losses(each, 0.0)[0].item(), len(each.targets)) for each in batches]
+        sums = [(self._losses(each, 0.0)[0].item(), len(each.targets)) for each in batches]
         return sum(loss for loss, _ in sums) / sum(tokens for _, tokens in sums)
-
-    def _summed_losses(self, batch: Batch, smoothing: float) -> tuple[Tensor, Tensor | float]:
-        """That of the translation, and that of any other tasks."""
-        network = self._network
-        is_mixed, kind = self.dtype != torch.float32, self._device.type
-        # On a CPU, fused attention's gradient in 16 bits takes as long as all the rest.
-        attention = sdpa_kernel(SDPBackend.MATH) if is_mixed and kind == "cpu" else nullcontext()
-        with torch.autocast(kind, self.dtype, enabled=is_mixed), attention:
-            if isinstance(network, WithSyntax):
-                states, auxiliary = network.with_auxiliary_loss(batch)
-            else:
-                states, auxiliary = network(batch.source, batch.source_mask, batch.previous), 0.0
-            logits = network.logits(states[batch.target_mask])
-        own = F.cross_entropy(
-            logits.float(), batch.targets, reduction="sum", label_smoothing=smoothing
-        )
-        return own, auxiliary
 
     def state(self) -> dict[str, Tensor]:
         """All that a resumed run needs beside the weights."""

@@ -9,10 +9,10 @@ import safetensors.torch
 from torch import Tensor
 
 from wfstdec.errors import WfstdecError
-from wfstdec.models.folder import CONFIG, TranslationModel, write_atomically
+from wfstdec.models.folder import CONFIG, TranslationModel
 from wfstdec.models.recipe import Recipe
 from wfstdec.settings import Settings, read_json
-from wfstdec.textfiles import read_lines
+from wfstdec.textfiles import read_lines, write_atomically
 
 _OPTIMISER = "optimiser.safetensors"
 _PROGRESS = "progress.json"
@@ -61,7 +61,9 @@ class RunFolder:
     def check_usable(self, recipe: Recipe, resume: bool) -> None:
         """Refuses to write over anything but this recipe's own run."""
         if not self._recipe.exists():
-            require_empty_folder(self.path)
+            # A kill may have come while the recipe was being written.
+            if [path.name for path in self.path.glob("*")] != [f".{self._recipe.name}.partial"]:
+                require_empty_folder(self.path)
             return
         if not resume:
             raise WfstdecError(f"{self.path} holds a run: add --resume, or choose another --out")
@@ -74,6 +76,7 @@ class RunFolder:
             for key, value in getattr(started, section):
                 if key not in _ADJUSTABLE and value != getattr(getattr(recipe, section), key, None):
                     setting = f"{section}.{key} = {json.dumps(value, ensure_ascii=False)}"
+                    setting += ", over all processes" * (key == "batches_per_update")
                     raise WfstdecError(f"cannot resume {self.path}: it was started with {setting}")
 
     def begin(self, recipe: Recipe) -> None:

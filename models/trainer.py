@@ -5,8 +5,10 @@ import math
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import sacrebleu
 import torch
 from tqdm import tqdm
@@ -16,12 +18,14 @@ from wfstdec.models.averaging import average_models
 from wfstdec.models.batches import Batch, Batches
 from wfstdec.models.corpus import check_alignment, encode_corpus
 from wfstdec.models.folder import TranslationModel
-from wfstdec.models.new_model import new_model
+from wfstdec.models.new_model import model_parts
 from wfstdec.models.optimiser import Optimiser, learning_rate
 from wfstdec.models.recipe import Recipe
 from wfstdec.models.run_folder import Progress, RunFolder
 from wfstdec.models.sides import ParallelFiles
+from wfstdec.models.sequences import Corpus
 from wfstdec.sentences import Sentence
+from wfstdec.team import ALONE, Team
 
 # The search lies above this package, so the caller supplies it.
 Translate = Callable[[TranslationModel, Sequence[str | Sentence]], list[str]]
@@ -30,7 +34,11 @@ _LOG_EVERY = 50
 
 
 class Trainer:
-    """Prepares a run, new or resumed. `train` carries it out."""
+    """Prepares a run, new or resumed. `train` carries it out.
+
+    Each process of a `team` takes `batches_per_update` batches, so the run is that of one process
+    with them all. Only the leader writes.
+    """
 
     def __init__(
         self,
@@ -40,18 +48,24 @@ class Trainer:
         translate: Translate,
         device: torch.device,
         resume: bool = False,
+        team: Team = ALONE,
     ) -> None:
-        self._settings = recipe.training
+        delay = {"batches_per_update": recipe.training.batches_per_update * team.size}
+        self._settings, self._team = recipe.training.model_copy(update=delay), team
+        recipe = recipe.model_copy(update={"training": self._settings})
         self._translate = translate
         self._device = device
         self._run = RunFolder(out)
-        self._run.check_usable(recipe, resume)
-        check_alignment(recipe, data)
+        team.led(lambda: self._run.check_usable(recipe, resume))
+        team.led(lambda: check_alignment(recipe, data))
 
         torch.manual_seed(self._settings.seed)
-        saved = self._run.checkpoints()
-        self._model = TranslationModel.load(saved[-1]) if saved else new_model(recipe, data)
+        if saved := team.led(self._run.checkpoints):
+            self._model = TranslationModel.load(saved[-1])
+        else:
+            self._model = TranslationModel(*team.led(lambda: model_parts(recipe, data)))
         self._optimiser = Optimiser(self._model.network.to(device), self._settings, device)
+        self._optimiser.share_with(team)
         self._progress = Progress()
         if saved:
             state, self._progress = self._run.last_state()
@@ -77,7 +91,12 @@ class Trainer:
             if given is not None and wanted and wanted.words
         ]
 
-        parameters = sum(p.numel() for p in self._model.network.parameters())
+        # No process may still be reading a checkpoint when the leader replaces it.
+        team.sum(0)
+        team.led(lambda: self._begin(recipe, train, dev))
+
+    def _begin(self, recipe: Recipe, train: Corpus, dev: Corpus) -> None:
+        parameters, device = sum(p.numel() for p in self._model.network.parameters()), self._device
         self._run.begin(recipe)
         self._run.log(
             "start",
@@ -92,62 +111,59 @@ class Trainer:
             batches_per_pass=len(self._train),
             parameters=parameters,
             device=str(device),
+            processes=self._team.size,
             precision=str(self._optimiser.dtype).removeprefix("torch."),
         )
         _say(f"{len(train.sources)} training pairs; {train.describe_skipped()}")
         _say(f"{len(dev.sources)} dev pairs; {dev.describe_skipped()}")
         _say(f"{parameters:,} parameters on {device}; {len(self._train)} batches a pass")
-        if saved:
+        if self._progress.update:
             _say(f"resuming after update {self._progress.update}")
 
     def train(self, max_updates: int | None = None) -> None:
         """Trains up to `max_updates` in all, then writes the averaged model."""
-        settings = self._settings
+        settings, team = self._settings, self._team
         done = self._progress.update
         last = max(done, max_updates or self._updates)
         batches = self._train.endless(settings.seed, done * settings.batches_per_update)
         losses: list[float] = []
         tokens, since, cpu_since = 0, time.monotonic(), time.process_time()
-        with tqdm(total=last, initial=done, unit="update", disable=None) as bar:
+        is_hidden = None if team.leads else True
+        with tqdm(total=last, initial=done, unit="update", disable=is_hidden) as bar:
             for update in range(done + 1, last + 1):
                 if self._out_of_patience():
-                    _say(
-                        f"stopping early: no better dev BLEU in {settings.patience} checkpoint(s); "
-                        f"the best was at update {self._progress.best_update}"
-                    )
                     break
                 rate = learning_rate(settings, update, max(last, self._updates))
                 delayed = list(itertools.islice(batches, settings.batches_per_update))
-                losses.append(self._update(update, delayed, rate))
-                tokens += sum(len(batch.targets) for batch in delayed)
-                bar.set_postfix(loss=f"{losses[-1]:.3f}", refresh=False)
+                count = sum(map(self._train.tokens, delayed))
+                losses.append(self._update(update, delayed, rate, count))
+                tokens += count
+                bar.set_postfix(loss=f"{losses[-1] * team.size:.3f}", refresh=False)
                 bar.update()
                 at_checkpoint = update % self._checkpoint_every == 0 or update == last
                 if at_checkpoint or update % _LOG_EVERY == 0:
-                    self._run.log(
-                        "update",
-                        update=update,
-                        passes=round(update * settings.batches_per_update / len(self._train), 3),
-                        loss=sum(losses) / len(losses),
-                        learning_rate=rate,
-                        tokens_per_second=round(tokens / (time.monotonic() - since)),
-                        cpu_seconds=round(time.process_time() - cpu_since, 2),
-                    )
+                    values = {
+                        "passes": round(update * settings.batches_per_update / len(self._train), 3),
+                        "loss": team.sum(sum(losses)) / len(losses),
+                        "learning_rate": rate,
+                        "tokens_per_second": round(tokens / (time.monotonic() - since)),
+                        "cpu_seconds": round(team.sum(time.process_time() - cpu_since), 2),
+                    }
+                    team.led(partial(self._run.log, "update", update=update, **values))
                     if at_checkpoint:
-                        self._checkpoint(update)
+                        self._progress = team.led(partial(self._checkpoint, update))
                     losses, tokens = [], 0
                     since, cpu_since = time.monotonic(), time.process_time()
-        self._finish()
+        team.led(partial(self._finish, last))
 
-    def _update(self, update: int, batches: Sequence[Batch], rate: float) -> float:
-        try:
-            loss = self._optimiser.update(batches, rate)
-        except torch.OutOfMemoryError:
-            raise WfstdecError(
-                f"{self._device} ran out of memory at update {update}: lower "
-                "training.batch_tokens, and raise training.batches_per_update to match"
-            ) from None
-        return _finite(loss, update)
+    def _update(self, update: int, delayed: Sequence[np.ndarray], rate: float, tokens: int) -> float:
+        team = self._team
+        if team.size > 1:
+            # Each process has its own dropout, which a resumed run can draw again.
+            seeds = np.random.SeedSequence([self._settings.seed, update, team.rank])
+            torch.manual_seed(int(seeds.generate_state(1)[0]))
+        own = [self._train.batch(rows) for rows in delayed[team.rank :: team.size]]
+        return _finite(self._optimiser.update(own, rate, tokens), update)
 
     def _out_of_patience(self) -> bool:
         return 0 < self._settings.patience <= self._progress.checkpoints_since_best
@@ -161,7 +177,7 @@ class Trainer:
             translations = self._translate(model, sources)
         return metric.corpus_score(translations, [references]).score
 
-    def _checkpoint(self, update: int) -> None:
+    def _checkpoint(self, update: int) -> Progress:
         # Checked before saving, so that diverged weights never displace a good checkpoint.
         loss = _finite(self._optimiser.cross_entropy(self._dev.one_pass()), update)
         bleu = self._dev_bleu(self._model)
@@ -179,8 +195,14 @@ class Trainer:
         )
         self._run.log("checkpoint", update=update, dev_loss=loss, dev_bleu=bleu)
         _say(f"update {update}: dev loss {loss:.3f}, dev BLEU {bleu:.1f}")
+        return self._progress
 
-    def _finish(self) -> None:
+    def _finish(self, last: int) -> None:
+        if self._progress.update < last:
+            _say(
+                f"stopping early: no better dev BLEU in {self._settings.patience} checkpoint(s); "
+                f"the best was at update {self._progress.best_update}"
+            )
         checkpoints = self._run.checkpoints()[-self._settings.average_last :]
         average_models(checkpoints).save(self._run.path, getattr(torch, self._settings.saved_dtype))
         # Read back, so that the score is that of the weights as they were rounded.

@@ -90,7 +90,7 @@ def test_mixed_precision_follows_float32_and_keeps_float32_weights(precision):
 def test_no_batch_is_lost_at_the_end_of_a_pass():
     batches = batches_of([2, 3, 5, 8, 13, 21] * 10, tokens=60)
     assert len(batches) % 8, "the last update of a pass must be short of batches"
-    stream = batches.endless(seed=1, skip=0)
+    stream = map(batches.batch, batches.endless(seed=1, skip=0))
 
     updates = [pair_numbers(itertools.islice(stream, 8)) for _ in range(len(batches))]
 
@@ -101,10 +101,10 @@ def test_no_batch_is_lost_at_the_end_of_a_pass():
 def test_passes_differ_and_can_be_joined_anywhere():
     batches = batches_of([2, 3, 5, 8, 13, 21] * 10, tokens=60)
     count = len(batches)
-    whole = pair_numbers(itertools.islice(batches.endless(1, 0), 3 * count))
+    whole = pair_numbers(itertools.islice(map(batches.batch, batches.endless(1, 0)), 3 * count))
     assert whole[:count] != whole[count : 2 * count]
     for skip in (1, count, count + 3):
-        rest = itertools.islice(batches.endless(1, skip), 3 * count - skip)
+        rest = itertools.islice(map(batches.batch, batches.endless(1, skip)), 3 * count - skip)
         assert pair_numbers(rest) == whole[skip:]
 
 

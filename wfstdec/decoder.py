@@ -21,9 +21,9 @@ from wfstdec.solver import Solver
 from wfstdec.system import System
 from wfstdec.tasks import Input, Task, TaskMaker
 from wfstdec.textfiles import require_equal_lengths
+from wfstdec.windows import Line, Windows
 
 _log = logging.getLogger("wfstdec")
-_BATCHES_PER_WINDOW = 16
 
 
 class Decoder:
@@ -81,9 +81,8 @@ class Decoder:
         **per_line: Any,
     ) -> Iterator[Result]:
         """Like `decode`, but holds only `window` lines at a time, which it sorts into batches."""
-        constraints = Constraints(self._system, _listed(per_line), first_id)
-        pairs = ((line, None) for line in lines)
-        return self._results(pairs, "plain", constraints, first_id, window)
+        numbered = (Line(*each) for each in enumerate(lines, first_id))
+        return _results(self._windows("plain", _listed(per_line), first_id), numbered, window)
 
     def score(
         self,
@@ -102,9 +101,8 @@ class Decoder:
         if first_id is None:
             self._require_aligned(len(lines), given)
         require_equal_lengths({"the input": len(lines), "the target": len(targets)})
-        constraints = Constraints(self._system, given, first_id or 0)
-        pairs = zip(lines, targets, strict=True)
-        return list(self._results(pairs, form, constraints, first_id or 0, None))
+        numbered = map(Line, itertools.count(first_id or 0), lines, targets)
+        return list(_results(self._windows(form, given, first_id or 0), numbered))
 
     def _reweighted(
         self, weights: Mapping[str, float], factors: Mapping[str, float], **options: Any
@@ -126,39 +124,16 @@ class Decoder:
         counts = {name: len(values) for name, values in given.items()}
         require_equal_lengths({"the input": count, **counts, **self._system.aligned_files(given)})
 
-    def _results(
-        self,
-        pairs: Iterable[tuple[Input, str | None]],
-        form: TargetForm,
-        constraints: Constraints,
-        first_id: int,
-        window: int | None,
-    ) -> Iterator[Result]:
-        options = self._options
-        maker = TaskMaker(self._system, constraints, self._forced, options)
-        numbered = enumerate(pairs, first_id)
-        window = window or max(options.batch_size, 64) * _BATCHES_PER_WINDOW
-        while chunk := list(itertools.islice(numbered, window)):
-            prepared = [maker.make(number, *pair, form) for number, pair in chunk]
-            tasks = [each for each in prepared if isinstance(each, Task)]
-            answers = iter(
-                run_in_batches(
-                    lambda batch: self._solver.solve(batch, constraints),
-                    tasks,
-                    [task.source_length for task in tasks],
-                    options.batch_size,
-                    options.threads,
-                    self._system.device,
-                )
-            )
-            results = [
-                next(answers)
-                if isinstance(each, Task)
-                else self._solver.unsearched(each, constraints)
-                for each in prepared
-            ]
-            self._coverage.check(results)
-            yield from results
+    def _windows(self, form: TargetForm, given: Mapping[str, Any], first_id: int) -> Windows:
+        system, options = self._system, self._options
+        constraints = Constraints(system, given, first_id)
+        maker = TaskMaker(system, constraints, self._forced, options)
+        return Windows(maker, self._solver, constraints, self._coverage, form, options, system.device)
+
+
+def _results(windows: Windows, lines: Iterator[Line], size: int | None = None) -> Iterator[Result]:
+    while window := list(itertools.islice(lines, size or windows.size)):
+        yield from windows.in_order(window)
 
 
 def _whole(lines: Iterable[Any]) -> list[Any]:

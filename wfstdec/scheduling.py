@@ -1,8 +1,8 @@
 """Cuts lines into batches of similar length, and keeps every core busy with them."""
 
 import math
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import TypeVar
 
 import torch
@@ -24,38 +24,47 @@ def run_in_batches(
     threads: int | None,
     device: torch.device,
 ) -> list[Answer]:
-    """Answers the items in their own order.
+    """Answers the items in their own order."""
+    batches, by_index = batches_by_length(lengths, batch_size), dict[int, Answer]()
+    groups = [[items[index] for index in batch] for batch in batches]
+    for number, answers in side_by_side(work, groups, threads, device):
+        by_index.update(zip(batches[number], answers, strict=True))
+    return [by_index[index] for index in range(len(items))]
 
-    On a CPU, batches run side by side: a step's tensors are too small to share out well.
+
+def side_by_side(
+    work: Callable[[Item], Answer], batches: Sequence[Item], threads: int | None, device: torch.device
+) -> Iterator[tuple[int, Answer]]:
+    """Each batch's number and answer, as it ends.
+
+    On a CPU, several run at once: a step's tensors are too small to share out well.
     """
-    batches = _batches(lengths, batch_size)
     usual_threads = torch.get_num_threads()
     threads = threads or usual_threads
     workers = min(threads, len(batches), _MAX_WORKERS if device.type == "cpu" else 1)
 
-    def answer(batch: list[int]) -> list[Answer]:
+    def answer(number: int) -> tuple[int, Answer]:
         if torch.get_num_threads() != threads // workers:
             torch.set_num_threads(threads // workers)
         with torch.inference_mode():
-            return work([items[index] for index in batch])
+            return number, work(batches[number])
 
+    pool, waits = ThreadPoolExecutor(max(workers, 1)), True
     try:
         if workers > 1:
-            with ThreadPoolExecutor(workers) as pool:
-                answers = list(pool.map(answer, batches))
+            pending = [pool.submit(answer, number) for number in range(len(batches))]
+            yield from (each.result() for each in as_completed(pending))
         else:
-            answers = list(map(answer, batches))
+            yield from map(answer, range(len(batches)))
+    except KeyboardInterrupt:
+        waits = False
+        raise
     finally:
+        pool.shutdown(waits, cancel_futures=True)
         torch.set_num_threads(usual_threads)
-    by_index = {
-        index: found
-        for batch, part in zip(batches, answers, strict=True)
-        for index, found in zip(batch, part, strict=True)
-    }
-    return [by_index[index] for index in range(len(items))]
 
 
-def _batches(lengths: Sequence[int], batch_size: int) -> list[list[int]]:
+def batches_by_length(lengths: Sequence[int], batch_size: int) -> list[list[int]]:
     """Longest first, so that the workers finish close together."""
     order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     batches, start = [], 0

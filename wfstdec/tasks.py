@@ -14,6 +14,7 @@ from wfstdec.system import System
 from wfstdec.textfiles import is_valid_text
 
 _LENGTH_WITH_NO_SOURCE = 200
+_MOST_CHARACTERS_PER_TOKEN = 100
 
 # None stands for a line of a job that has no source.
 Input = str | Sentence | None
@@ -70,7 +71,14 @@ class TaskMaker:
             return Skipped(number, str(error))
 
     def _task(self, source: Source, has_source: bool, target: str | None, form: TargetForm) -> Task:
-        options, (lengths, room) = self._options, self._lengths(source)
+        options, longest = self._options, max(len(source.text), len(target or "") // 4)
+        # Refused before any tokenizer spends its time and memory on it.
+        if longest > _MOST_CHARACTERS_PER_TOKEN * options.max_source_length:
+            raise WfstdecError(
+                f"the line has over {_MOST_CHARACTERS_PER_TOKEN} characters for each of the "
+                f"{options.max_source_length} tokens of --max-source-length"
+            )
+        lengths, room = self._lengths(source)
         known = lengths or [len(source.text.split())]
         if max(known) > (limit := options.max_source_length):
             raise WfstdecError(

@@ -1,6 +1,7 @@
 """Line-oriented UTF-8 files, gzipped or not. Only LF ends a line."""
 
 import gzip
+import os
 import re
 import sys
 import zlib
@@ -72,11 +73,7 @@ def byte_writer(
     path: Path | None, inputs: Iterable[Path | None] = ()
 ) -> Iterator[Callable[[], BinaryIO]]:
     """Gives a function that opens the output, so an early error leaves an older file as it was."""
-    if path and path.is_file() and any(p and p.exists() and p.samefile(path) for p in inputs):
-        raise WfstdecError(f"{path} is also an input: choose another output file")
-    if path and (path.is_dir() or not path.absolute().parent.is_dir()):
-        reason = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
-        raise WfstdecError(f"cannot write {path}: {reason}")
+    require_writable(path, inputs)
     with ExitStack() as closing:
 
         @cache
@@ -88,6 +85,35 @@ def byte_writer(
 
         yield stream
         stream()
+
+
+def require_writable(path: Path | None, inputs: Iterable[Path | None]) -> None:
+    if path and path.is_file() and any(_is_same_file(each, path) for each in inputs):
+        raise WfstdecError(f"{path} is also an input: choose another output file")
+    if path and (path.is_dir() or not path.absolute().parent.is_dir()):
+        reason = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
+        raise WfstdecError(f"cannot write {path}: {reason}")
+
+
+def _is_same_file(given: Path | None, path: Path) -> bool:
+    """An input of None may be standard input, which a shell may have opened from a file."""
+    try:
+        return os.path.samestat(given.stat() if given else os.fstat(0), path.stat())
+    except OSError:
+        return False
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    temporary = path.with_name(f".{path.name}.partial")
+    try:
+        with temporary.open("wb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        temporary.unlink(missing_ok=True)
+        raise OSError(error.errno, error.strerror, str(path)) from None
 
 
 @contextmanager

@@ -111,6 +111,9 @@ machine_options = _all_of(
     _option("--threads", None, "CPU threads.  [default: one for each core]", type=int),
     _option("--batch-size", 64, "Lines searched together. Results do not depend on it."),
 )
+_resume_option = _option(
+    "--resume", False, "Do only the lines that --output still lacks.", is_flag=True
+)
 
 
 @click.command()
@@ -130,16 +133,16 @@ machine_options = _all_of(
 )
 @beam_options
 @machine_options
-def decode(config: Path | None, **values: Any) -> None:
+@_resume_option
+def decode(config: Path | None, resume: bool, **values: Any) -> None:
     """Translate lines with a combination of predictors.
 
     Exit status 3 means that the job finished and some lines failed.
     """
     job = job_of(config, values)
-    from wfstdec.jobs import decode_file
+    from wfstdec.jobs.files import decode_file
 
-    if decode_file(job, config):
-        raise SystemExit(SOME_LINES_FAILED)
+    _end(decode_file(job, config, resume))
 
 
 @click.command()
@@ -161,15 +164,25 @@ def decode(config: Path | None, **values: Any) -> None:
 @system_options
 @_option("--format", "nbest", "The output format.", type=_choice("nbest", "jsonl"))
 @machine_options
-def score(config: Path | None, target: Path | None, form: Any, **values: Any) -> None:
+@_resume_option
+def score(config: Path | None, resume: bool, target: Path | None, form: Any, **values: Any) -> None:
     """Score given translations with each predictor.
 
     A syntax model scores the given tree or, for plain text, the best that its inner beam finds.
     """
     job = job_of(config, values)
-    from wfstdec.jobs import score_file
+    from wfstdec.jobs.files import score_file
 
-    if score_file(job, config, target, form):
+    _end(score_file(job, config, resume, target, form))
+
+
+def _end(failures: int) -> None:
+    from wfstdec.team import is_launched
+
+    # To torchrun, any other status than 0 is a crash.
+    if failures and is_launched():
+        click.echo(f"finished, and {failures} line(s) failed", err=True)
+    elif failures:
         raise SystemExit(SOME_LINES_FAILED)
 
 

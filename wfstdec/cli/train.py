@@ -56,14 +56,16 @@ def train(
     from wfstdec.devices import resolve_device
     from wfstdec.models.recipe import Recipe
     from wfstdec.models.trainer import Trainer
+    from wfstdec.team import joined, restarts
 
     recipe = Recipe.load(config, assignments)
     # Denormal numbers are very slow on a CPU, and too small to matter.
     torch.set_flush_denormal(True)
     if threads:
         torch.set_num_threads(threads)
-    trainer = Trainer(recipe, data, out, translate_greedily, resolve_device(device), resume)
-    trainer.train(max_updates)
+    chosen, resume = resolve_device(device), resume or restarts() > 0
+    with joined("cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo") as team:
+        Trainer(recipe, data, out, translate_greedily, chosen, resume, team).train(max_updates)
 
 
 @click.command()

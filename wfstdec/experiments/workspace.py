@@ -15,14 +15,14 @@ from wfstdec.decoder import Decoder, translate_greedily
 from wfstdec.devices import resolve_device
 from wfstdec.errors import WfstdecError
 from wfstdec.experiments.corpus import Bundled, Corpus
-from wfstdec.models.folder import WEIGHTS, write_atomically
+from wfstdec.models.folder import WEIGHTS
 from wfstdec.models.recipe import Recipe
 from wfstdec.models.run_folder import RunFolder
 from wfstdec.models.trainer import Trainer
 from wfstdec.sentence_files import read_sentences
 from wfstdec.sentences import Sentence
 from wfstdec.settings import read_json
-from wfstdec.textfiles import read_lines
+from wfstdec.textfiles import read_lines, write_atomically
 
 FORMAT_VERSION = 1
 

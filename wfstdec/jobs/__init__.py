@@ -1,0 +1,1 @@
+"""`decode` and `score` over files: in order, resumable, and shared among processes."""
