@@ -1,7 +1,6 @@
 """A translation model, and the self-contained folder that stores it."""
 
 import json
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from wfstdec.errors import WfstdecError
-from wfstdec.models.folder import ModelConfig, TranslationModel
+from wfstdec.models.folder import ModelConfig
 from wfstdec.models.recipe import Preprocessing, Recipe, Side
 from wfstdec.models.sides import ParallelFiles, Target
 from wfstdec.models.syntax.controls import controlled_tags
@@ -19,7 +19,9 @@ from wfstdec.textfiles import read_lines
 _DUMMY_TAG = "X"
 
 
-def model_parts(recipe: Recipe, data: Path) -> tuple[ModelConfig, Subwords, Subwords, list[SeenForm]]:
+def model_parts(
+    recipe: Recipe, data: Path
+) -> tuple[ModelConfig, Subwords, Subwords, list[SeenForm]]:
     """The arguments of `TranslationModel`."""
     source, target, syntax = recipe.source, recipe.target, recipe.syntax
     files = ParallelFiles(recipe, data, "train")

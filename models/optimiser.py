@@ -11,11 +11,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 
 from wfstdec.devices import is_out_of_memory
-from wfstdec.team import ALONE, Team
 from wfstdec.errors import WfstdecError
 from wfstdec.models.batches import Batch
 from wfstdec.models.folder import Network, WithSyntax
 from wfstdec.models.recipe import Precision, Training
+from wfstdec.team import ALONE, Team
 
 
 class _Losses(nn.Module):
@@ -64,7 +64,7 @@ class Optimiser:
         )
 
     def share_with(self, team: Team) -> None:
-        """From now on, each process has some of an update's batches. All get the leader's weights."""
+        """Each process will have some of an update's batches. All get the leader's weights."""
         if team.size > 1:
             self._team, self._shared = team, DistributedDataParallel(self._losses)
 

@@ -15,15 +15,15 @@ from tqdm import tqdm
 
 from wfstdec.errors import WfstdecError
 from wfstdec.models.averaging import average_models
-from wfstdec.models.batches import Batch, Batches
+from wfstdec.models.batches import Batches
 from wfstdec.models.corpus import check_alignment, encode_corpus
 from wfstdec.models.folder import TranslationModel
 from wfstdec.models.new_model import model_parts
 from wfstdec.models.optimiser import Optimiser, learning_rate
 from wfstdec.models.recipe import Recipe
 from wfstdec.models.run_folder import Progress, RunFolder
-from wfstdec.models.sides import ParallelFiles
 from wfstdec.models.sequences import Corpus
+from wfstdec.models.sides import ParallelFiles
 from wfstdec.sentences import Sentence
 from wfstdec.team import ALONE, Team
 
@@ -156,7 +156,9 @@ class Trainer:
                     since, cpu_since = time.monotonic(), time.process_time()
         team.led(partial(self._finish, last))
 
-    def _update(self, update: int, delayed: Sequence[np.ndarray], rate: float, tokens: int) -> float:
+    def _update(
+        self, update: int, delayed: Sequence[np.ndarray], rate: float, tokens: int
+    ) -> float:
         team = self._team
         if team.size > 1:
             # Each process has its own dropout, which a resumed run can draw again.

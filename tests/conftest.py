@@ -15,6 +15,19 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--device", default="auto", help="cpu, cuda or cuda:N; auto takes a GPU")
+
+
+def pytest_configure(config):
+    """Models take the first GPU that they can see, in subprocesses too."""
+    kind, _, index = config.getoption("--device").partition(":")
+    if kind == "cpu" or index:
+        os.environ["CUDA_VISIBLE_DEVICES"] = index
+    if kind not in ("auto", "cpu") and not (kind == "cuda" and torch.cuda.is_available()):
+        raise pytest.UsageError(f"--device: {kind} is not available")
+
+
 @pytest.fixture(scope="session")
 def shared_data():
     path = Path(__file__).parents[2] / "shared" / "data"

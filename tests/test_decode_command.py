@@ -35,7 +35,7 @@ def test_the_three_formats_and_python_agree(run, ensemble, source):
     results = list(map(asdict, Decoder(ensemble[1], nbest=4).decode(source.splitlines())))
 
     for hypothesis in (h for result in results for h in result["hypotheses"]):
-        assert hypothesis.pop("tree") is None
+        assert hypothesis.pop("tree") is hypothesis.pop("proven") is None
     assert all(result.pop("lattice") is None for result in results)
     assert jsonl == results
     assert list(jsonl[0]) == ["id", "error", "hypotheses"]

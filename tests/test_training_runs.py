@@ -145,12 +145,21 @@ def test_diverged_weights_are_not_saved(train, tmp_path):
     assert checkpoints(train(tmp_path / "run", max_updates=1, resume=True)) == [1]
 
 
-def test_running_out_of_memory_names_the_remedy(train, tmp_path, monkeypatch):
-    def exhausted(*_):
-        raise torch.OutOfMemoryError
+def test_batches_are_halved_until_they_fit_in_memory(data, train, tmp_path, monkeypatch):
+    def losses(name):
+        out = toy.train(data, tmp_path / name, training=TRAINING)
+        return [event["loss"] for event in toy.logged(out, "update")]
 
-    monkeypatch.setattr(Optimiser, "accumulate", exhausted)
-    with pytest.raises(WfstdecError, match=r"out of memory .*training\.batch_tokens"):
+    def within_memory(self, batches, tokens):
+        if max(len(batch.source) for batch in batches) > room:
+            torch.empty(2**60)
+        return accumulate(self, batches, tokens)
+
+    whole, accumulate, room = losses("whole"), Optimiser.accumulate, 7
+    monkeypatch.setattr(Optimiser, "accumulate", within_memory)
+    assert losses("halved") == pytest.approx(whole, rel=1e-4)
+    room = 0
+    with pytest.raises(WfstdecError, match=r"out of memory.*training\.batch_tokens"):
         train(tmp_path / "run")
 
 

@@ -10,7 +10,7 @@ import torch
 from wfstdec.models.batches import Batches
 from wfstdec.models.corpus import Corpus
 from wfstdec.models.optimiser import Optimiser, learning_rate
-from wfstdec.models.recipe import Architecture, Training
+from wfstdec.models.recipe import Training, TransformerShape
 from wfstdec.models.transformer import Transformer
 
 CPU = torch.device("cpu")
@@ -29,7 +29,7 @@ def batches_of(target_lengths, tokens=1000):
 
 def network_and_optimiser(**settings):
     torch.manual_seed(0)
-    shape = Architecture(
+    shape = TransformerShape(
         width=16, heads=2, encoder_layers=1, decoder_layers=1, feed_forward=32, dropout=0
     )
     network = Transformer(shape, SIZE, SIZE)

@@ -16,10 +16,9 @@ from wfstdec.models.folder import TranslationModel
 from wfstdec.options import Options
 from wfstdec.predictors.nmt import Nmt
 from wfstdec.results import Result
-from wfstdec.scheduling import run_in_batches
 from wfstdec.solver import Solver
 from wfstdec.system import System
-from wfstdec.tasks import Input, Task, TaskMaker
+from wfstdec.tasks import Input, TaskMaker
 from wfstdec.textfiles import require_equal_lengths
 from wfstdec.windows import Line, Windows
 
@@ -128,7 +127,9 @@ class Decoder:
         system, options = self._system, self._options
         constraints = Constraints(system, given, first_id)
         maker = TaskMaker(system, constraints, self._forced, options)
-        return Windows(maker, self._solver, constraints, self._coverage, form, options, system.device)
+        return Windows(
+            maker, self._solver, constraints, self._coverage, form, options, system.device
+        )
 
 
 def _results(windows: Windows, lines: Iterator[Line], size: int | None = None) -> Iterator[Result]:

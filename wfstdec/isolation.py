@@ -40,7 +40,9 @@ class Isolating(Generic[Item, Answer]):
 
     def _blamed(self, item: Item, error: Exception, others: Sequence[Item]) -> Answer:
         if is_out_of_memory(error):
-            return self._failed(item, "out of memory, even on its own: lower --beam or --max-length")
+            return self._failed(
+                item, "out of memory, even on its own: lower --beam or --max-length"
+            )
         spread = others[:: max(1, len(others) // _WITNESSES)]
         if not any(self._works(each) for each in self._sound or spread if each is not item):
             raise error

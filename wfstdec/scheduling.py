@@ -33,7 +33,10 @@ def run_in_batches(
 
 
 def side_by_side(
-    work: Callable[[Item], Answer], batches: Sequence[Item], threads: int | None, device: torch.device
+    work: Callable[[Item], Answer],
+    batches: Sequence[Item],
+    threads: int | None,
+    device: torch.device,
 ) -> Iterator[tuple[int, Answer]]:
     """Each batch's number and answer, as it ends.
 

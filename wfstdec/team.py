@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import distributed
+from torch.distributed.rendezvous import rendezvous
 
 from wfstdec.errors import WfstdecError
 
@@ -68,10 +69,12 @@ def joined(backend: str = "gloo") -> Iterator[Team]:
     if not is_launched() or os.environ.get("WORLD_SIZE") == "1":
         yield ALONE
         return
-    store, rank, size = next(distributed.rendezvous("env://", timeout=_PATIENCE))
+    store, rank, size = next(rendezvous("env://", timeout=_PATIENCE))
     # The store outlives a restart, and still holds the addresses of the dead processes.
-    own = distributed.PrefixStore(f"attempt{restarts()}", store)
-    distributed.init_process_group(backend, store=own, rank=rank, world_size=size, timeout=_PATIENCE)
+    own = distributed.PrefixStore(f"attempt{restarts()}", store)  # type: ignore[attr-defined]
+    distributed.init_process_group(
+        backend, store=own, rank=rank, world_size=size, timeout=_PATIENCE
+    )
     try:
         yield Team(rank, size)
     except RuntimeError as error:

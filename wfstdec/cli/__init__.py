@@ -1,5 +1,8 @@
 """The command line. Each command imports what it needs when it runs, so `--help` is quick."""
 
+import os
+import signal
+import sys
 from typing import Any
 
 import click
@@ -30,11 +33,25 @@ class _OneLineErrors(click.Group):
         except click.UsageError as error:
             # Without its context, click prints the message and no usage text.
             raise click.UsageError(error.format_message()) from None
+        except KeyboardInterrupt:
+            click.echo("interrupted", err=True)
+            # Dying of the signal stops a shell's loop too, and waits for no batch to end.
+            signal.signal(signal.SIGINT, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGINT)
         except BrokenPipeError:
             raise
         except OSError as error:
+            _drop_unwritable_output()
             place = f"{error.filename}: " if error.filename else ""
             raise click.ClickException(f"{place}{error.strerror or error}") from None
+
+
+def _drop_unwritable_output() -> None:
+    """Or Python would try again at its exit, and complain."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 @click.group(

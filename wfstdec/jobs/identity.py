@@ -29,7 +29,9 @@ def predictor_files(job: Job) -> list[Path]:
     return [path for own in (*map(_location, entries), *keys) for path in _files_at(own)]
 
 
-def identify(job: Job, form: str, inputs: Sequence[Path | None], others: Sequence[Path]) -> Identity:
+def identify(
+    job: Job, form: str, inputs: Sequence[Path | None], others: Sequence[Path]
+) -> Identity:
     """An input is None if it can be read only once. Files count by their content, not name."""
     options = job.options()
     predictors = [
@@ -39,7 +41,9 @@ def identify(job: Job, form: str, inputs: Sequence[Path | None], others: Sequenc
             entry.spec.kind == "hf" and _hub_commit(entry),
             {key: _content(own) for key, own in sorted(entry.values.items()) if key != "device"},
         ]
-        for entry in loading.entries(job.predictors, options.pop("weights"), options.pop("settings"))
+        for entry in loading.entries(
+            job.predictors, options.pop("weights"), options.pop("settings")
+        )
     ]
     whole = json.dumps([predictors, sorted(map(digest, others))], default=str)
     options |= {"format": form, "range": list(job.range), "input_format": job.input_format}

@@ -9,7 +9,7 @@ from wfstdec.decoder import Decoder
 from wfstdec.errors import WfstdecError
 from wfstdec.jobs.arrivals import arrived_windows, full_windows, is_live
 from wfstdec.options import Job
-from wfstdec.sentence_files import InputFormat, format_of, read_sentences, records
+from wfstdec.sentence_files import format_of, read_sentences, records
 from wfstdec.textfiles import display_name, require_equal_lengths
 from wfstdec.windows import Line
 

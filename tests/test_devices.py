@@ -1,0 +1,73 @@
+"""Searches on another device give the CPU's results: on a GPU, and on a pretended one."""
+
+from contextlib import nullcontext
+
+import pretend_device
+import pytest
+import torch
+import toy
+
+from wfstdec import Decoder, read_sentences
+
+RNN = {"kind": "rnn", "cell": "gru", "embedding": 16, "hidden": 16}
+SYNTAX = {
+    "TREES": (RNN, {"encoder": "bidirectional-tree-gru", "coverage": "tree", "factors": ["xpos"]}),
+    "PHRASES": ({}, {"encoder": "n-ary-tree-lstm"}),
+}
+SEARCHES = {
+    "plain": ("PLAIN,wc", {"nbest": 3}),
+    "syntax outside": ("DERIVATION,PLAIN,wellformed", {"tree": True}),
+    "syntax inside": ("PLAIN,DERIVATION,wellformed", {}),
+    "tokenizers": ("PLAIN,PIECES", {}),
+    "constraints": ("PLAIN,regex:.* (fox|dog) .*", {"lattice": True}),
+    "exact": ("PLAIN,DERIVATION", {"search": "exact", "max_nodes": 100}),
+    "exact across tokenizers": ("PLAIN,PIECES", {"search": "best-first", "max_nodes": 100}),
+    "annotated": ("TREES,PHRASES", {"max_length": 5}),
+}
+
+
+@pytest.fixture(params=["pretended", "real"])
+def other_device(request):
+    if request.param == "real":
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA GPU")
+        return "cuda", nullcontext()
+    return pretend_device.NAME, pretend_device.PretendDevice()
+
+
+@pytest.fixture(scope="module")
+def models(toy_model, toy_data, tmp_path_factory):
+    found = {form.upper(): toy_model(form) for form in ("plain", "derivation")}
+    found["PIECES"], source = toy_model("plain", 35), {"train": "train.ptb", "dev": "dev.ptb"}
+    for name, (model, syntax) in SYNTAX.items():
+        tables = {"source": source, "model": model, "syntax": syntax, "training": {"updates": 1}}
+        out = tmp_path_factory.mktemp(name) / "model"
+        toy.train(toy_data, out, translate=lambda _, lines: [""] * len(lines), **tables)
+        found[name] = f"nmt:{out}"
+    return found
+
+
+@pytest.mark.parametrize("name", SEARCHES)
+def test_no_tensor_strays_from_the_device(other_device, models, toy_data, toy_lines, name):
+    predictors, options = SEARCHES[name]
+    predictors = [models.get(each, each) for each in predictors.split(",")]
+    lines = list(read_sentences(toy_data / "dev.ptb")) if name == "annotated" else toy_lines
+
+    def outputs(device):
+        decoder = Decoder(predictors, device=device, threads=1, **options)
+        found = decoder.decode(lines[:2])
+        found += decoder.score(lines[:2], [result.text for result in found])
+        return [(r.error, r.text, [round(h.score, 2) for h in r.hypotheses]) for r in found]
+
+    wanted, (device, mode) = outputs("cpu"), other_device
+    with mode:
+        assert outputs(device) == wanted
+
+
+def test_the_pretended_device_is_strict():
+    with pretend_device.PretendDevice():
+        there = torch.ones(2, device=pretend_device.NAME)
+        assert (there + torch.ones(2).to(there.device)).device == torch.device(pretend_device.NAME)
+        for mistake in (lambda: there + torch.ones(2), there.numpy, lambda: there.cpu() * there):
+            with pytest.raises(AssertionError):
+                mistake()
