@@ -48,7 +48,8 @@ def generation(vocabulary: InflectedVocabulary, pieces: pynini.Fst) -> pynini.Fs
 def _steps(vocabulary: InflectedVocabulary, inflection: Inflection) -> Iterator[tuple[int, int]]:
     """Tokens are read as early as the form's bytes allow, so that a search pays for them then.
 
-    The tag waits for the word's first letters, so that a search need not try every tag.
+    The tag waits for the word's first letter, so that a search need not try every tag. So does
+    that of a one-letter word, or it would be pruned against words that have yet to pay for theirs.
     """
     rest = f" {inflection.form}".encode()
     for number, token in enumerate(inflection.lemma, 1):
@@ -56,7 +57,7 @@ def _steps(vocabulary: InflectedVocabulary, inflection: Inflection) -> Iterator[
         written = piece if number < len(inflection.lemma) and rest.startswith(piece) else rest
         steps = [(EPSILON, byte) for byte in written]
         if number == 1:
-            steps.insert(min(_BYTES_BEFORE_TAG, len(steps) - 1), (inflection.tag, EPSILON))
+            steps.insert(min(_BYTES_BEFORE_TAG, len(steps)), (inflection.tag, EPSILON))
         yield from steps
         yield token, EPSILON
         rest = rest[len(written) :]
