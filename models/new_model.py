@@ -41,7 +41,7 @@ def model_parts(
     source_text = (
         " ".join(s.words) if syntax.training_needs else s.text for s in _sentences(files)
     )
-    target_text = (" ".join(each.words) for each in files.targets() if each)
+    target_text = _written(files, with_lemmas=target.representation == "lemma")
     forms = Counter[tuple[str, str, str]]()
     for each in filter(None, files.targets()) if target.representation == "lemma" else ():
         forms.update(zip(tags_of(each, config), each.lemmas, each.words, strict=True))
@@ -63,6 +63,14 @@ def tags_of(target: Target, config: ModelConfig) -> Sequence[str]:
 
 def _sentences(files: ParallelFiles) -> Iterator[Sentence]:
     return (as_sentence(each) for each in files.sources() if each is not None)
+
+
+def _written(files: ParallelFiles, with_lemmas: bool) -> Iterator[str]:
+    """A lemma may have a character that no word has."""
+    for target in filter(None, files.targets()):
+        yield " ".join(target.words)
+        if with_lemmas:
+            yield " ".join(target.lemmas)
 
 
 def _labels(files: ParallelFiles) -> tuple[tuple[str, ...], tuple[str, ...]]:
