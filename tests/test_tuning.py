@@ -293,3 +293,9 @@ def test_a_written_job_is_read_back_as_it_was(tmp_path):
     job = Job.checked(values | {"max_length": None, "inner_beam": 2}, "test")
     (tmp_path / "job.toml").write_text(config_text(job), "utf-8")
     assert dict(Job.load(tmp_path / "job.toml", {}, [])) == dict(job)
+
+
+def test_an_exact_search_is_refused():
+    job = Job(predictors=["nmt:demo-plain"], search="exact")
+    with pytest.raises(WfstdecError, match="exact search has none"):
+        tune(job, SOURCES, [TARGETS])

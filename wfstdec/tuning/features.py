@@ -10,6 +10,7 @@ import numpy as np
 
 from wfstdec.ensemble import Member
 from wfstdec.fsts.arrays import Array
+from wfstdec.inflection import InflectedVocabulary
 from wfstdec.options import Options
 from wfstdec.protocol import Source
 from wfstdec.results import Hypothesis
@@ -31,7 +32,7 @@ class Parts(NamedTuple):
 
 class Features:
     """Each predictor's score, then the share of it that the non-terminals of each `split` one
-    have, and last the costs of users' transducers, which no predictor reports."""
+    have, and last the costs of transducers, which no predictor reports."""
 
     def __init__(self, system: System, options: Options, split: Collection[str]) -> None:
         self._system, self._options = system, options
@@ -41,7 +42,7 @@ class Features:
             [m.name for m in group.ensemble.members if m.predictor.step_range != (0, 0)]
             or [m.name for m in group.ensemble.members]
             for group in system.groups
-            if group.mapping
+            if group.mapping or isinstance(group.ensemble.vocabulary, InflectedVocabulary)
         ]
         self._known: dict[tuple[str, int, tuple[str, ...]], float] = {}
 

@@ -92,6 +92,11 @@ class Tuner:
         references: Sequence[Sequence[str]],
         options: TuningOptions,
     ) -> None:
+        if job.is_exact:
+            raise WfstdecError(
+                f"tune rescores a beam's lists, and the {job.search} search has none: "
+                "leave search out of the config, and give it to decode"
+            )
         self._job, self._options = job, options
         self._parameters = parameters = Parameters(job, options.fix)
         count, chosen = _line_count(sources, references, job), slice(*job.range)
