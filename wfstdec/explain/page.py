@@ -21,6 +21,7 @@ from wfstdec.explain.recording import Reading, Recording, record
 from wfstdec.explain.reference import follow
 from wfstdec.explain.verdict import Verdict, judge
 from wfstdec.forced import TargetForm
+from wfstdec.inflection import InflectedVocabulary
 from wfstdec.predictors.neural import Model
 from wfstdec.results import Hypothesis
 from wfstdec.tasks import Input
@@ -28,6 +29,7 @@ from wfstdec.trees import TreeError
 
 _DETAILS = Detail(12, 8), Detail(4, 4), Detail(2, 1), Detail(0, 0)
 _MOST_FINISHED = 12
+_LEAST_SHOWN = 0.005
 # With attention to show, the rest gives up detail until it takes no more than this of the page.
 _SHARE_BEFORE_ATTENTION = 0.6
 _SCRIPTS = "common.js", "beam.js", "attention.js"
@@ -59,11 +61,13 @@ def explain(
             del readings["Reference"]
         shown = {title: reading for title, reading in readings.items() if reading}
         models, notes = _attention(search) if attention else ({}, ["Left out by --no-attention."])
+        predictors = _predictors(search, shown)
         context = {
             "search": search,
             "reference": followed,
             "verdict": verdict,
-            "predictors": _predictors(search, shown),
+            "predictors": predictors,
+            "costs": _transducer_costs(search, list(shown.values()), predictors),
             "alignments": {title: _alignment(search, each) for title, each in shown.items()},
             "trees": [
                 tree for title, each in shown.items() for tree in _trees(search, title, each)
@@ -108,6 +112,26 @@ def _predictors(search: Recording, readings: dict[str, Reading]) -> list[dict[st
             row["gain"] = weights[name] * (after - before)
         rows.append(row)
     return rows
+
+
+def _transducer_costs(
+    search: Recording, readings: list[Reading], rows: list[dict[str, Any]]
+) -> list[dict[str, Any]]:
+    """A row for what the predictors' own scores leave of the totals, if they leave anything."""
+    if not any(
+        group.mapping or isinstance(group.ensemble.vocabulary, InflectedVocabulary)
+        for group in search.system.groups
+    ):
+        return []
+    shares, scores = [], []
+    for each in readings:
+        parts = (row["weight"] * _share(search, each, row["name"], row["factor"]) for row in rows)
+        shares.append(each.hypothesis.score - sum(parts))
+        scores.append(shares[-1] * _length(search, each) ** search.options.length_penalty)
+    row = {"name": "transducers", "role": "weighted", "weight": 1, "factor": 1, "scores": scores}
+    if len(shares) == 2:
+        row["gain"] = shares[1] - shares[0]
+    return [row] if any(abs(score) >= _LEAST_SHOWN for score in scores) else []
 
 
 def _share(search: Recording, reading: Reading, name: str, factor: float) -> float:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from wfstdec.explain.recording import Key, Node, Reading, Recording
 from wfstdec.forced import TargetForm
+from wfstdec.inflection import InflectedVocabulary
 from wfstdec.results import Hypothesis
 from wfstdec.textfiles import naming
 from wfstdec.vocabulary import Vocabulary
@@ -48,6 +49,9 @@ def follow(search: Recording, line: str, form: TargetForm) -> Reference:
     elif forced:
         names = forced.predictors[external.members[0].name].tokens
         ids = [external.vocabulary.ids[name] for name in names]
+        if _writes_lemmas(search) and (printed := search.vocabulary.text(ids)) != target.text:
+            error = f"alone, a model of lemmas prints its tags and lemmas as “{printed}”"
+            return Reference(target.text, form == "plain", None, error, [])
     path = [] if ids is None else search.walk(_with_stand_ins(search, ids, target.text))
     is_whole = bool(path) and path[-1].score is not None
     if is_whole and len(path) - 1 != len(ids or ()):
@@ -71,6 +75,8 @@ def follow(search: Recording, line: str, form: TargetForm) -> Reference:
 
 def with_its_words(search: Recording, text: str) -> dict[Key, int]:
     """The step of each hypothesis that could still have printed `text`, by any tree or split."""
+    if _writes_lemmas(search):
+        return {}
     wanted, spelled, found = text.encode(), {search.root: b""}, {}
     for number, step in enumerate(search.steps, 1):
         for node in (node for node in step if node.parent in spelled):
@@ -81,6 +87,11 @@ def with_its_words(search: Recording, text: str) -> dict[Key, int]:
             elif node.state is not None and (wanted + b" ").startswith(own):
                 found[node.key], spelled[node.state] = number, own
     return found
+
+
+def _writes_lemmas(search: Recording) -> bool:
+    """The external tokens then do not spell the text."""
+    return isinstance(search.vocabulary, InflectedVocabulary)
 
 
 def _without_model(search: Recording, text: str) -> list[int]:
