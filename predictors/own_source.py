@@ -21,12 +21,16 @@ class OwnSource:
             self._format = "ptb" if "tree" in needs else "conllu"
         is_text = self._format == "text"
         self.sentences = list(read_lines(path) if is_text else read_sentences(path, self._format))
+        errors = [each.error for each in self.sentences if isinstance(each, Sentence)]
+        if errors and all(errors):
+            raise WfstdecError(f"{errors[0]}; no sentence of the file reads as {self._format}")
         self._lines = [own[0][0] for own in records(path, self._format)] if annotates else []
 
     def __getitem__(self, source: Source) -> str | Sentence:
         if source.line >= len(self.sentences):
+            unit = "lines" if self._format == "text" else "sentences"
             raise WfstdecError(
-                f"{self.path} has {len(self.sentences)} lines, and the input has more"
+                f"{self.path} has {len(self.sentences)} {unit}, and the input has more"
             )
         found = self.sentences[source.line]
         if isinstance(found, Sentence):

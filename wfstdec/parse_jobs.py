@@ -1,6 +1,7 @@
 """Writes the parses that an attention head gives, and measures them."""
 
 import itertools
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -12,7 +13,14 @@ from wfstdec.models.folder import TranslationModel
 from wfstdec.models.syntax.controls import linear_heads
 from wfstdec.models.syntax.features import describe
 from wfstdec.models.syntax.parsing import AttentionParser, Head, best_tree
-from wfstdec.sentence_files import InputFormat, read_sentences
+from wfstdec.sentence_files import (
+    InputFormat,
+    Record,
+    format_of,
+    is_comment,
+    read_sentences,
+    records,
+)
 from wfstdec.sentences import Sentence, as_sentence
 from wfstdec.textfiles import display_name, is_valid_text, line_writer
 
@@ -23,8 +31,9 @@ def attachment_scores(
     model: TranslationModel, sentences: Iterable[Sentence]
 ) -> tuple[dict[Head, float], Head | None]:
     """Each head's UAS, and which is supervised. A word's parent is where it attends most, with
-    no tree imposed. For a control, the right parse is the linear one."""
-    parser, is_true = AttentionParser(model), model.config.syntax.control == "none"
+    no tree imposed. Where a head was taught the linear parse, that is the right one."""
+    parser = AttentionParser(model)
+    is_true = model.config.syntax.control == "none" or parser.supervised is None
     right, words = dict.fromkeys(parser.heads, 0), 0
     for batch in _batches(sentences):
         for sentence, scores in zip(batch, parser.arc_scores(batch, parser.heads), strict=True):
@@ -47,6 +56,7 @@ def report_heads(
         for number, each in enumerate(read_sentences(source, form), 1):
             if fault := _fault(each, most_words):
                 raise WfstdecError(f"{display_name(source)}, sentence {number}: {fault}")
+            _require_annotation(model, each)
             yield as_sentence(each)
 
     scores, supervised = attachment_scores(model, sentences())
@@ -76,9 +86,10 @@ def parse_file(
         layer, last = parser.heads[-1]
         raise WfstdecError(f"--head: the model has layers 0 to {layer}, and heads 0 to {last}")
     with line_writer(output, [source]) as write:
+        given = _conllu_records(source, form)
         for number, each in enumerate(read_sentences(source, form), 1):
-            if isinstance(each, str) and (needs := model.config.syntax.decoding_needs):
-                raise WfstdecError(f"the model needs {describe(needs)}: see --input-format")
+            _require_annotation(model, each)
+            record = next(given, None)
             sentence = as_sentence(each)
             if fault := _fault(each, most_words):
                 failures += 1
@@ -87,8 +98,44 @@ def parse_file(
                 write(_as_conllu(Sentence(["_"]), [0], number))
             else:
                 (scores,) = parser.arc_scores([sentence], [head])
-                write(_as_conllu(sentence, best_tree(scores[0]), number))
+                heads = best_tree(scores[0])
+                write(_reparsed(record, heads) if record else _as_conllu(sentence, heads, number))
     return failures
+
+
+def _require_annotation(model: TranslationModel, given: str | Sentence) -> None:
+    if isinstance(given, str) and (needs := model.config.syntax.decoding_needs):
+        form = "ptb" if "tree" in needs else "conllu"
+        raise WfstdecError(
+            f"the model needs {describe(needs)}, and the input is bare text: "
+            f"give such a file with --input-format {form}"
+        )
+
+
+def _conllu_records(source: Path | None, form: InputFormat | None) -> Iterator[Record]:
+    """There are none for a stream, which can be read only once."""
+    is_conllu = (form or format_of(source)) == "conllu"
+    return records(source, "conllu") if is_conllu and source and source.is_file() else iter(())
+
+
+def _reparsed(record: Record, heads: Sequence[int]) -> str:
+    """The input's own lines with a new parse. Empty nodes go, being part of the old one."""
+    lines = []
+    for _, line in record:
+        if is_comment(line):
+            lines.append(line.strip())
+            continue
+        fields = re.split(r"\t| {2,}", line.strip())
+        if fields[0].isdecimal():
+            head = heads[int(fields[0]) - 1]
+            fields[6:9] = str(head), _label(head), "_"
+        if "." not in fields[0]:
+            lines.append("\t".join(fields))
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _label(head: int) -> str:
+    return "dep" if head else "root"
 
 
 def _fault(given: str | Sentence, most_words: int) -> str | None:
@@ -105,7 +152,7 @@ def _as_conllu(sentence: Sentence, heads: Sequence[int], number: int) -> str:
     for index, (word, head) in enumerate(zip(sentence.words, heads, strict=True)):
         own = {name: values[index] for name, values in sentence.columns.items()}
         kept = {name: own.get(name) for name in ("lemma", "upos", "xpos", "feats")}
-        parse = {"head": head, "deprel": "dep" if head else "root", "deps": None, "misc": None}
+        parse = {"head": head, "deprel": _label(head), "deps": None, "misc": None}
         tokens.append({"id": index + 1, "form": word, **kept, **parse})
     return tokens.serialize().removesuffix("\n")
 

@@ -32,6 +32,8 @@ def parse(
     max_words: int,
 ) -> None:
     """Write the dependency parse that an attention head of MODEL gives, as CoNLL-U."""
+    if uas and head:
+        raise click.UsageError("--uas measures every head: leave out --head")
     from wfstdec.parse_jobs import parse_file, report_heads
     from wfstdec.predictors.kinds import trained_model
     from wfstdec.textfiles import line_writer
