@@ -8,7 +8,7 @@ import toy
 from filelock import FileLock
 
 from wfstdec import Decoder
-from wfstdec.experiments import paper
+from wfstdec.experiments import lecture, paper
 from wfstdec.experiments.corpus import Corpus
 from wfstdec.experiments.workspace import Setup, Workspace
 from wfstdec.trees import parse_tree
@@ -120,3 +120,45 @@ def test_mistakes_are_refused_before_any_work(refused, data, begun, tmp_path):
     toy.write_lines(changed / "test.tgt", ["a cat runs ."])
     assert "test.tgt has 1" in refused(*command(changed, out))
     assert not out.exists()
+
+
+@pytest.fixture(scope="module")
+def parsed(tmp_path_factory):
+    """Both sides have dependencies, in which every word hangs from the last."""
+    folder = toy.write_corpus(tmp_path_factory.mktemp("parsed"), train=40, dev=2, test=3)
+    for path in list(folder.iterdir()):
+        if path.suffix == ".ptb":
+            path.rename(path.with_suffix(".tgt.ptb"))
+            continue
+        rows = []
+        for words in map(str.split, path.read_text().splitlines()):
+            for n, word in enumerate(words, 1):
+                head = len(words) * (n < len(words))
+                rows.append(f"{n}\t{word}\t{word}\tX\tT{n % 2}\t_\t{head}\tdep\t_\t_")
+            rows.append("")
+        toy.write_lines(path.with_name(f"{path.name}.conllu"), rows)
+    return folder
+
+
+def test_the_lecture_fills_the_rows_of_its_finished_runs(run, parsed, tmp_path):
+    out, runs = tmp_path / "out", ("transformer", "parent-head", "parent-head-dummy", "tree-gru")
+    only = [part for name in runs for part in ("--only", name)]
+    run(*command(parsed, out, "lecture", "--set", "syntax.parent_head_layer=0", *only))
+    table = {row[0].strip("*"): row for row in rows(out, "Models")}
+    assert list(table) == list(lecture.recipes("small"))
+    assert [name for name, row in table.items() if row[1] != "…"] == list(runs)
+    assert all("(p = " in cell for cell in table["parent-head"][2:4])
+    assert all(0 <= float(cell) <= 100 for cell in table["parent-head"][7:9])
+    assert table["transformer"][7] == ""
+    assert "Every run makes 3 passes." in (out / "results.md").read_text()
+
+
+def test_set_changes_a_part_only_where_it_is_and_replaces_the_length(parsed):
+    keys = "training.passes=10", "syntax.parent_head_layer=0", 'syntax.factors=["upos"]'
+    recipes = Corpus(parsed, ("src", "tgt")).recipes(lecture.recipes("small"), keys)
+    assert {(each.training.updates, each.training.passes) for each in recipes.values()} == {
+        (None, 10)
+    }
+    assert recipes["factors-random"].syntax.factors == ("upos",)
+    assert recipes["parent-head"].syntax.parent_head_layer == 0
+    assert not recipes["transformer"].syntax.changes_network

@@ -17,7 +17,11 @@ _WRITTEN_WITHOUT_SPACES = ("ja", "zh")
 _COMPARED = (
     *("training.seed", "training.batches_per_update", "target.representation"),
     *("model.kind", "model.encoder", "syntax.encoder", "syntax.control"),
+    *("syntax.neighbourhood", "syntax.coverage", "syntax.tag_decoder"),
 )
+# Setting one of these where it is empty would add a part to a model, a baseline included.
+_OF_A_PART = "syntax.factors", "syntax.parent_head_layer"
+_ENDS = "training.updates", "training.passes"
 
 
 class Bundled(NamedTuple):
@@ -66,7 +70,7 @@ class Corpus:
         self, bundled: Mapping[str, Bundled], assignments: Sequence[str]
     ) -> dict[str, Recipe]:
         """By the name of the run. A learning rate is the first run's, and the others keep their
-        ratios to it."""
+        ratios to it. Updates or passes that are given replace both of a recipe's own."""
         tables = {
             run: Recipe.load(Path(name), own).model_dump() for run, (name, own) in bundled.items()
         }
@@ -78,12 +82,16 @@ class Corpus:
                 for key, value in side.items():
                     if isinstance(value, str) and _BUNDLED_FILE.fullmatch(value):
                         side[key] = self.path(value).name
-        for assignment in assignments:
-            key = assignment.partition("=")[0].strip()
+        keys = [assignment.partition("=")[0].strip() for assignment in assignments]
+        for table in tables.values() if {*keys} & {*_ENDS} else ():
+            table["training"].update(updates=None, passes=None)
+        for key, assignment in zip(keys, assignments, strict=True):
             if key in _COMPARED:
                 raise WfstdecError(f"--set {key}: the experiment compares its own values of this")
             section, _, leaf = key.partition(".")
             takers = [table for table in tables.values() if leaf in _keys(table.get(section))]
+            if key in _OF_A_PART:
+                takers = [table for table in takers if table[section][leaf] not in (None, ())]
             rates = [table["training"]["learning_rate"] for table in takers]
             for table, rate in zip(takers, rates, strict=True):
                 assign(table, assignment)

@@ -77,10 +77,12 @@ def tables(cells: Cells) -> Iterator[str]:
             rows += [_row(cells, f"{name}-{control}", baseline)] if control else []
     header = ["Run", "Test", "Against baseline", "Against control", "Parameters"]
     header += ["Pairs a CPU second", "× baseline", "UAS", "Best other head", "Lecture"]
-    updates = cells.workspace.recipes["transformer"].training.updates
+    training = cells.workspace.recipes["transformer"].training
+    ends = [f"{training.updates:,} updates"] if training.updates else []
+    ends += [f"{training.passes:g} passes"] if training.passes else []
     note = (
-        f"Every run makes {updates:,} updates. Baselines are in bold, each above its models. UAS "
-        "is the supervised head's, and the best other head is chosen on dev."
+        f"Every run makes {' or at most '.join(ends)}. Baselines are in bold, each above its "
+        "models. UAS is the supervised head's, and the best other head is chosen on dev."
     )
     yield table("Models", note, header, rows)
 
@@ -122,7 +124,8 @@ def _attachment(workspace: Workspace, run: str) -> list[str]:
         (dev, supervised), (test, _) = (
             attachment_scores(model, map(as_sentence, read_sentences(path))) for path in paths
         )
-        best = max((head for head in dev if head != supervised), key=dev.__getitem__)
+        others = (head for head in dev if head != supervised)
+        best = max(others, key=dev.__getitem__, default=None)
         return [f"{test[head]:.1f}" if head else "" for head in (supervised, best)]
 
     return workspace.once(f"{run}.uas", System((run,)), measure)
