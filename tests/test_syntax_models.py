@@ -3,17 +3,28 @@
 import itertools
 import json
 import random
+import shutil
 from functools import cache
 
+import numpy as np
 import pytest
 import torch
 import toy
+from test_annotated_input import GOOD
 
-from wfstdec import Decoder, read_sentences
+from wfstdec import Decoder, PrefixPredictor, Vocabulary, read_sentences
+from wfstdec.explain.page import explain
+from wfstdec.inflection import InflectedVocabulary, Inflection
 from wfstdec.models.folder import TranslationModel
+from wfstdec.models.recipe import Recipe
 from wfstdec.models.sources import PaddedSources
+from wfstdec.models.trainer import Trainer
+from wfstdec.options import Job
 from wfstdec.testing import check_predictor
 from wfstdec.trees import parse_tree
+from wfstdec.tuning import TuningOptions
+from wfstdec.tuning.space import Parameters
+from wfstdec.tuning.tuner import Tuner
 
 RNN = {"kind": "rnn", "cell": "gru", "embedding": 16, "hidden": 16, "dropout": 0.0}
 WINDOWS = {name: RNN | {"encoder": name} for name in ("convolutional", "bag-of-words")}
@@ -147,6 +158,29 @@ def test_missing_or_mismatched_annotation_is_named(run, refused, reader, ambiguo
     assert [bool(line) for line in result.stdout.splitlines()] == [True, False, *[True] * 14]
 
 
+def test_bare_text_is_refused_as_annotation(refused, reader, ambiguous):
+    command = "decode", "--predictors", f"nmt:{reader('gcn')[0]}", "-i", ambiguous / "dev.conllu"
+    message = refused(*command, "--set", f"nmt.annotation={ambiguous}/dev.src")
+    assert "dev.src, line 1: " in message
+    assert "reads as conllu" in message
+
+
+def test_parsing_keeps_the_tokens_of_a_conllu_file(run, refused, reader, tmp_path):
+    folder, path, head = reader("factors")[0], tmp_path / "in.conllu", ("--head", 0, 0)
+    path.write_bytes(f"\ufeff{GOOD}\nbad\n\n{GOOD}".replace("\n", "\r\n").encode())
+    run("parse", folder, "-i", path, "-o", tmp_path / "out.conllu", *head, status=3)
+    first, failed, last = read_sentences(tmp_path / "out.conllu")
+    assert (first.text, failed.text, last) == ("Vámonos al mar.", "_", first)
+    assert first.columns["misc"][4] == "SpaceAfter=No"
+    assert set(first.columns["deprel"]) == {"dep", "root"}
+    assert "--input-format conllu" in refused("parse", folder, "--uas", stdin="cat dog\n")
+    run("parse", folder, "-i", path, "--uas", *head, status=2)
+
+
+def test_a_control_with_no_supervised_head_is_measured_on_the_true_parse(refused, reader):
+    assert "with heads" in refused("parse", reader("factors", "random")[0], "--uas", stdin="cat\n")
+
+
 def test_explain_shows_an_annotated_sentence(run, reader, ambiguous):
     for name in ("tree-coverage", "attended", "bidirectional"):
         folder, (sentence, *_) = reader(name)
@@ -254,6 +288,58 @@ def test_a_pair_never_seen_prints_as_its_lemma(writer):
     predictors = f"nmt:{writer('plain')},nmt:{writer('lemma')}"
     (result,) = Decoder(predictors).score(["君 が 寝る 。"], ["you cats ."])
     assert result.hypotheses[0].predictors["nmt2"].score < -8
+
+
+@pytest.fixture(scope="module")
+def inflected(tagged, tmp_path_factory):
+    """A lemma model for which "chas" is a rare form of "chase", and "." has the lemma "§"."""
+    folder = shutil.copytree(tagged, tmp_path_factory.mktemp("inflected") / "data")
+    text = (folder / "train.conllu").read_text().replace("\t.\t.\t.\t", "\t.\t§\t.\t")
+    head, _, tail = text.rpartition("\tchased\t")
+    (folder / "train.conllu").write_text(f"{head}\tchas\t{tail}")
+    recipe = toy.write_recipe(folder / "m.toml", "lemma", target=CONLLU, training={"updates": 60})
+    recipe.write_text(recipe.read_text().replace('subword_text = "train.tgt"\n', ""))
+    Trainer(Recipe.load(recipe), folder, folder / "m", texts, torch.device("cpu"), False).train()
+    return folder / "m"
+
+
+RARE = "それ が 君 を 追った 。", "it chas you ."
+
+
+def test_a_character_that_only_lemmas_have_is_a_subword(inflected):
+    vocabulary = TranslationModel.load(inflected).target.vocabulary
+    assert not any(vocabulary.unk in each.lemma for each in vocabulary.inflections)
+
+
+def test_tuning_and_explaining_count_the_cost_of_a_rare_form(inflected, writer, tmp_path):
+    toy.write_lines(tmp_path / "forced", RARE[1:])
+    specs = [f"nmt:{writer('plain')}", f"nmt:{inflected}", f"forced:{tmp_path / 'forced'}"]
+    tuner = Tuner(Job(predictors=specs), RARE[:1], [RARE[1:]], TuningOptions())
+    start = Parameters(Job(predictors=specs), ()).start
+    (result,) = results = tuner.decode(start)
+    tuner.pool.add(results, start)
+    rescored = tuner.pool.scores({key: np.array([value]) for key, value in start.items()})
+    assert rescored[0, 0, 0] == pytest.approx(result.hypotheses[0].score, abs=1e-3)
+    assert "<b>transducers</b>" in explain(Decoder(specs), RARE[0], attention=False).html
+    alone = explain(Decoder(specs[1]), RARE[0], reference=RARE[1], attention=False).verdict
+    assert (alone.kind, "it chased you ." in alone.summary) == ("unscored", True)
+
+
+def test_a_one_letter_word_survives_a_likelier_tag_of_longer_words():
+    plain = Vocabulary.of_pieces(["▁a", "▁at", "▁day"], ["DT", "IN", "NN"])
+    forms = (
+        Inflection(plain.ids[tag], (plain.ids[f"▁{word}"],), word, 1)
+        for tag, word in zip(("DT", "IN", "NN"), ("a", "at", "day"), strict=True)
+    )
+
+    class Lemmas(PrefixPredictor):
+        vocabulary = InflectedVocabulary.of(plain, tuple(forms))
+
+        def log_probs(self, source, prefix):
+            return [-7.0 if token == "DT" else -0.1 for token in plain.tokens]
+
+    (result,) = Decoder(Lemmas(), inner_beam=1).score(["x"], ["a day"])
+    assert result.hypotheses[0].predictors.popitem()[1].tokens == ["DT", "▁a", "NN", "▁day"]
 
 
 def test_the_supervised_head_learns_the_parse_that_it_is_given(run, tagged, tmp_path):
