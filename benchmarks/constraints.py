@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import click
-from measuring import Translate, measure, ours, print_header, print_row, read
+from measuring import Translate, device, device_option, measure, ours, print_header, print_row, read
 from peers import MODEL, PREFIX
 
 T5 = f"hf:{MODEL}"
-KEYS = {"settings": {"hf": {"prefix": PREFIX}}, "device": "cpu"}
+KEYS = {"settings": {"hf": {"prefix": PREFIX}}}
 GRAMMARS = {
     "`.*`": ".*",
     "Words and punctuation": r"\w+([ ,.:;'\"-]{1,3}\w+)*[.?!]",
@@ -27,7 +27,7 @@ def with_terms(**options: Any) -> Translate:
     """Translates pairs of a line and its terms. The automata are built in the timed part."""
     from wfstdec import Decoder
 
-    decoder = Decoder(T5, **options, **KEYS)
+    decoder = Decoder(T5, device=device(), **options, **KEYS)
 
     def translate(pairs: list[Any]) -> list[str]:
         lines, terms = zip(*pairs, strict=True)
@@ -43,11 +43,13 @@ def loading_too(spec: str, with_model: bool, **options: Any) -> Translate:
     from wfstdec.options import Options
 
     models = [
-        load(entry, Options(device="cpu")).made
+        load(entry, Options(device=device())).made
         for entry in entries([T5], None, KEYS["settings"])
         if with_model
     ]
-    return lambda lines: [r.text for r in Decoder([*models, spec], **options).decode(lines)]
+    return lambda lines: [
+        r.text for r in Decoder([*models, spec], device=device(), **options).decode(lines)
+    ]
 
 
 def sampled_terms(references: list[str], count: int) -> list[list[str]]:
@@ -79,6 +81,7 @@ def main() -> None:
 
 
 @main.command()
+@device_option
 @click.option("--data", required=True, type=Path, help="Holds terminology/ and multi30k/.")
 @click.option("--dev", is_flag=True, help="Use Multi30k's dev set, on which the search is tuned.")
 @click.option("--lines", type=int)
@@ -109,6 +112,7 @@ def terms(data: Path, dev: bool, lines: int | None, draw: tuple[int, ...], threa
 
 
 @main.command()
+@device_option
 @click.option("--data", required=True, type=Path, help="Holds terminology/ and multi30k/.")
 @click.option("--lines", default=128)
 @click.option("--threads", default=2)
@@ -135,6 +139,7 @@ def lists(data: Path, lines: int, threads: int) -> None:
 
 
 @main.command()
+@device_option
 @click.option("--data", required=True, type=Path, help="Holds multi30k/.")
 @click.option("--lines", default=256)
 @click.option("--steps", default=20)
@@ -153,6 +158,7 @@ def grammars(data: Path, lines: int, steps: int, threads: int, repeats: int) -> 
 
 
 @main.command()
+@device_option
 @click.option("--data", required=True, type=Path, help="Holds multi30k/.")
 @click.option("--threads", default=2)
 def lattices(data: Path, threads: int) -> None:

@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 import click
-from measuring import Run, measure, ours, print_header, print_row, read
+from measuring import Run, device_option, measure, ours, print_header, print_row, read
 
 PLAIN, SYNTAX = "nmt:demo-plain", "nmt:demo-derivation"
 
@@ -14,12 +14,12 @@ PLAIN, SYNTAX = "nmt:demo-plain", "nmt:demo-derivation"
 @click.option("--split", default="test")
 @click.option("--threads", default=2)
 @click.option("--repeats", default=3, help="The best of this many times counts.")
-@click.option("--device", default="cpu")
-def main(data: Path, split: str, threads: int, repeats: int, device: str) -> None:
+@device_option
+def main(data: Path, split: str, threads: int, repeats: int) -> None:
     lines, references = (read(data / f"enja/{split}.{language}") for language in ("ja", "en"))
 
     def timed(predictors: str, lines: list[str], repeats: int, **options: int) -> Run:
-        load = partial(ours, predictors, threads=threads, device=device, **options)
+        load = partial(ours, predictors, threads=threads, **options)
         return measure(load, [lines], repeats)[0]
 
     systems = [PLAIN, SYNTAX, f"{SYNTAX},{PLAIN}", f"{PLAIN},{SYNTAX}"]

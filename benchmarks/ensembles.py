@@ -5,24 +5,24 @@ from pathlib import Path
 from typing import Any
 
 import click
-from measuring import Translate, measure, ours, print_header, print_row, read
+from measuring import Translate, device, device_option, measure, ours, print_header, print_row, read
 from peers import MODEL, PREFIX
 
 T5, GPT2 = f"hf:{MODEL}", "hf:openai-community/gpt2"
-KEYS = {"settings": {"hf": {"prefix": PREFIX}}, "device": "cpu"}
+KEYS = {"settings": {"hf": {"prefix": PREFIX}}}
 
 
 def results(predictors: str, **options: Any) -> Translate:
     from wfstdec import Decoder
 
-    return Decoder(predictors, **options).decode
+    return Decoder(predictors, device=device(), **options).decode
 
 
 def language_model(**options: Any) -> Translate:
     """Scores texts token by token, with a cache."""
     from wfstdec import Decoder
 
-    decoder = Decoder(GPT2, device="cpu", batch_size=256, **options)
+    decoder = Decoder(GPT2, device=device(), batch_size=256, **options)
     return lambda texts: decoder.score(texts, texts)
 
 
@@ -32,6 +32,7 @@ def main() -> None:
 
 
 @main.command()
+@device_option
 @click.option("--data", required=True, type=Path, help="Holds multi30k/.")
 @click.option("--lines", default=100)
 @click.option("--weight", default=0.1, help="GPT-2's. t5-small's is 1.")
@@ -55,6 +56,7 @@ def gpt2(data: Path, lines: int, weight: float, threads: int) -> None:
 
 
 @main.command()
+@device_option
 @click.option("--data", required=True, type=Path, help="Holds multi30k/.")
 @click.option("--model", required=True, type=Path, help="Trained by the recipe multi30k/en-de.")
 @click.option("--weights", default="0.25,0.5,1", help="The model's, to try on dev.")
@@ -75,7 +77,7 @@ def trained(data: Path, model: Path, weights: str, dev_lines: int | None, thread
     print_header("System", "Test BLEU", "Lines/s", "Empty lines")
     for name, load in {
         "t5-small": partial(ours, T5, threads=threads, **KEYS),
-        "trained": partial(ours, f"nmt:{model}", threads=threads, device="cpu"),
+        "trained": partial(ours, f"nmt:{model}", threads=threads),
         f"both, weights 1,{best:g}": partial(both, weights=[1, best]),
     }.items():
         (run,) = measure(load, [sources])

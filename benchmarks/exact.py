@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
-from measuring import Run, print_header, print_row, read
+from measuring import Run, device, device_option, print_header, print_row, read
 
 from wfstdec import Decoder, Result
 from wfstdec.search.exact import TOLERANCE
@@ -42,7 +42,7 @@ class Decoding(NamedTuple):
 
 
 def decode(predictors: str, lines: list[str], **options: Any) -> Decoding:
-    decoder = Decoder(predictors, length_penalty=0, threads=1, device="cpu", **options)
+    decoder = Decoder(predictors, length_penalty=0, threads=1, device=device(), **options)
     decoder.decode(lines[:1])
     start = time.process_time()
     return Decoding(decoder.decode(lines), time.process_time() - start)
@@ -55,6 +55,7 @@ def decode(predictors: str, lines: list[str], **options: Any) -> Decoding:
 @click.option("--search", default="exact", type=click.Choice(["exact", "best-first"]))
 @click.option("--max-nodes", type=int)
 @click.option("--min-length", default=0)
+@device_option
 def main(names: tuple[str, ...], data: Path, split: str, min_length: int, **own: Any) -> None:
     own = {key: value for key, value in own.items() if value}
     summaries, errors = [], []

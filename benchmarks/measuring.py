@@ -2,7 +2,9 @@
 
 import gzip
 import multiprocessing
+import os
 import resource
+import subprocess
 import sys
 import time
 from collections.abc import Callable, Sequence
@@ -10,10 +12,35 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import click
 import sacrebleu
 
 Translate = Callable[[list[str]], list[Any]]
 _WARM_UP_LINES = 8
+_DEVICE = "WFSTDEC_BENCHMARK_DEVICE"
+
+# The environment carries it to the processes that are measured.
+device_option = click.option(
+    "--device",
+    default="auto",
+    expose_value=False,
+    callback=lambda context, option, name: os.environ.update({_DEVICE: _resolved(name)}),
+    help="auto takes a GPU if there is one.",
+)
+
+
+def _resolved(name: str) -> str:
+    # A child's peak memory starts at its parent's, so torch is kept out of this process.
+    script = "import torch; print('cuda' if torch.cuda.is_available() else 'cpu', end='')"
+    return (
+        subprocess.check_output([sys.executable, "-c", script], text=True)
+        if name == "auto"
+        else name
+    )
+
+
+def device() -> str:
+    return os.environ[_DEVICE]
 
 
 class Run(NamedTuple):
@@ -57,7 +84,7 @@ def _measure_here(
 def ours(predictors: str, **options: Any) -> Translate:
     from wfstdec import Decoder
 
-    decoder = Decoder(predictors, **options)
+    decoder = Decoder(predictors, device=device(), **options)
     return lambda lines: [result.text for result in decoder.stream(lines)]
 
 

@@ -7,7 +7,17 @@ from functools import partial
 from pathlib import Path
 
 import click
-from measuring import Run, Translate, measure, ours, print_header, print_row, read
+from measuring import (
+    Run,
+    Translate,
+    device,
+    device_option,
+    measure,
+    ours,
+    print_header,
+    print_row,
+    read,
+)
 
 MODEL = "google-t5/t5-small"
 PREFIX = "translate English to German: "
@@ -22,8 +32,14 @@ def ctranslate2(folder: str, dtype: str, workers: int, threads: int, batch: int)
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(f"{folder}/tokenizer.json")
+    kind, _, index = device().partition(":")
     translator = ctranslate2.Translator(
-        folder, compute_type=dtype, inter_threads=workers, intra_threads=threads
+        folder,
+        kind,
+        device_index=int(index or 0),
+        compute_type=dtype,
+        inter_threads=workers,
+        intra_threads=threads,
     )
 
     def translate(lines: list[str]) -> list[str]:
@@ -43,7 +59,7 @@ def generate(threads: int, batch: int, may_write_unknown: bool = True) -> Transl
 
     torch.set_num_threads(threads)
     tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
-    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(MODEL)
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(MODEL).to(device())
     if not may_write_unknown:
         model.generation_config.suppress_tokens = [tokenizer.unk_token_id]
 
@@ -53,7 +69,7 @@ def generate(threads: int, batch: int, may_write_unknown: bool = True) -> Transl
         for start in range(0, len(order), batch):
             part = order[start : start + batch]
             inputs = tokenizer([PREFIX + lines[i] for i in part], padding=True, return_tensors="pt")
-            ids = model.generate(**inputs, num_beams=4, max_new_tokens=MAX_LENGTH)
+            ids = model.generate(**inputs.to(device()), num_beams=4, max_new_tokens=MAX_LENGTH)
             texts = tokenizer.batch_decode(
                 ids, skip_special_tokens=True, clean_up_tokenization_spaces=False
             )
@@ -83,7 +99,7 @@ def one_by_one(load: Callable[[], Translate]) -> Translate:
 def wfstdec(dtype: str, threads: int) -> Callable[[], Translate]:
     settings = {"hf": {"prefix": PREFIX}}
     options = {"threads": threads, "max_length": MAX_LENGTH}
-    return partial(ours, f"hf:{MODEL}", settings=settings, dtype=dtype, device="cpu", **options)
+    return partial(ours, f"hf:{MODEL}", settings=settings, dtype=dtype, **options)
 
 
 def print_table(title: str, runs: dict[str, Run], references: list[str]) -> None:
@@ -113,6 +129,7 @@ def print_differences(sources: list[str], mine: list[str], theirs: list[str], th
 @click.option("--dtypes", default="float32,bfloat16,int8", help="float32 must be among them.")
 @click.option("--threads", default=2)
 @click.option("--repeats", default=1, help="The best of this many times counts.")
+@device_option
 def main(
     data: Path,
     lines: int | None,

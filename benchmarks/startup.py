@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import NamedTuple
 
 import click
-from measuring import print_header, print_row
+from measuring import device, device_option, print_header, print_row
 
 
 class Times(NamedTuple):
@@ -43,9 +43,9 @@ def _children_cpu() -> float:
 
 @click.command(help=__doc__)
 @click.option("--repeats", default=7, help="The median of this many times counts.")
-@click.option("--device", default="cpu")
-def main(repeats: int, device: str) -> None:
-    decode = ["-m", "wfstdec", "decode", "--predictors", "nmt:demo-plain", "--device", device]
+@device_option
+def main(repeats: int) -> None:
+    decode = ["-m", "wfstdec", "decode", "--predictors", "nmt:demo-plain", "--device", device()]
     commands = {
         "`import torch`": (["-c", "import torch; print(flush=True)"], {}),
         "`decode`" + ", with Numba" * bool(find_spec("numba")): (decode, {}),

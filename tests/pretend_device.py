@@ -43,7 +43,8 @@ class PretendDevice(TorchFunctionMode):
             args[0]._is_pretending = _is_there(args[1])
             return function(*args)
         if is_there:
-            self.waits[name] += name in _WAITING
+            is_masking = "item__" in name and any(t.dtype == torch.bool for t in tensors[1:])
+            self.waits[name] += name in _WAITING or is_masking
             self._check(name, args, tensors)
 
         places = [kwargs.get("device"), *(args[1:] if name == "to" else ())]

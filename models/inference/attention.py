@@ -49,12 +49,18 @@ class _Gathered:
 
     def __init__(self, reading: Reading, heads: int, size: int, bias: Tensor | None) -> None:
         self._heads, self._width = heads, heads * size
-        present, groups = reading.rows.unique(return_inverse=True)
-        sorted_groups, order = groups.sort(stable=True)
-        places = torch.empty_like(groups).index_copy_(0, order, places_in_groups(sorted_groups))
-        self._grid = len(present), int(places.max()) + 1
+        lists, order = reading.rows.sort(stable=True)
+        ranks = places_in_groups(lists)
+        places = torch.empty_like(order).index_copy_(0, order, ranks)
+        groups = torch.empty_like(order).index_copy_(0, order, (ranks == 0).cumsum(0) - 1)
+        # All three sizes come from the device in one wait.
+        last_group, last_place, length = (
+            torch.stack([groups, places, reading.counts]).amax(1).tolist()
+        )
+        self._grid = last_group + 1, last_place + 1
         self._cells = groups * self._grid[1] + places
-        keys = torch.arange(int(reading.counts.max()), device=groups.device)
+        present = groups.new_empty(self._grid[0]).scatter_(0, groups, reading.rows)
+        keys = torch.arange(length, device=groups.device)
         padding = keys >= torch.empty_like(present).scatter_(0, groups, reading.counts)[:, None]
         slots = reading.lists[present, : len(keys)]
         # Padding repeats a real slot: an unwritten one could hold NaN, which no mask hides.

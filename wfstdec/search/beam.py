@@ -99,7 +99,7 @@ class BeamSearch:
         total = total.masked_fill(ends, FORBIDDEN).gather(1, order)
         place, token = place.gather(1, order), token.gather(1, order)
         is_nonterminal = self.rules.is_nonterminal[token]
-        state, live = beams.state.gather(1, place), total > FORBIDDEN
+        state, live = beams.state.gather(1, place), (total > FORBIDDEN).nonzero().unbind(1)
         state[live] = scorer.extend(state[live], token[live])
         return beams._replace(
             pool=pool,
@@ -172,7 +172,8 @@ class BeamSearch:
             length >= beams.limits[:, 1, None],
             total[:, : self.beam],
         )
-        for sentence, *end in zip(*(column[ends].tolist() for column in columns), strict=True):
+        chosen = ends.nonzero().unbind(1)
+        for sentence, *end in zip(*(column[chosen].tolist() for column in columns), strict=True):
             finished[sentence].append(Finished(*end))
         return torch.cat([beams.pool, scores], 1).topk(self.beam).values
 

@@ -72,7 +72,7 @@ class TokenRules:
         if len(rows):
             scores.index_copy_(0, rows, special)
         scores[:, self._eos].masked_fill_(~may_end | (phase != _COMPLETE), FORBIDDEN)
-        if len(rows := where(nonterminals_left <= 0)):
+        if len(self.nonterminals) and len(rows := where(nonterminals_left <= 0)):
             scores[rows] = scores[rows].masked_fill_(self.is_nonterminal, FORBIDDEN)
 
 

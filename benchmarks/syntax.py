@@ -1,0 +1,77 @@
+"""Measures each tree or graph encoder's training speed against its baseline's, on one thread."""
+
+import itertools
+import tempfile
+import time
+from pathlib import Path
+
+import click
+import torch
+from measuring import device, device_option, print_header, print_row
+
+from wfstdec.devices import resolve_device
+from wfstdec.models.batches import Batches
+from wfstdec.models.corpus import encode_corpus
+from wfstdec.models.folder import TranslationModel
+from wfstdec.models.new_model import model_parts
+from wfstdec.models.optimiser import Optimiser
+from wfstdec.models.recipe import Recipe
+
+MODELS = {
+    "rnn": ["child-sum-tree-lstm", "gcn", "neighbourhood", "neighbourhood-attended"],
+    "convolutional": ["gcn-convolutional"],
+    "bag-of-words": ["gcn-bag-of-words"],
+    "rnn-en-ja": ["n-ary-tree-lstm", "tree-gru", "bidirectional-tree-gru", "tree-coverage"],
+}
+
+
+class Updates:
+    """One pass over the dev set, whose sentences are like those of training."""
+
+    def __init__(self, name: str, data: Path, subwords: Path) -> None:
+        recipe, keys = Recipe.load(Path(f"enja/lecture-{name}")), []
+        files = {
+            side: subwords / getattr(recipe, side).subword_text for side in ("source", "target")
+        }
+        files = {side: path.with_name(f"{side}-{path.name}") for side, path in files.items()}
+        for side, path in files.items():
+            keys += [f"{side}.train={getattr(recipe, side).dev}"]
+            keys += [f"{side}.subword_model={path}"] * path.exists()
+        recipe, place = Recipe.load(Path(f"enja/lecture-{name}"), keys), resolve_device(device())
+        model, training = TranslationModel(*model_parts(recipe, data)), recipe.training
+        files["source"].write_bytes(model.source.serialised)
+        files["target"].write_bytes(model.target.subwords.serialised)
+        corpus, start = encode_corpus(model, recipe, data, "dev"), model.target.vocabulary.eos
+        batches = Batches(corpus, training.batch_tokens, start, place, training.batch_sentences)
+        self._batches = list(batches.one_pass())
+        self._optimiser = Optimiser(model.network.to(place), training, place)
+        self.pairs = len(corpus.sources)
+
+    def speed(self) -> float:
+        start = time.perf_counter()
+        for batch in self._batches:
+            self._optimiser.update([batch], 1e-4)
+        return self.pairs / (time.perf_counter() - start)
+
+
+@click.command(help=__doc__)
+@click.option("--data", required=True, type=Path, help="Holds enja/.")
+@click.option("--repeats", default=3, help="The best of this many times counts.")
+@device_option
+def main(data: Path, repeats: int) -> None:
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)
+    with tempfile.TemporaryDirectory() as folder:
+        names = itertools.chain(MODELS, *MODELS.values())
+        runs = {name: Updates(name, data / "enja", Path(folder)) for name in names}
+    # The models take turns, so that a slow spell of the machine hits them alike.
+    rounds = [{name: run.speed() for name, run in runs.items()} for _ in range(repeats)]
+    best = {name: max(speeds[name] for speeds in rounds) for name in runs}
+    print_header("Model", "Baseline", "Pairs a second", "× baseline")
+    for baseline, names in MODELS.items():
+        for name in names:
+            print_row(name, baseline, round(best[name]), best[name] / best[baseline])
+
+
+if __name__ == "__main__":
+    main()
