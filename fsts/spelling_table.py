@@ -22,7 +22,7 @@ from wfstdec.vocabulary import BYTES, Vocabulary
 END = BYTES.eos  # the byte after the text
 _EMPTY, _KEYS = END + 1, END + 2
 # Raise this whenever the transducers or their tables change, so that old caches are left unused.
-_VERSION = 1
+_VERSION = 2
 
 
 class Stops(NamedTuple):

@@ -47,7 +47,7 @@ class Decoder:
         self._forced = ForcedScorer(system)
         self._solver = Solver(system, self._forced, chosen)
         self._coverage = Coverage([group.ensemble for group in system.groups[1:]], system.texts)
-        if chosen.nbest > self._solver.beam:
+        if chosen.nbest > self._solver.beam and not chosen.is_exact:
             _log.warning(
                 f"warning: a beam of {self._solver.beam} may find fewer than {chosen.nbest} outputs"
             )

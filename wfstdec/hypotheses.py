@@ -17,7 +17,7 @@ class HypothesisMaker:
         self._system = system
         self._tree_group = next((g for g in system.groups if g.syntax and with_trees), None)
         if with_trees and not self._tree_group:
-            raise WfstdecError("to print trees, add a model of trees, derivations or POS tags")
+            raise WfstdecError("to print trees, add a model of trees, derivations or tagged words")
 
     def nbest(
         self, scorer: EnsembleScorer, finished: Sequence[Sequence[Finished]], size: int

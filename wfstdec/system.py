@@ -31,7 +31,7 @@ from wfstdec.vocabulary import BYTES, Vocabulary
 _Writing = tuple[Vocabulary, frozenset[str], UserMapping | None]
 _LEMMAS_ARE_NOT_TEXT = (
     "a model of lemmas can be external only on its own, since its tokens do not spell the text: "
-    "add a model that writes words"
+    "let a model that writes words be external"
 )
 
 
@@ -200,8 +200,9 @@ class System:
         if not able:
             raise WfstdecError("no predictor can be external: add a model that has no transducer")
         if len(set(written.values())) > 1 or self._has_texts:
-            able = [name for name in able if not isinstance(written[name][0], InflectedVocabulary)]
-            if not able:
+            lemmas = [name for name in able if isinstance(written[name][0], InflectedVocabulary)]
+            able = [name for name in able if name not in lemmas]
+            if not able or self._options.external in lemmas:
                 raise WfstdecError(_LEMMAS_ARE_NOT_TEXT)
         if (name := self._options.external or able[0]) not in able:
             raise WfstdecError(

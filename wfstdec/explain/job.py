@@ -11,6 +11,7 @@ from wfstdec.decoder import Decoder
 from wfstdec.errors import WfstdecError
 from wfstdec.explain.page import explain
 from wfstdec.forced import TargetForm
+from wfstdec.jobs.identity import predictor_files
 from wfstdec.options import Job
 from wfstdec.sentence_files import read_sentences
 from wfstdec.textfiles import byte_writer, display_name, read_lines, require_equal_lengths
@@ -53,7 +54,7 @@ def explain_to_file(job: Job, config: Path | None, request: Request) -> bool:
     if reference is not None and reference.encode(errors="replace").decode() != reference:
         raise WfstdecError("the reference is not valid UTF-8")
 
-    inputs = [config, job.input, request.reference_file, *decoder._files()]
+    inputs = [config, job.input, request.reference_file, *decoder._files(), *predictor_files(job)]
     with byte_writer(request.output, inputs) as stream:
         if job.threads:
             torch.set_num_threads(job.threads)

@@ -2,14 +2,14 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import tomli_w
 
-from wfstdec import loading
 from wfstdec.errors import WfstdecError
+from wfstdec.jobs.identity import predictor_files
 from wfstdec.options import Job
 from wfstdec.sentence_files import read_sentences
 from wfstdec.textfiles import byte_writer, display_name, read_lines, require_equal_lengths
@@ -24,7 +24,7 @@ def tune_files(
     options: TuningOptions,
 ) -> int:
     """Returns the number of lines that fail with the best settings."""
-    inputs = [job.input, config, *reference_paths, *_named_files(job)]
+    inputs = [job.input, config, *reference_paths, *predictor_files(job)]
     texts = {path: list(read_lines(path)) for path in dict.fromkeys(reference_paths)}
     lengths = {str(path): len(lines) for path, lines in texts.items()}
     sources = None
@@ -86,14 +86,3 @@ def _report(tuning: Tuning) -> None:
     fields += [f"{key}={value:g}" for key, value in latest.values.items()]
     failed = f", {len(latest.errors)} failed" if latest.errors else ""
     print(*fields, f"({latest.seconds:.0f} s{failed})", sep="  ", file=sys.stderr)
-
-
-def _named_files(job: Job) -> Iterator[Path]:
-    """The files of models and plug-ins."""
-    for entry in loading.entries(job.predictors, job.predictor_weights, job.set):
-        argument = entry.spec.argument or ""
-        if entry.spec.kind == "py":
-            yield Path(argument.rpartition(":")[0])
-        elif entry.spec.kind in ("nmt", "hf") and argument:
-            # An earlier config may lie in a model's folder, and is no part of the model.
-            yield from (p for p in Path(argument).expanduser().glob("*") if p.suffix != ".toml")
