@@ -17,36 +17,36 @@ CURVES: dict[str, list[str]] = {}
 
 class _Model(NamedTuple):
     name: str
-    control: str | None
+    controls: tuple[str, ...]  # it is compared with the first
 
 
-# By their baselines. Trees give way to linear ones, and tags to random ones; a lemma's form
-# would be noise after a random tag.
+# By their baselines. Random tags in the output itself swamp so short a run with noise, so
+# interleaving is compared with a dummy tag.
 _MODELS = {
     "transformer": [
-        _Model("parent-head", "dummy"),
-        _Model("factors", "random"),
-        _Model("lemma", "dummy"),
-        _Model("interleaved", "random"),
-        _Model("tag-decoder", "random"),
+        _Model("parent-head", ("dummy",)),
+        _Model("factors", ("random",)),
+        _Model("lemma", ("dummy",)),
+        _Model("interleaved", ("dummy", "random")),
+        _Model("tag-decoder", ("random",)),
     ],
     "rnn": [
-        _Model("child-sum-tree-lstm", "dummy"),
-        _Model("gcn", "dummy"),
-        _Model("neighbourhood", "dummy"),
-        _Model("neighbourhood-attended", "dummy"),
-        _Model("rnn-interleaved", "random"),
-        _Model("rnn-tag-decoder", "random"),
+        _Model("child-sum-tree-lstm", ("dummy",)),
+        _Model("gcn", ("dummy",)),
+        _Model("neighbourhood", ("dummy",)),
+        _Model("neighbourhood-attended", ("dummy",)),
+        _Model("rnn-interleaved", ("dummy",)),
+        _Model("rnn-tag-decoder", ("random",)),
     ],
-    "convolutional": [_Model("gcn-convolutional", "dummy")],
-    "bag-of-words": [_Model("gcn-bag-of-words", "dummy")],
     "rnn-en-ja": [
-        _Model("n-ary-tree-lstm", "dummy"),
-        _Model("tree-gru", "dummy"),
-        _Model("bidirectional-tree-gru", "dummy"),
-        _Model("coverage", None),
-        _Model("tree-coverage", "dummy"),
+        _Model("n-ary-tree-lstm", ("dummy",)),
+        _Model("tree-gru", ("dummy",)),
+        _Model("bidirectional-tree-gru", ("dummy",)),
+        _Model("coverage", ()),
+        _Model("tree-coverage", ("dummy",)),
     ],
+    "convolutional": [_Model("gcn-convolutional", ("dummy",))],
+    "bag-of-words": [_Model("gcn-bag-of-words", ("dummy",))],
 }
 _LECTURE = {
     "transformer": "36.66",
@@ -61,9 +61,9 @@ def recipes(size: str) -> dict[str, Bundled]:
     for baseline, models in _MODELS.items():
         runs[baseline] = Bundled(f"enja/lecture-{baseline}")
         runs[f"{baseline}-seed2"] = Bundled(f"enja/lecture-{baseline}", ["training.seed=2"])
-        for name, control in models:
+        for name, controls in models:
             runs[name] = Bundled(f"enja/lecture-{name}")
-            if control:
+            for control in controls:
                 runs[f"{name}-{control}"] = Bundled(runs[name].name, [f"syntax.control={control}"])
     return runs
 
@@ -72,9 +72,10 @@ def tables(cells: Cells) -> Iterator[str]:
     rows = []
     for baseline, models in _MODELS.items():
         rows += [_row(cells, run, baseline) for run in (baseline, f"{baseline}-seed2")]
-        for name, control in models:
-            rows.append(_row(cells, name, baseline, control and f"{name}-{control}"))
-            rows += [_row(cells, f"{name}-{control}", baseline)] if control else []
+        for name, controls in models:
+            own = [f"{name}-{control}" for control in controls]
+            rows.append(_row(cells, name, baseline, *own[:1]))
+            rows += [_row(cells, run, baseline) for run in own]
     header = ["Run", "Test", "Against baseline", "Against control", "Parameters"]
     header += ["Pairs a CPU second", "× baseline", "UAS", "Best other head", "Lecture"]
     training = cells.workspace.recipes["transformer"].training
