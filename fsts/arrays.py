@@ -66,7 +66,7 @@ class ArcArrays:
         """Each state's cheapest way to a final state, or None if a cycle has a negative cost."""
         fst = self.fst()
         # OpenFst would go round such a cycle for ever.
-        if is_cyclic(fst) and self.has_negative_cycle():
+        if self.has_negative_cycle():
             return None
         costs = np.full(len(self.finals), np.inf)
         found = pynini.shortestdistance(fst, reverse=True)
@@ -79,23 +79,29 @@ class ArcArrays:
             raise WfstdecError("a cycle of epsilons has a negative cost, so no path is the best")
 
     def has_negative_cycle(self) -> bool:
-        """Bellman and Ford's method, which stops early once the best arcs form a cycle."""
+        """Bellman and Ford's method. A round follows the best arcs to their end, or into a cycle.
+
+        Without that, there would be a round for each arc of a long path of gains.
+        """
         size, costs, targets = len(self.finals), self.arcs["cost"], self.arcs["target"]
-        best, successors = np.zeros(size), np.full(size + 1, size)
-        for round_number in range(1, size + 2):
+        if not ((costs < 0).any() and is_cyclic(self.fst())):
+            return False
+        best, successors, steps = np.zeros(size), np.full(size + 1, size), np.zeros(size + 1)
+        for _ in range(size + 1):
             offers = costs + best[targets]
             better = np.flatnonzero(offers < best[self.sources] - 1e-6)
             if not len(better):
                 return False
             np.minimum.at(best, self.sources[better], offers[better])
             better = better[offers[better] == best[self.sources[better]]]
-            successors[self.sources[better]] = targets[better]
-            if round_number.bit_count() == 1:
-                far = successors
-                for _ in range(size.bit_length()):
-                    far = far[far]
-                if (far < size).any():
-                    break
+            improved, first = np.unique(self.sources[better], return_index=True)
+            successors[improved], steps[improved] = targets[better[first]], costs[better[first]]
+            far, totals = successors, steps
+            for _ in range(size.bit_length()):
+                far, totals = far[far], totals + totals[far]
+            if (far < size).any():
+                break
+            best = np.minimum(best, totals[:size])
         return True
 
 

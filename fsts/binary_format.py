@@ -5,12 +5,16 @@ OpenFst reserves whatever a count in a file says, and aborts the process if it c
 
 import struct
 
+import numpy as np
+
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.arrays import MAGIC
+from wfstdec.limits import FST_SIZE
 
 _TABLE, _LIST = struct.pack("i", 2125656924), struct.pack("i", 5656924)
 FAR_MAGICS = _TABLE, _LIST
 DAMAGED = "the file is damaged or cut short"
+_IS_ALIGNED = 4
 _WEIGHT_SIZES = {b"standard": 4, b"log": 4, b"log64": 8}
 
 
@@ -63,7 +67,9 @@ def checked_end(data: bytes, start: int = 0) -> int:
     if arc_type not in _WEIGHT_SIZES:
         found = arc_type[:64].decode(errors="replace")
         raise WfstdecError(f"its arcs are {found!r}, and standard, log or log64 arcs are needed")
-    _, flags, _, _, states, arcs = map(cursor.number, (4, 4, 8, 8, 8, 8))
+    version, flags, _, initial, states, arcs = map(cursor.number, (4, 4, 8, 8, 8, 8))
+    if not -1 <= initial < (states if states >= 0 else 2**31):
+        raise WfstdecError(DAMAGED)
     for _ in range((flags & 3).bit_count()):
         cursor.skip(4)
         cursor.string()
@@ -73,12 +79,23 @@ def checked_end(data: bytes, start: int = 0) -> int:
             cursor.skip(8)
     weight = _WEIGHT_SIZES[arc_type]
     if fst_type == b"const":  # its states and arcs are C structs
-        cursor.skip(states * (16 + weight))
+        alignment = 16 if flags & _IS_ALIGNED or version == 1 else 1
+        cursor.skip(-cursor.at % alignment)
+        layout = np.dtype([("final", f"f{weight}"), ("span", "u4", 2), ("epsilons", "u4", 2)])
+        spans = np.frombuffer(cursor.take(states * layout.itemsize), layout)["span"].astype(int)
+        # Each state's arcs follow those of the state before.
+        if (spans.sum(1) != spans[:, 1].cumsum()).any() or spans[:, 1].sum() != arcs:
+            raise WfstdecError(DAMAGED)
+        cursor.skip(-cursor.at % alignment)
         cursor.skip(arcs * (8 + 2 * weight))
+        FST_SIZE.check(states + arcs, "the FST")
         return cursor.at
     # A count of -1, from a pipe, means that the states run to the end.
-    while states and (states != -1 or cursor.at < len(data)):
+    size, most = 0, FST_SIZE.value
+    while states and (states != -1 or cursor.at < len(data)) and size <= most:
         cursor.skip(weight)
-        cursor.skip(cursor.number(8) * (12 + weight))
+        cursor.skip((arcs := cursor.number(8)) * (12 + weight))
         states -= states != -1
+        size += 1 + arcs
+    FST_SIZE.check(size, "the FST")
     return cursor.at

@@ -10,11 +10,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
-import torch
 from torch import Tensor
 
 _log = logging.getLogger("wfstdec")
-_CHECKSUM = "checksum"
+_CHECKSUM_SIZE = 4
 
 
 def cache_folder() -> Path:
@@ -25,22 +24,26 @@ def cache_folder() -> Path:
 def cached(inputs: object, build: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
     """`repr(inputs)` must determine the result. A missing or damaged file is built again."""
     digest = hashlib.sha256(repr(inputs).encode()).hexdigest()[:32]
-    path = cache_folder() / f"{digest}.safetensors"
-    with suppress(OSError, KeyError, safetensors.SafetensorError):
-        tensors = safetensors.torch.load(path.read_bytes())
-        if int(tensors.pop(_CHECKSUM)) == _checksum(tensors):
-            return tensors
-    tensors = build()
-    content = safetensors.torch.save(tensors | {_CHECKSUM: torch.tensor(_checksum(tensors))})
+    try:
+        path = cache_folder() / f"{digest}.cache"
+    except RuntimeError:
+        _log.warning("warning: cannot cache, as there is no home folder; set WFSTDEC_CACHE")
+        return build()
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if (content := stored[:-_CHECKSUM_SIZE]) and stored.endswith(_checksum(content)):
+            return safetensors.torch.load(content)
+    content = safetensors.torch.save(tensors := build())
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            (partial := Path(folder) / path.name).write_bytes(content)
+            (partial := Path(folder) / path.name).write_bytes(content + _checksum(content))
             partial.replace(path)
     except OSError as error:
         _log.warning(f"warning: cannot cache in {path.parent}: {error.strerror}; set WFSTDEC_CACHE")
     return tensors
 
 
-def _checksum(tensors: dict[str, Tensor]) -> int:
-    return zlib.crc32(b"".join(n.encode() + tensors[n].numpy().tobytes() for n in sorted(tensors)))
+def _checksum(content: bytes) -> bytes:
+    """Of the whole file, since a damaged type or shape would load as well as a sound one."""
+    return zlib.crc32(content).to_bytes(_CHECKSUM_SIZE)

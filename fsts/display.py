@@ -1,5 +1,6 @@
 """Describes and draws an FST."""
 
+import decimal
 import html
 
 import numpy as np
@@ -9,8 +10,8 @@ from wfstdec.errors import WfstdecError
 from wfstdec.fsts.arrays import ArcArrays, is_cyclic
 from wfstdec.fsts.files import standard
 from wfstdec.fsts.labels import LabelKind, Labels
+from wfstdec.limits import DRAWING_SIZE
 
-MAX_DRAWN_EDGES = 500
 _MOST_LISTED = 6
 
 
@@ -49,8 +50,8 @@ def draw(fst: pynini.Fst, form: str = "svg", *, labels: LabelKind | None = None)
     fst = standard(fst)
     arrays = ArcArrays.of(fst)
     pairs = arrays.sources.astype(np.int64) * len(arrays.finals) + arrays.arcs["target"]
-    if (count := max(len(np.unique(pairs)), len(arrays.finals) - 1)) > MAX_DRAWN_EDGES:
-        raise WfstdecError(f"a drawing has up to {MAX_DRAWN_EDGES} edges, and this has {count:,}")
+    count = max(len(np.unique(pairs)), len(arrays.finals) - 1)
+    DRAWING_SIZE.check(count, f"a drawing of {count:,} edges")
     edges: dict[tuple[int, int], list[tuple[int, int, float]]] = {}
     for source, (*arc, target) in zip(arrays.sources.tolist(), arrays.arcs.tolist(), strict=True):
         edges.setdefault((source, target), []).append(tuple(arc))
@@ -100,11 +101,13 @@ def _escaped(text: str) -> str:
 
 
 def _paths(fst: pynini.Fst) -> int | float:
+    """Rounded to 28 digits: exact counts would take memory as the square of a lattice's length."""
     if is_cyclic(fst):
         return np.inf
     arrays = ArcArrays.of(fst.topsort())
     counts = np.isfinite(arrays.finals).astype(int).tolist()
     arcs = zip(arrays.sources[::-1].tolist(), arrays.arcs["target"][::-1].tolist(), strict=True)
+    add = decimal.Context(prec=28, Emax=decimal.MAX_EMAX).add
     for source, target in arcs:
-        counts[source] += counts[target]
-    return counts[0] if counts else 0
+        counts[source] = add(counts[source], counts[target])
+    return int(counts[0]) if counts else 0

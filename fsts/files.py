@@ -11,6 +11,7 @@ from wfstdec.errors import WfstdecError
 from wfstdec.fsts.arrays import MAGIC, ArcArrays
 from wfstdec.fsts.binary_format import DAMAGED, FAR_MAGICS, archive_entries, checked_end
 from wfstdec.fsts.text_format import parse_fst
+from wfstdec.limits import LARGEST_SCORE
 from wfstdec.textfiles import naming
 
 
@@ -82,8 +83,12 @@ def standard(fst: pynini.Fst) -> pynini.Fst:
     if fst.arc_type() != "standard":
         fst = pynini.arcmap(fst, map_type="to_std")
     arrays = ArcArrays.of(fst)
-    if (arrays.arcs["cost"] == np.inf).any():
-        possible = arrays.take(arrays.arcs["cost"] < np.inf).fst()
+    costs, finals = arrays.arcs["cost"], arrays.finals
+    if not ((costs > -LARGEST_SCORE).all() and (finals > -LARGEST_SCORE).all()):
+        raise WfstdecError(f"it has a cost below {-LARGEST_SCORE}, or one that is no number")
+    if (costs >= LARGEST_SCORE).any() or (finals[finals < np.inf] >= LARGEST_SCORE).any():
+        arrays = arrays.changed(np.where(finals < LARGEST_SCORE, finals, np.inf))
+        possible = arrays.take(costs < LARGEST_SCORE).fst()
         return possible.set_input_symbols(fst.input_symbols()).set_output_symbols(
             fst.output_symbols()
         )

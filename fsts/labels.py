@@ -43,7 +43,7 @@ class Labels:
     ) -> Self:
         if kind in ("words", "pieces") and table is None:
             raise WfstdecError(f"its labels are {kind}, and it has no symbols: set the key symbols")
-        name = table.name() if table else ""
+        name = _name(table)
         if name.startswith("wfstdec.pieces.") and name != PIECES_TABLE:
             raise WfstdecError(f"its format is {name}: it needs a later wfstdec")
         # A table of our own escapes whatever looks like a special symbol.
@@ -108,10 +108,18 @@ def piece_symbol(spelling: bytes) -> str:
     return "".join(map(written, text))
 
 
+def _name(table: pynini.SymbolTable | None) -> str:
+    """It is usually a path, which need not be UTF-8."""
+    try:
+        return table.name() if table else ""
+    except UnicodeDecodeError:
+        return ""
+
+
 def _evident_kind(table: pynini.SymbolTable | None) -> LabelKind:
     if table is None:
         return "bytes"
-    if table.name() == PIECES_TABLE:
+    if _name(table) == PIECES_TABLE:
         return "pieces"
     try:
         symbols = [symbol for _, symbol in table]

@@ -6,6 +6,7 @@ The result is not determinised, so it grows only with the pattern and its counte
 import re
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache, lru_cache
 from re import _parser  # type: ignore[attr-defined]
 from typing import Any
@@ -13,8 +14,8 @@ from typing import Any
 import pynini
 
 from wfstdec.errors import WfstdecError
+from wfstdec.limits import PATTERN_SIZE
 
-MAX_ARCS = 2_000_000
 _Ranges = tuple[tuple[int, int], ...]  # of code points, each without its end
 _END = sys.maxunicode + 1
 # Output has no NUL in an FST's labels, no surrogate, and no ASCII white space but the space.
@@ -34,15 +35,23 @@ _UNSUPPORTED = {
 
 def pattern(expression: str) -> pynini.Fst:
     """Accepts the one-line texts that `re.fullmatch(expression, text)` matches."""
-    try:
+    with naming_pattern(expression):
         parsed = _parser.parse(expression)
         compiler = _Compiler()
         fst = compiler.sequence(parsed, parsed.state.flags, True, True)
         if compiler.has_boundaries:
             fst = _checked(pynini.compose(fst, _boundaries(parsed.state.flags & re.ASCII)))
-    except (re.error, OverflowError, RecursionError, WfstdecError) as error:
-        raise WfstdecError(f"pattern {expression[:80]!r}: {error}") from None
     return fst.project("output")
+
+
+@contextmanager
+def naming_pattern(expression: object) -> Iterator[None]:
+    """Turns whatever `re` raises for a bad pattern into an error that shows it."""
+    try:
+        yield
+    except (re.error, OverflowError, RecursionError, ValueError, WfstdecError) as error:
+        reason = "its groups are nested too deeply" if isinstance(error, RecursionError) else error
+        raise WfstdecError(f"pattern {str(expression)[:80]!r}: {reason}") from None
 
 
 class _Compiler:
@@ -62,7 +71,10 @@ class _Compiler:
             for branch in value[1]:
                 parts.append(self.sequence(branch, flags, first, last))
                 _require_room(arcs := arcs + _arcs(parts[-1]))
-            return pynini.union(*parts)
+            either = pynini.union(*parts)
+            # A list of words becomes a trie, so that a search does not follow each one apart.
+            is_list = all(str(own) == "LITERAL" for branch in value[1] for own, _ in branch)
+            return pynini.determinize(either.rmepsilon()) if is_list else either
         if kind == "SUBPATTERN":
             return self.sequence(value[3], (flags | value[1]) & ~value[2], first, last)
         if kind in ("MAX_REPEAT", "MIN_REPEAT"):
@@ -112,6 +124,7 @@ def _concatenated(parts: list[pynini.Fst]) -> pynini.Fst:
     return _concatenated(parts[: len(parts) // 2]) + _concatenated(parts[len(parts) // 2 :])
 
 
+@cache
 def _boundaries(flags: int) -> pynini.Fst:
     """Copies a text, and deletes the marks of `\\b` where words begin and end."""
     letters = _category("WORD", flags)
@@ -206,8 +219,8 @@ def _checked(fst: pynini.Fst) -> pynini.Fst:
 
 
 def _require_room(arcs: int) -> None:
-    if arcs > MAX_ARCS:
+    if arcs > PATTERN_SIZE.value:
         raise WfstdecError(
-            f"it is too large, at over {MAX_ARCS:,} arcs: "
+            f"it is too large, over {PATTERN_SIZE}: "
             r"lower its counted repeats, or narrow a class such as \w"
         )

@@ -84,7 +84,9 @@ def best_outputs(lattice: pynini.Fst, labels: Labels, count: int) -> list[Output
     if arrays.costs_to_end() is None:
         raise WfstdecError("a cycle has a negative cost, so no output is the best")
     spellings = labels.spellings(np.unique(arrays.arcs["olabel"]).tolist())
-    acceptor, found = arrays.fst().rmepsilon(), dict[str, float]()
+    acceptor, found = arrays.fst(), dict[str, float]()
+    if count > 1:  # it takes the square of a run of deletions
+        acceptor.rmepsilon()
     for factor in (1, 16, _MOST_PATHS_PER_OUTPUT):
         paths = pynini.shortestpath(acceptor, nshortest=count * factor, unique=count > 1).paths()
         listed = []

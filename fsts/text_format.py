@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from array import array
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,8 @@ import pynini
 
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.arrays import ARC, ArcArrays
-from wfstdec.textfiles import read_lines
+from wfstdec.limits import FST_SIZE, LARGEST_SCORE
+from wfstdec.sheets import read_sheet
 
 EPSILONS = ("<eps>", "<epsilon>")
 _FIELD = re.compile(r"[^ \t]+")
@@ -20,7 +22,7 @@ _MAX_LABEL = 2**31 - 1
 def read_symbols(path: str | Path) -> pynini.SymbolTable:
     """Reads lines of a symbol and its label."""
     table = pynini.SymbolTable(Path(path).name)
-    for number, fields in _rows(Path(path)):
+    for number, fields in _rows(read_sheet(Path(path), "columns")):
         if len(fields) != 2 or not _is_label(fields[1]):
             raise WfstdecError(f"{path}, line {number}: expected a symbol and its number")
         if table.member(fields[0]) or table.member(int(fields[1])):
@@ -31,34 +33,38 @@ def read_symbols(path: str | Path) -> pynini.SymbolTable:
 
 def parse_fst(path: Path, symbols: pynini.SymbolTable | None, acceptor: bool | None) -> pynini.Fst:
     """Labels that are not numbers make a symbol table, unless one is given."""
-    rows = list(_rows(path))
+    lines = read_sheet(path, "columns")
+    FST_SIZE.check(len(lines), f"{path}: the FST")
     if acceptor is None:
-        acceptor = _is_acceptor([fields for _, fields in rows])
+        acceptor = _is_acceptor(fields for _, fields in _rows(lines))
     width = 3 if acceptor else 4
     states: dict[str, int] = {}
-    labels: dict[str, int] = {}  # to the first line with each
-    finals, arcs = {}, []
-    for number, fields in rows:
+    labels: dict[str, tuple[int, int]] = {}  # to the place of each here, and its first line
+    finals, arcs, arc_costs = {}, array("i"), array("f")
+    for number, fields in _rows(lines):
         is_arc = len(fields) > 2
         size = width if is_arc else 1
         cost = _number(fields[size]) if len(fields) == size + 1 else 0.0
-        is_whole = len(fields) in (size, size + 1) and cost > -math.inf
+        is_whole = len(fields) in (size, size + 1) and cost > -LARGEST_SCORE
         if not (is_whole and fields[0].isdecimal() and fields[is_arc].isdecimal()):
             columns = "label" if acceptor else "input output"
             raise WfstdecError(
                 f"{path}, line {number}: expected `from to {columns} [cost]` or `state [cost]`"
             )
+        cost = cost if cost < LARGEST_SCORE else math.inf
         source = states.setdefault(fields[0], len(states))
         if not is_arc:
             finals[source] = cost
         elif cost < math.inf:
-            target = states.setdefault(fields[1], len(states))
-            arcs.append((source, fields[2], fields[width - 1], cost, target))
-            labels.setdefault(fields[2], number)
-            labels.setdefault(fields[width - 1], number)
-    symbols, ids = _numbered(labels, symbols, path)
-    sources = np.array([arc[0] for arc in arcs], np.int32)
-    table = np.array([(ids[read], ids[written], *rest) for _, read, written, *rest in arcs], ARC)
+            arcs.extend((source, states.setdefault(fields[1], len(states))))
+            for label in fields[2], fields[width - 1]:
+                arcs.append(labels.setdefault(label, (len(labels), number))[0])
+            arc_costs.append(cost)
+    symbols, ids = _numbered({label: own[1] for label, own in labels.items()}, symbols, path)
+    sources, targets, reads, writes = np.array(arcs).reshape(-1, 4).T
+    numbers, table = np.array([ids[label] for label in labels], int), np.empty(len(sources), ARC)
+    table["ilabel"], table["olabel"] = numbers[reads], numbers[writes]
+    table["cost"], table["target"] = arc_costs, targets
     order, costs = sources.argsort(stable=True), np.full(len(states), np.inf, np.float32)
     costs[list(finals)] = list(finals.values())
     fst = ArcArrays(0 if states else -1, costs, sources[order], table[order]).fst()
@@ -84,20 +90,25 @@ def _numbered(
     return symbols, ids | {label: symbols.find(label) for label in named}
 
 
-def _is_acceptor(rows: Sequence[list[str]]) -> bool:
+def _is_acceptor(rows: Iterable[list[str]]) -> bool:
     """Four columns are a weighted acceptor or an unweighted transducer."""
-    widths = set(map(len, rows))
-    if 5 in widths or 3 in widths or 4 not in widths:
-        return 5 not in widths
-    pairs = {(fields[2], fields[3]) for fields in rows if len(fields) == 4}
-    if all(a == b for a, b in pairs) or any(math.isnan(_number(last)) for _, last in pairs):
+    widths, pairs = set(), set()
+    for fields in rows:
+        if len(fields) == 5:
+            return False
+        widths.add(len(fields))
+        if len(fields) == 4:
+            pairs.add((fields[2] == fields[3], _is_label(fields[2]), fields[3]))
+    if 3 in widths or 4 not in widths:
+        return True
+    if all(same for same, _, _ in pairs) or any(math.isnan(_number(last)) for *_, last in pairs):
         return False
     # Whole numbers alone are a transducer's, as `fstcompile` takes them.
-    return not all(_is_label(field) for pair in pairs for field in pair)
+    return not all(is_label and _is_label(last) for _, is_label, last in pairs)
 
 
-def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
-    for number, line in enumerate(read_lines(path), 1):
+def _rows(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(lines, 1):
         if fields := _FIELD.findall(line):
             yield number, fields
 
@@ -108,6 +119,6 @@ def _is_label(field: str) -> bool:
 
 def _number(field: str) -> float:
     try:
-        return float(field)
+        return float(field.replace(",", "."))
     except ValueError:
         return math.nan

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from wfstdec.fsts.arrays import Array
 from wfstdec.fsts.automata.base import Automaton, Node
+from wfstdec.fsts.automata.scanning import BOUNDARY
 from wfstdec.guide import Guide, GuidingPredictor, Outlook
 from wfstdec.predictors import places
 from wfstdec.predictors.places import Place
@@ -27,6 +28,9 @@ from wfstdec.results import PredictorScore
 # A state that refuses this many tokens of one shortlist has its tokens listed from then on,
 # unless it is of a lattice, whose states a search does not come back to.
 _MOST_REFUSALS = 100
+# Many terms wait for the same word to end. If that counted for a byte or more, writing one byte of
+# a term would look like a step away from the end.
+_MOST_BOUNDARIES = 3
 _DEAD_END = Outlook(math.inf, math.inf)
 
 
@@ -272,4 +276,6 @@ def _outlook(state: _State, has_ended: bool = False) -> Outlook:
     for place in state.places:
         left, progress = (0.0, 0.0) if has_ended else (place.distance, place.progress)
         parts.append(Outlook(left, -len(state.text) if place.is_list else left, progress))
-    return Outlook.joint(parts)
+    joint = Outlook.joint(parts)
+    shared = sum(place.owes_boundary for place in state.places) - _MOST_BOUNDARIES
+    return joint._replace(distance=joint.distance - shared * BOUNDARY) if shared > 0 else joint

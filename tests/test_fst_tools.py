@@ -123,7 +123,7 @@ def test_a_drawing_shows_symbols_as_text(run, tmp_path):
     assert shown >= {*AWKWARD, "7/1.5"}
     run("fst", "draw", path, "-o", dot := tmp_path / "a.dot")
     assert dot.read_text().startswith("digraph")
-    with pytest.raises(WfstdecError, match="up to 500 edges"):
+    with pytest.raises(WfstdecError, match="limit of 500 edges"):
         fsts.draw(pynini.accep("a" * 501))
 
 

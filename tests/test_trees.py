@@ -3,9 +3,10 @@ import random
 import pytest
 
 from wfstdec.delinearise import delinearise, read_symbols, symbols_text
+from wfstdec.limits import TREE_DEPTH
 from wfstdec.linearise import Symbol, linearise
 from wfstdec.rules import read_rules, rules_text
-from wfstdec.trees import MAX_DEPTH, ROOT, Tree, TreeError, parse_tree, read_trees
+from wfstdec.trees import ROOT, Tree, TreeError, parse_tree, read_trees
 
 PHRASES = ["S", "NP", "VP", "X", "UNHEARD", "np"]
 TAGS = ["NN", "DT", ".", ",", ":", "-LRB-", "PRP$"]
@@ -69,7 +70,7 @@ def test_printed_lines_give_back_their_symbols(form):
 
 
 def test_every_whole_form_gives_back_its_tree():
-    for tree in [*random_trees(), chain(MAX_DEPTH)]:
+    for tree in [*random_trees(), chain(TREE_DEPTH.value)]:
         assert parse_tree(str(tree)) == tree
         assert read_rules(rules_text(tree)) == tree
         assert delinearise(linearise(tree, "tree"), "tree") == tree
@@ -122,7 +123,7 @@ def test_no_proper_prefix_is_a_tree(form):
 
 
 def test_every_reader_has_the_same_depth_limit():
-    tree = chain(MAX_DEPTH + 1)
+    tree = chain(TREE_DEPTH.value + 1)
     for read in [
         lambda: parse_tree(str(tree)),
         lambda: parse_tree(str(tree.children[0])),

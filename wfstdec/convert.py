@@ -1,5 +1,6 @@
 """Converting files between the treebank's notation and the forms of Table 1."""
 
+import itertools
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,19 +19,24 @@ FileForm = Form | Literal["ptb", "rules"]
 
 # Stands for a blank input line until the file's layout is known. No output line is a space.
 _BLANK = " "
+# The lines that are read past a blank one, to see whether it only separates trees.
+_LOOKAHEAD = 100
 
 
 @dataclass
 class _Findings:
-    """What is only known of a treebank once it has been read to its end."""
+    """What is only known of a treebank as it is read."""
 
     has_multiline_trees: bool = False
+    has_kept_blanks: bool = False
     first_shared_line: int | None = None
     failed_parses: int = 0
 
     def notes(self) -> Iterator[str]:
         if self.failed_parses:
             yield f"{self.failed_parses} tree(s) had no words and gave a blank line"
+        if self.has_kept_blanks and self.has_multiline_trees:
+            yield "blank lines were kept until the first tree that spans lines"
         if self.first_shared_line and not self.has_multiline_trees:
             yield (
                 f"line {self.first_shared_line} holds more than one tree, "
@@ -53,7 +59,7 @@ def convert_file(
     output_path: Path | None,
     tags: Collection[str] = PENN_TAGS,
 ) -> list[str]:
-    """Writes one line a tree, or nothing if any is malformed. Returns notes for the user.
+    """Writes one line a tree, and returns notes. A file is not written if any is malformed.
 
     Blank lines stay in place, except in a treebank whose trees span lines: there they only
     separate trees. None stands for a standard stream.
@@ -64,22 +70,34 @@ def convert_file(
     lines = read_lines(input_path)
     findings = _Findings()
     if source == "ptb":
-        converted = _convert_treebank(lines, target, findings)
+        converted = _with_blanks_settled(_convert_treebank(lines, target, findings), findings)
     else:
         converted = _convert_lines(lines, source, target, tags)
-    with (
-        line_writer(output_path, [input_path]) as write,
-        TemporaryFile("w+", encoding="utf-8", newline="\n") as held,
-    ):
+    with line_writer(output_path, [input_path]) as write:
         try:
-            held.writelines(f"{line}\n" for line in converted)
+            for line in _once_complete(converted) if output_path else converted:
+                write(line)
         except TreeError as error:
             raise WfstdecError(f"{name}, line {error.line}: {error}") from None
-        held.seek(0)
-        for line in held:
-            if line != f"{_BLANK}\n" or not findings.has_multiline_trees:
-                write(line.strip(f"{_BLANK}\n"))
     return [f"{name}: {note}" for note in findings.notes()]
+
+
+def _once_complete(lines: Iterable[str]) -> Iterator[str]:
+    with TemporaryFile("w+", encoding="utf-8", newline="\n") as held:
+        held.writelines(f"{line}\n" for line in lines)
+        held.seek(0)
+        yield from (line.removesuffix("\n") for line in held)
+
+
+def _with_blanks_settled(lines: Iterator[str], findings: _Findings) -> Iterator[str]:
+    for line in lines:
+        waiting = [line]
+        if line == _BLANK and not (findings.has_multiline_trees or findings.has_kept_blanks):
+            waiting += itertools.islice(lines, _LOOKAHEAD)
+            findings.has_kept_blanks = not findings.has_multiline_trees
+        for own in waiting:
+            if own != _BLANK or not findings.has_multiline_trees:
+                yield own.strip(_BLANK)
 
 
 def _convert_treebank(lines: Iterable[str], target: FileForm, findings: _Findings) -> Iterator[str]:

@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Sequence
 
 from wfstdec.derivations import PENN_TAGS, derivation_symbols
+from wfstdec.limits import TREE_DEPTH
 from wfstdec.linearise import CLOSE, END_OF_RULE, OPEN, Form, Symbol
-from wfstdec.trees import MAX_DEPTH, ROOT, Tree, TreeError, escape, unescape
+from wfstdec.trees import ROOT, Tree, TreeError, escape, unescape
 
 _TOKEN = re.compile(r"\S+", re.ASCII)
 _TREE_TOKEN = re.compile(r"\([^\s()]*|\)|[^\s()]+", re.ASCII)
@@ -107,7 +108,7 @@ def _from_derivation(symbols: Sequence[Symbol]) -> Tree:
 
 
 def _add_child(parent: Tree, label: str, parent_depth: int) -> Tree:
-    if parent_depth >= MAX_DEPTH:
-        raise TreeError(f"the tree is deeper than the limit of {MAX_DEPTH}")
+    if parent_depth >= TREE_DEPTH.value:
+        raise TreeError(f"the tree is deeper than {TREE_DEPTH}")
     parent.children.append(Tree(label))
     return parent.children[-1]

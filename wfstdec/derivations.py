@@ -64,12 +64,13 @@ def _guessed_word_positions(tokens: Sequence[str], tags: Collection[str]) -> set
     """The whole tree that departs least from how the tokens look, if one is found."""
     trials: deque[dict[str, bool]] = deque([{}])
     guesses: dict[str, bool] = {}
+    looks_like_rule = _rule_starts(tokens, tags)
 
     def is_tag(label: str, position: int) -> bool:
         if label in tags or label in _PHRASES:
             return label in tags
         if label not in guesses:
-            guess = not _looks_like_rule(tokens, position, tags)
+            guess = not looks_like_rule[position]
             if len(trials) < _MAX_GUESSES:
                 trials.append({**guesses, label: not guess})
             guesses[label] = guess
@@ -85,10 +86,10 @@ def _guessed_word_positions(tokens: Sequence[str], tags: Collection[str]) -> set
     return None
 
 
-def _looks_like_rule(tokens: Sequence[str], start: int, tags: Collection[str]) -> bool:
-    for token in tokens[start:]:
-        if token.endswith(END_OF_RULE):
-            return True
-        if token not in tags and not token.isupper():
-            return False
-    return False
+def _rule_starts(tokens: Sequence[str], tags: Collection[str]) -> list[bool]:
+    """For each position, whether only likely labels lie between it and the end of a rule."""
+    found = [False]
+    for token in reversed(tokens):
+        is_label = token in tags or token.isupper()
+        found.append(token.endswith(END_OF_RULE) or (is_label and found[-1]))
+    return found[::-1]

@@ -1,6 +1,7 @@
 """BLEU, chrF and the paired bootstrap between systems, all computed by sacreBLEU."""
 
 import json
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -82,15 +83,28 @@ def evaluate_files(
         }
         signatures = {name: metric.get_signature() for name, metric in metrics.items()}
     else:
-        signatures, results = PairedTest(systems, metrics, references, "bs", resamples)()
+        _require_seed()
+        try:
+            signatures, results = PairedTest(systems, metrics, references, "bs", resamples)()
+        except (MemoryError, OverflowError, ValueError):  # NumPy's, for too large an array
+            raise WfstdecError(
+                f"{resamples:,} resamples of {len(references[0]):,} lines do not fit in memory: "
+                "lower --resamples"
+            ) from None
     return Evaluation(
         [
             SystemScores(name, {metric: _metric_score(results[metric][row]) for metric in metrics})
             for row, (name, _) in enumerate(systems)
         ],
         {metric: str(signature) for metric, signature in signatures.items()},
-        list(_warnings(systems, tokenize)),
+        [*_warnings(systems, tokenize), *_quoted_files(texts)],
     )
+
+
+def _require_seed() -> None:
+    seed = os.environ.get("SACREBLEU_SEED", "1")
+    if seed.lower() != "none" and not seed.strip().isdecimal():
+        raise WfstdecError(f"SACREBLEU_SEED must be a whole number or None, not {seed!r}")
 
 
 def _bleu(tokenize: str, lowercase: bool) -> Any:
@@ -115,6 +129,17 @@ def _metric_score(result: Any) -> MetricScore:
     """From sacreBLEU's `Score`, or its `Result` of a test, which holds NumPy numbers."""
     values = [getattr(result, name, None) for name in ("mean", "ci", "p_value")]
     return MetricScore(float(result.score), *(v if v is None else float(v) for v in values))
+
+
+def _quoted_files(texts: dict[Path | None, list[str]]) -> Iterator[str]:
+    """Quotes may be text, so those that a spreadsheet seems to have added are only pointed out."""
+    quoted = {}
+    for path, lines in texts.items():
+        marked = [line for line in lines if "," in line or '"' in line]
+        quoted[path] = bool(marked) and all(line[0] == '"' == line[-1] for line in marked)
+    for path in texts if not all(quoted.values()) else ():
+        if quoted[path]:
+            yield f"{display_name(path)} has quotes round lines, as a spreadsheet adds: they count"
 
 
 def _warnings(systems: list[tuple[str, list[str]]], tokenize: str) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """What `wfstdec fst` does with files."""
 
 import math
+import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,8 +14,10 @@ from wfstdec.formats import escaped_field
 from wfstdec.fsts import files
 from wfstdec.fsts.labels import LabelKind, Labels
 from wfstdec.fsts.rewriting import Rewriter, best_outputs
+from wfstdec.limits import LARGEST_SCORE
+from wfstdec.sheets import read_sheet
 from wfstdec.tables import Row, read_table
-from wfstdec.textfiles import byte_writer, line_writer, naming, read_lines
+from wfstdec.textfiles import byte_writer, is_valid_text, line_writer, naming, read_lines
 from wfstdec.vocabulary import Vocabulary
 
 
@@ -36,11 +39,10 @@ def build_file(
         raise WfstdecError("--sequences needs --words, --within-text --table, and --from --to")
     if output is None and sys.stdout.isatty():
         raise WfstdecError("an FST is binary: give -o FILE")
-    named = [Path(spec.partition(":")[2]) for spec in (inner, outer) if spec]
+    named = [path for spec in (inner, outer) if spec for path in _files_of(spec)]
     with byte_writer(output, [words, table, *named]) as stream, naming(words or table):
         if words:
-            entries = (" ".join(line.split()) for line in read_lines(words))
-            fst = fsts.word_list(filter(None, entries), sequences=sequences)
+            fst = fsts.word_list(_entries(words), sequences=sequences)
         elif table:
             read = read_table(table, header, is_mapping=True)
             rows = [(row.source, row.target, _cost(row, table)) for row in read]
@@ -80,14 +82,18 @@ class FstFile:
         self, texts: Sequence[str], nbest: int | None, source: Path | None, output: Path | None
     ) -> int:
         """Returns the number of texts that have no output."""
+        if texts and source:
+            raise WfstdecError("give TEXT or --input, not both")
         with naming(self._path):
             fst = self._fst()
             rewriter = Rewriter(fst, Labels.of(fst.input_symbols(), self._labels))
             written = Labels.of(fst.output_symbols(), self._labels)
         failures = 0
         with line_writer(output, [*self._inputs, source]) as write:
-            for number, text in enumerate(texts or read_lines(source)):
+            for number, text in enumerate(texts or read_lines(source, keep_invalid=True)):
                 try:
+                    if not is_valid_text(text):
+                        raise WfstdecError("not valid UTF-8")
                     found = best_outputs(rewriter.outputs(text), written, nbest or 1)
                 except WfstdecError as error:
                     found, failures = [], failures + bool(text.strip())
@@ -113,9 +119,25 @@ def _lines(fst: pynini.Fst) -> Iterator[str]:
         yield f"{name:<18}{words[value] if isinstance(value, bool) else shown}"
 
 
+def _files_of(spec: str) -> list[Path]:
+    """A model's are in its folder."""
+    path = Path(os.path.expanduser(spec.partition(":")[2]))  # noqa: PTH111
+    if ":" not in spec or not path.is_dir():
+        return [path]
+    return [own for own in path.iterdir() if ".fst" not in own.suffixes]
+
+
+def _entries(path: Path) -> Iterator[str]:
+    for number, line in enumerate(read_sheet(path, "cells"), 1):
+        if "\t" in line.strip() or "\r" in line.strip():
+            raise WfstdecError(f"{path}, line {number}: expected one entry a line, not several")
+        if entry := " ".join(line.split()):
+            yield entry
+
+
 def _cost(row: Row, path: Path) -> float:
     try:
-        if math.isfinite(cost := float((row.others or [""])[0].replace(",", ".") or 0)):
+        if abs(cost := float((row.others or [""])[0].replace(",", ".") or 0)) < LARGEST_SCORE:
             return cost
     except ValueError:
         pass

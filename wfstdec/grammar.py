@@ -7,8 +7,9 @@ are pushdown automata: no finite transducer can match brackets.
 from enum import IntEnum
 from typing import NamedTuple
 
+from wfstdec.limits import TREE_DEPTH
 from wfstdec.linearise import CLOSE, END_OF_RULE, OPEN, Form, Labels
-from wfstdec.trees import MAX_DEPTH, ROOT
+from wfstdec.trees import ROOT
 
 NEVER = 2**20
 
@@ -98,9 +99,9 @@ def needs(form: Form, now: Configuration, max_run: int) -> Needs:
         first = (now.rule or now.pending)[0]
         return Needs(NEVER, bool(now.rule) + (first == Kind.PHRASE), words)
     if in_word or unfinished_word or now.last in _TAKES_WORD:
-        fits = now.depth <= min(max_run, MAX_DEPTH)
+        fits = now.depth <= min(max_run, TREE_DEPTH.value)
         return Needs(now.depth if in_word else NEVER, 0 if fits else NEVER, 1)
-    has_room = 0 < now.depth < min(max_run, MAX_DEPTH)
+    has_room = 0 < now.depth < min(max_run, TREE_DEPTH.value)
     return Needs(now.depth if now.last == Kind.CLOSE else NEVER, 1 if has_room else NEVER, 1)
 
 

@@ -57,9 +57,7 @@ def linearise(tree: Tree, form: Form) -> list[Symbol]:
 
 
 def _bracketed(tree: Tree) -> Iterator[Symbol]:
-    yield Symbol(OPEN + tree.label)
-    if tree.word is not None:
-        yield Symbol(tree.word, is_word=True)
-    for child in tree.children:
-        yield from _bracketed(child)
-    yield Symbol(CLOSE)
+    for node in tree.brackets():
+        yield Symbol(CLOSE if node is None else OPEN + node.label)
+        if node is not None and node.word is not None:
+            yield Symbol(node.word, is_word=True)

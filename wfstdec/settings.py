@@ -1,8 +1,9 @@
 """Validated settings, from TOML files and `--set KEY=VALUE`."""
 
 import json
+import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,6 +11,13 @@ import pydantic
 
 from wfstdec.errors import WfstdecError
 from wfstdec.textfiles import read_lines
+
+# Why a line that was typed may not be TOML.
+_SLIPS = (
+    (r"=\s*\[?\s*[“”‘’]", "its quotes must be straight ones"),
+    (r'"[^"]*\\', "text with backslashes goes in single quotes"),
+    (r"=\s*(True|False|TRUE|FALSE)\b", "true and false are in lower case"),
+)
 
 
 class Settings(pydantic.BaseModel):
@@ -34,17 +42,24 @@ class Settings(pydantic.BaseModel):
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    try:
-        return tomllib.loads("\n".join(read_lines(path)))
-    except tomllib.TOMLDecodeError as error:
-        raise WfstdecError(f"{path}: {error}") from None
+    return _parsed(path, tomllib.loads)
 
 
 def read_json(path: Path) -> Any:
+    return _parsed(path, json.loads)
+
+
+def _parsed(path: Path, parse: Callable[[str], Any]) -> Any:
+    lines = list(read_lines(path))
     try:
-        return json.loads("\n".join(read_lines(path)))
-    except json.JSONDecodeError as error:
-        raise WfstdecError(f"{path}: {error}") from None
+        return parse("\n".join(lines))
+    except RecursionError:
+        raise WfstdecError(f"{path}: its brackets are nested too deeply") from None
+    except ValueError as error:  # the parser's own, or Python's for a number of many digits
+        found = re.search(r"at line (\d+)", str(error))
+        line = lines[int(found[1]) - 1] if found else lines[-1] if "at end" in str(error) else ""
+        hint = next((f"; {advice}" for slip, advice in _SLIPS if re.search(slip, line)), "")
+        raise WfstdecError(f"{path}: {error}{hint}") from None
 
 
 def assign(table: dict[str, Any], assignment: str) -> None:
@@ -54,7 +69,7 @@ def assign(table: dict[str, Any], assignment: str) -> None:
         raise WfstdecError(f"--set {assignment!r}: expected KEY=VALUE")
     try:
         parsed = tomllib.loads(f"value = {text}")
-    except tomllib.TOMLDecodeError:
+    except (ValueError, RecursionError):
         parsed = {}
     # Text of several lines may parse as further keys, which would be dropped.
     value = parsed["value"] if len(parsed) == 1 else text

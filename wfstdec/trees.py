@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
 from wfstdec.errors import WfstdecError
+from wfstdec.limits import TREE_DEPTH
 
 ROOT = "ROOT"
-MAX_DEPTH = 200
 
 _TRACE = "-NONE-"
 _ROOT_LABELS = ("", ROOT, "TOP", "S1")
@@ -27,7 +27,7 @@ class TreeError(WfstdecError):
 
 @dataclass
 class Tree:
-    """A phrase, which has children, or a tag, which has a word."""
+    """A phrase, which has children, or a tag, which has a word. No walk over it recurses."""
 
     label: str
     children: list["Tree"] = field(default_factory=list)
@@ -41,12 +41,29 @@ class Tree:
             yield node
             stack.extend(reversed(node.children))
 
+    def brackets(self) -> Iterator["Tree | None"]:
+        """Each node where it opens, and None where one closes."""
+        stack: list[Tree | None] = [self]
+        while stack:
+            yield (node := stack.pop())
+            if node is not None:
+                stack += [None, *reversed(node.children)]
+
     def words(self) -> list[str]:
         return [node.word for node in self.nodes() if node.word is not None]
 
     def __str__(self) -> str:
-        inside = " ".join(map(str, self.children)) if self.word is None else escape(self.word)
-        return f"({self.label} {inside})"
+        parts = []
+        for node in self.brackets():
+            word = "" if node is None or node.word is None else f" {escape(node.word)}"
+            parts.append(")" if node is None else f" ({node.label}{word}")
+        return "".join(parts)[1:]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tree) and all(
+            (a.label, a.word, len(a.children)) == (b.label, b.word, len(b.children))
+            for a, b in zip(self.nodes(), other.nodes(), strict=True)
+        )
 
 
 def escape(word: str) -> str:
@@ -64,14 +81,14 @@ def read_trees(lines: Iterable[str]) -> Iterator[tuple[int, Tree | None]]:
     such as the `(())` of a failed parse, is None.
     """
     stack: list[Tree] = []
-    first_line = 0
+    first_line, max_depth = 0, TREE_DEPTH.value
     expects_label = False
     for number, line in enumerate(lines, 1):
         for token in _TOKEN.findall(line):
             if token == "(":
                 if not stack:
                     first_line = number
-                _open(stack, first_line, number)
+                _open(stack, max_depth, first_line, number)
             elif not stack:
                 raise TreeError(f"{token!r} is outside any tree", number)
             elif token == ")":
@@ -110,10 +127,10 @@ def parse_tree(line: str) -> Tree:
     return trees[0]
 
 
-def _open(stack: list[Tree], first_line: int, line: int) -> None:
+def _open(stack: list[Tree], max_depth: int, first_line: int, line: int) -> None:
     gains_root = bool(stack) and stack[0].label not in _ROOT_LABELS
-    if len(stack) + gains_root >= MAX_DEPTH:
-        raise TreeError(f"the tree is deeper than the limit of {MAX_DEPTH}", first_line)
+    if len(stack) + gains_root >= max_depth:
+        raise TreeError(f"the tree is deeper than {TREE_DEPTH}", first_line)
     node = Tree("")
     if stack:
         if stack[-1].word is not None:
@@ -122,11 +139,15 @@ def _open(stack: list[Tree], first_line: int, line: int) -> None:
     stack.append(node)
 
 
-def _without_annotations(node: Tree) -> Tree | None:
-    if node.word is not None:
-        return None if node.label == _TRACE else node
-    children = [kept for child in node.children if (kept := _without_annotations(child))]
-    return Tree(_FUNCTION_TAGS.sub("", node.label), children) if children else None
+def _without_annotations(tree: Tree) -> Tree | None:
+    def is_kept(node: Tree) -> bool:
+        return bool(node.children) if node.word is None else node.label != _TRACE
+
+    for node in reversed(list(tree.nodes())):
+        if node.word is None:
+            node.label = _FUNCTION_TAGS.sub("", node.label)
+            node.children = list(filter(is_kept, node.children))
+    return tree if is_kept(tree) else None
 
 
 def _rooted(tree: Tree | None) -> Tree | None:

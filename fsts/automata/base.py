@@ -47,6 +47,10 @@ class Automaton(ABC):
         """What the distance would go up by, if the phrase that is under way were left."""
         return 0.0
 
+    def owes_boundary(self, key: Any) -> bool:
+        """Whether the distance counts the end of a word, before its phrase can start."""
+        return False
+
     def advancing(self, key: Any) -> Collection[int]:
         """The bytes that lower the distance."""
         return ()

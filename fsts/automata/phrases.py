@@ -9,6 +9,7 @@ from wfstdec.protocol import FORBIDDEN
 # A banned word can still grow into another, but a search should look elsewhere first.
 _DETOUR = 8.0
 _Owed = tuple[int, Scan]
+_Rest = tuple[int, bytes] | None
 
 
 class Term(Automaton):
@@ -41,6 +42,9 @@ class Term(Automaton):
 
     def progress(self, key: _Owed) -> float:
         return max(self.distance((key[0], Scan())) - self.distance(key), 0.0)
+
+    def owes_boundary(self, key: _Owed) -> bool:
+        return self.distance(key) > self.distance((key[0], Scan()))
 
     def advancing(self, key: _Owed) -> Collection[int]:
         return {left[0] for _, left in self._ways(key[1]) if left} if key[0] else ()
@@ -80,38 +84,37 @@ class Ban(Automaton):
 
 
 class Prefix(Automaton):
-    """The text starts so. A state is what is left to read, or else part of the next character."""
+    """The text starts so. A state is the bytes owed, or else part of the next character."""
 
     is_demanding = True
 
     def __init__(self, text: str, whole_words: bool) -> None:
         self._text, self._needs_boundary = text, whole_words and joins(text[-1])
-        self.start_key, self.room = (text.encode(), b""), len(text.encode())
+        self._bytes = text.encode()
+        self.start_key, self.room = (len(self._bytes), b""), len(self._bytes)
 
-    def move(
-        self, key: tuple[bytes, bytes] | None, byte: int
-    ) -> tuple[tuple[bytes, bytes] | None, float] | None:
+    def move(self, key: _Rest, byte: int) -> tuple[_Rest, float] | None:
         if key is None:
             return None, 0.0
         left, partial = key
         if left:
-            is_done = len(left) == 1 and not self._needs_boundary
-            return None if byte != left[0] else (None if is_done else (left[1:], b""), 0.0)
+            is_done = left == 1 and not self._needs_boundary
+            return None if byte != self._bytes[-left] else (None if is_done else (left - 1, b""), 0)
         partial += bytes([byte])
         if not (character := partial.decode(errors="ignore")):
-            return (b"", partial), 0.0
+            return (0, partial), 0.0
         return None if joins(character) else (None, 0.0)
 
-    def final(self, key: tuple[bytes, bytes] | None) -> float:
+    def final(self, key: _Rest) -> float:
         return FORBIDDEN if key and any(key) else 0.0
 
-    def distance(self, key: tuple[bytes, bytes] | None) -> float:
-        return len(key[0]) if key else 0.0
+    def distance(self, key: _Rest) -> float:
+        return key[0] if key else 0.0
 
-    def advancing(self, key: tuple[bytes, bytes] | None) -> Collection[int]:
-        return key[0][:1] if key else ()
+    def advancing(self, key: _Rest) -> Collection[int]:
+        return (self._bytes[-key[0]],) if key and key[0] else ()
 
-    def next_bytes(self, key: tuple[bytes, bytes] | None) -> Collection[int] | None:
+    def next_bytes(self, key: _Rest) -> Collection[int] | None:
         return self.advancing(key) or None
 
     @property

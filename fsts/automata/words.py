@@ -3,14 +3,14 @@
 import math
 import re
 from abc import abstractmethod
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from wfstdec.fsts.automata.base import SPACE, Automaton
 from wfstdec.protocol import FORBIDDEN
 
-_BagKey = tuple[tuple[bytes, ...], bytes]  # the words that are left, and the start of one
+_BagKey = tuple[int, bytes, int]  # a bit for each word left, the start of one, the bytes owed
 _TOKEN = re.compile(r"\w+(?=n['’]t\b)|n['’]t\b|['’]\w+|\w+(?:[-.,]\d\w*|-\w+)*|\S")
 
 
@@ -21,28 +21,32 @@ class Bag(Automaton):
 
     def __init__(self, words: Sequence[str]) -> None:
         self._words = words
-        self.start_key = tuple(sorted(word.encode() for word in words)), b""
+        # For each start of a word and each next byte, the words that go on so.
+        self._branches: dict[bytes, dict[int, int]] = defaultdict(lambda: defaultdict(int))
+        for number, word in enumerate(map(str.encode, words)):
+            for at, byte in enumerate(word + b" "):
+                self._branches[word[:at]][byte] |= 1 << number
         self.room = len(" ".join(words).encode())
+        self.start_key = (1 << len(words)) - 1, b"", self.room
 
     def move(self, key: _BagKey, byte: int) -> tuple[_BagKey, float] | None:
-        left, begun = key
-        if byte not in self.next_bytes(key):
+        left, begun, owed = key
+        if not (owed and (matching := self._branches[begun].get(byte, 0) & left)):
             return None
         if byte != SPACE:
-            return (left, begun + bytes([byte])), 0.0
-        at = left.index(begun)
-        return (left[:at] + left[at + 1 :], b""), 0.0
+            return (left, begun + bytes([byte]), owed - 1), 0.0
+        # Of equal words the first goes, so that one state stands for each remainder.
+        return (left - (matching & -matching), b"", owed - 1), 0.0
 
     def final(self, key: _BagKey) -> float:
-        return 0.0 if key[0] in ((key[1],), ()) else FORBIDDEN
+        return FORBIDDEN if key[2] else 0.0
 
     def distance(self, key: _BagKey) -> float:
-        return len(b" ".join(key[0])) - len(key[1])
+        return key[2]
 
     def next_bytes(self, key: _BagKey) -> Collection[int]:
-        left, begun = key
-        following = {(word + b" ")[len(begun)] for word in left if word.startswith(begun)}
-        return following - {SPACE} if len(left) == 1 else following
+        left, begun, owed = key
+        return [byte for byte, words in self._branches[begun].items() if owed and words & left]
 
     def advancing(self, key: _BagKey) -> Collection[int]:
         return self.next_bytes(key)

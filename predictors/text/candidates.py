@@ -1,6 +1,5 @@
 """`forced`, `prefix`, `nbest` and `bow`: outputs that are given, in whole or in part."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,13 +16,22 @@ from wfstdec.fsts.automata.words import Bag
 from wfstdec.fsts.labels import Labels
 from wfstdec.fsts.lexicons import sentences
 from wfstdec.fsts.mappings import mapped_text
+from wfstdec.limits import GIVEN_LENGTH, TERM_LENGTH, TERMS
 from wfstdec.predictors.keys import MappedKeys
-from wfstdec.predictors.text.source import Automata, TextSource, aligned, list_of, text_of
+from wfstdec.predictors.text.source import (
+    Automata,
+    TextSource,
+    aligned,
+    is_score,
+    list_of,
+    path_of,
+    text_of,
+)
 from wfstdec.protocol import Source
 from wfstdec.settings import Settings
-from wfstdec.textfiles import read_lines
+from wfstdec.sheets import read_sheet
 
-_FEATURE = re.compile(r"(\S+)[=:]((?:\s+\S+(?<![=:])(?!\S))*)")
+_FEATURE = re.compile(r"(?<!\S)(\S+)[=:]((?:\s+\S+(?<![=:])(?!\S))*)")
 
 
 class PrefixKeys(Settings):
@@ -40,15 +48,16 @@ def forced_source(argument: str, keys: MappedKeys, model: object) -> TextSource:
     def build(value: Any, text: str) -> Automata:
         return _one_of([(text_of(value), 0.0)], mapping)
 
-    return aligned(build, Path(argument).expanduser()) if argument else TextSource(build)
+    return aligned(build, path_of(argument)) if argument else TextSource(build)
 
 
 def prefix_source(argument: str, keys: PrefixKeys, model: object) -> TextSource:
     def build(value: Any, text: str) -> Automata:
         start = printed(text_of(value))
+        GIVEN_LENGTH.check(len(start), "the prefix")
         return [Prefix(start, keys.whole_words or value[-1].isspace())] if start else []
 
-    return aligned(build, Path(argument).expanduser()) if argument else TextSource(build)
+    return aligned(build, path_of(argument)) if argument else TextSource(build)
 
 
 def bow_source(argument: str, keys: object, model: object) -> TextSource:
@@ -56,9 +65,12 @@ def bow_source(argument: str, keys: object, model: object) -> TextSource:
         joined = printed(
             value if isinstance(value, str) else " ".join(map(text_of, list_of(value)))
         )
-        return [Bag(joined.split(" ") if joined else [])]
+        words = joined.split(" ") if joined else []
+        TERMS.check(len(words), f"a bag of {len(words):,} words")
+        TERM_LENGTH.check(max(map(len, words), default=0), "a word")
+        return [Bag(words)]
 
-    return aligned(build, Path(argument).expanduser()) if argument else TextSource(build)
+    return aligned(build, path_of(argument)) if argument else TextSource(build)
 
 
 def nbest_source(argument: str, keys: NBestKeys, model: object) -> TextSource:
@@ -69,7 +81,7 @@ def nbest_source(argument: str, keys: NBestKeys, model: object) -> TextSource:
 
     if not argument:
         return TextSource(build)
-    path = Path(argument).expanduser()
+    path = path_of(argument)
     lists = _read_lists(path, keys.feature)
 
     def for_line(source: Source) -> Automata:
@@ -83,6 +95,7 @@ def nbest_source(argument: str, keys: NBestKeys, model: object) -> TextSource:
 def _one_of(entries: Iterable[tuple[str, float]], mapping: pynini.Fst | None) -> Automata:
     if not (costs := [(text, -score) for text, score in entries]):
         raise WfstdecError("the list is empty")
+    GIVEN_LENGTH.check(max(len(text) for text, _ in costs), "the text")
     fst = sentences(costs)
     labels = Labels("words", fst.output_symbols(), ignored=())
     if mapping is not None:
@@ -96,14 +109,14 @@ def _entry(value: Any) -> tuple[str, float]:
     text, score = value if isinstance(value, list | tuple) and len(value) == 2 else (None, None)
     if hasattr(value, "text"):
         text, score = value.text, value.score
-    if not (isinstance(text, str) and isinstance(score, int | float) and math.isfinite(score)):
+    if not (isinstance(text, str) and score is not None and is_score(score)):
         raise WfstdecError("an entry is a text, a text with a finite score, or a Hypothesis")
     return text, score
 
 
 def _read_lists(path: Path, feature: str | None) -> dict[int, list[tuple[str, float]]]:
     lists = defaultdict(list)
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(read_sheet(path, "line"), 1):
         if not line.strip():
             continue
         fields = [field.strip() for field in line.split("|||")]

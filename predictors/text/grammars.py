@@ -26,6 +26,7 @@ from wfstdec.predictors.text.source import (
     TextSource,
     aligned,
     numbered,
+    path_of,
     shared,
     text_of,
 )
@@ -108,7 +109,7 @@ def fst_source(argument: str | pynini.Fst, keys: FstKeys, model: Vocabulary | No
         return shared(build, build(argument, ""))
     if not argument:
         return TextSource(build)
-    path = Path(argument).expanduser()
+    path = path_of(argument)
     if "%d" in argument:
         return numbered(build, path)
     if keys.rule is None and files.is_far(path):
@@ -160,7 +161,7 @@ def rewrite_source(argument: str, keys: FstKeys, model: Vocabulary | None) -> Te
     source = TextSource(lambda value, text: rewriting(value)(text), reads_source=True)
     if not argument:
         return source
-    path = Path(argument).expanduser()
+    path = path_of(argument)
     if "%d" in argument:
         return replace(numbered(source.build, path), reads_source=True)
     own = rewriting(path)

@@ -1,6 +1,5 @@
 """`kenlm` and `ngramc`."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -12,9 +11,17 @@ from wfstdec.errors import WfstdecError
 from wfstdec.fsts.automata.words import NGramModel, NGramRewards
 from wfstdec.models.ngram import load_kenlm
 from wfstdec.predictors.keys import MappedKeys
-from wfstdec.predictors.text.source import Automata, TextSource, numbered, shared, text_of
+from wfstdec.predictors.text.source import (
+    Automata,
+    TextSource,
+    is_score,
+    numbered,
+    path_of,
+    shared,
+    text_of,
+)
 from wfstdec.settings import Settings
-from wfstdec.textfiles import read_lines
+from wfstdec.sheets import read_sheet
 
 
 class KenLmKeys(MappedKeys):
@@ -33,7 +40,7 @@ def kenlm_source(argument: str, keys: KenLmKeys, model: object) -> TextSource:
         raise WfstdecError("needs an argument: write kenlm:FILE")
     if keys.mapping is not None:
         raise WfstdecError("its transducer can only be lowercase, tokenised, or both")
-    path = Path(argument).expanduser()
+    path = path_of(argument)
     automaton = NGramModel(load_kenlm(path), keys.styles, keys.unknown_score)
     return replace(shared(build, [automaton], [path]), unknown_share=automaton.unknown_share)
 
@@ -44,7 +51,7 @@ def ngramc_source(argument: str, keys: NGramKeys, model: object) -> TextSource:
             raise WfstdecError(f"expected a mapping or a path, not {type(value).__name__}")
         values = {}
         for ngram, reward in (value if isinstance(value, Mapping) else _read(Path(value))).items():
-            if not (isinstance(reward, int | float) and math.isfinite(reward)):
+            if not is_score(reward):
                 raise WfstdecError(f"the value of {ngram!r} is not a finite number")
             words = tuple(text_of(ngram).split())
             if words and keys.order in (0, len(words)):
@@ -53,19 +60,19 @@ def ngramc_source(argument: str, keys: NGramKeys, model: object) -> TextSource:
 
     if not argument:
         return TextSource(build)
-    path = Path(argument).expanduser()
+    path = path_of(argument)
     return numbered(build, path) if "%d" in argument else shared(build, build(path, ""), [path])
 
 
 def _read(path: Path) -> dict[str, float]:
     values = {}
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(read_sheet(path, "cells"), 1):
         if line.strip():
             ngram, _, value = line.strip().rpartition("\t" if "\t" in line.strip() else ":")
             try:
-                values[ngram] = float(value)
+                values[ngram] = float(value.replace(",", "."))
             except ValueError:
                 ngram = ""
-            if not ngram.strip() or not math.isfinite(values[ngram]):
+            if not ngram.strip() or not is_score(values[ngram]):
                 raise WfstdecError(f"{path}, line {number}: expected `words : value`")
     return values

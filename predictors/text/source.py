@@ -1,6 +1,7 @@
 """Where a text predictor's automata come from: its SPEC, or data given for each line."""
 
 import glob
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.automata.base import Automaton
+from wfstdec.limits import LARGEST_SCORE
 from wfstdec.protocol import Source
 from wfstdec.textfiles import naming, read_lines
 
@@ -34,6 +36,11 @@ class TextMember(NamedTuple):
     name: str
     source: TextSource
     weight: float
+
+
+def path_of(argument: str) -> Path:
+    """`Path.expanduser` would raise for a name such as `~old.txt`."""
+    return Path(os.path.expanduser(argument))  # noqa: PTH111
 
 
 def shared(build: Build, automata: Automata, files: Sequence[Path] = ()) -> TextSource:
@@ -71,6 +78,10 @@ def text_of(value: Any) -> str:
     if not isinstance(value, str):
         raise WfstdecError(f"expected a string, not {type(value).__name__}")
     return value
+
+
+def is_score(value: Any) -> bool:
+    return isinstance(value, int | float) and abs(value) < LARGEST_SCORE
 
 
 def list_of(value: Any) -> list[Any]:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -12,15 +13,25 @@ from wfstdec.errors import WfstdecError
 from wfstdec.fsts.automata.markup import MARKUP, Copy
 from wfstdec.fsts.automata.phrases import Ban, Term
 from wfstdec.fsts.automata.scanning import is_boundary, printed
-from wfstdec.predictors.text.source import Automata, TextSource, aligned, list_of, shared, text_of
+from wfstdec.fsts.patterns import naming_pattern
+from wfstdec.limits import TERM_LENGTH, TERMS
+from wfstdec.predictors.text.source import (
+    Automata,
+    TextSource,
+    aligned,
+    list_of,
+    path_of,
+    shared,
+    text_of,
+)
 from wfstdec.settings import Settings
+from wfstdec.sheets import read_sheet
 from wfstdec.tables import read_table
-from wfstdec.textfiles import read_lines
+from wfstdec.textfiles import naming
 
-MAX_TERMS = 200
-MAX_PHRASE_LENGTH = 1000
 Case = Literal["smart", "exact", "any"]
 _ALTERNATIVE = re.compile(r"(?:\\[\\|]|[^|])+")
+_SEPARATOR = re.compile(r"[,;](?!\d)")
 _log = logging.getLogger("wfstdec")
 
 
@@ -40,7 +51,11 @@ def terms_source(argument: str, keys: object, model: object) -> TextSource:
             [term] if isinstance(term, str) else list_of(term) for term in list_of(value)
         )
 
-    return aligned(build, Path(argument).expanduser()) if argument else TextSource(build)
+    if not argument:
+        return TextSource(build)
+    lines = read_sheet(path := path_of(argument), "cells")
+    _point_out_commas(lines, path)
+    return aligned(build, path, lines)
 
 
 def glossary_source(argument: str, keys: GlossaryKeys, model: object) -> TextSource:
@@ -57,7 +72,7 @@ def glossary_source(argument: str, keys: GlossaryKeys, model: object) -> TextSou
 
     if not argument:
         return TextSource(build, reads_source=True)
-    path = Path(argument).expanduser()
+    path = path_of(argument)
     rows = read_table(path, keys.header)
     glossary = _Glossary(((row.source, _alternatives(row.target)) for row in rows), keys.case)
     return TextSource(build, lambda source: glossary.automata(source.text), True, files=[path])
@@ -73,12 +88,12 @@ def ban_source(argument: str, keys: CaseKeys, model: object) -> TextSource:
 
     if not argument:
         return TextSource(build)
-    path = Path(argument).expanduser()
-    cells = (cell for line in read_lines(path) for cell in re.split("[\t\r]", line))
-    entries = [entry for cell in cells for entry in _alternatives(cell) if entry.strip()]
-    if entries and all(re.search(r"\w[,;] ?\w", entry) for entry in entries):
-        _log.warning(f"warning: {path}: a comma or semicolon is part of a phrase, not a separator")
-    return shared(build, build(entries, ""), [path])
+    path = path_of(argument)
+    _point_out_commas(lines := read_sheet(path, "cells"), path)
+    cells = (cell for line in lines for cell in re.split("[\t\r]", line))
+    with naming(path):
+        automata = build([entry for cell in cells for entry in _alternatives(cell)], "")
+    return shared(build, automata, [path])
 
 
 def copy_source(argument: str, keys: object, model: object) -> TextSource:
@@ -90,8 +105,8 @@ def copy_source(argument: str, keys: object, model: object) -> TextSource:
             rest = expression.sub("", text) if expression is MARKUP else "<{"
         else:
             found, rest = [printed(text_of(each)) for each in list_of(value)], "<{"
-        if len(found := list(filter(None, found))) > MAX_TERMS:
-            raise WfstdecError(f"a line may have {MAX_TERMS} placeholders, and has {len(found)}")
+        found = list(filter(None, found))
+        TERMS.check(len(found), f"a count of {len(found):,} placeholders")
         _phrases(found)
         is_markup = value is MARKUP
         return [Copy(found, rest, whole_words=not is_markup)] if found or is_markup else []
@@ -117,7 +132,8 @@ class _Glossary:
         edges = [at for at in range(len(text) + 1) if is_boundary(text, at)]
         found, taken = {}, 0
         for number, start in enumerate(edges):
-            for end in reversed(edges[number + 1 : number + 1 + self._longest] * (start >= taken)):
+            last = bisect_right(edges, start + self._longest) if start >= taken else 0
+            for end in reversed(edges[number + 1 : last]):
                 part = text[start:end]
                 if targets := self._exact.get(part) or self._caseless.get(part.lower()):
                     found[frozenset(targets)], taken = targets, end
@@ -128,9 +144,19 @@ class _Glossary:
 def _required(terms: Iterable[Iterable[str]]) -> Automata:
     counts = Counter(frozenset(_phrases(alternatives)) for alternatives in terms)
     del counts[frozenset()]
-    if counts.total() > MAX_TERMS:
-        raise WfstdecError(f"a line may have {MAX_TERMS} terms, and has {counts.total()}")
+    TERMS.check(counts.total(), f"a count of {counts.total():,} terms")
     return [Term(alternatives, count) for alternatives, count in counts.items()]
+
+
+def _point_out_commas(lines: list[str], path: Path) -> None:
+    """Where tabs part nothing and commas are everywhere, they were probably meant to."""
+    marked = [bool(_SEPARATOR.search(line)) for line in lines if line.strip()]
+    has_cells = ".csv" in path.name.lower() or any("\t" in line for line in lines)
+    if 2 * sum(marked) >= max(len(marked), 1) and not has_cells:
+        _log.warning(
+            f"warning: {path}: a comma or semicolon is part of a phrase, not a separator, "
+            "unless the file's name ends in .csv"
+        )
 
 
 def _alternatives(cell: str) -> list[str]:
@@ -139,8 +165,8 @@ def _alternatives(cell: str) -> list[str]:
 
 def _phrases(values: Iterable[Any]) -> set[str]:
     phrases = {printed(text_of(value)) for value in values} - {""}
-    if long := next((phrase for phrase in phrases if len(phrase) > MAX_PHRASE_LENGTH), None):
-        raise WfstdecError(f"{long[:30]!r}... is over {MAX_PHRASE_LENGTH} characters long")
+    longest = max(phrases, key=len, default="")
+    TERM_LENGTH.check(len(longest), f"{longest[:30]!r}...")
     return phrases
 
 
@@ -149,7 +175,5 @@ def _ignores_case(entry: str, case: Case) -> bool:
 
 
 def _compiled(expression: str | re.Pattern[str]) -> re.Pattern[str]:
-    try:
+    with naming_pattern(expression):
         return re.compile(expression)
-    except (re.error, OverflowError) as error:
-        raise WfstdecError(f"pattern {expression!r}: {error}") from None

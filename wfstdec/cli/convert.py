@@ -42,8 +42,8 @@ def convert(
     pos         PRP we VBD won
 
     The output has one line a tree. Input in ptb may span lines, and loses its function tags and
-    traces. A failed parse such as (()) gives a blank line. So does a blank line, unless some tree
-    of the file spans lines. If a tree is malformed, nothing is written.
+    traces. A failed parse such as (()) gives a blank line. So does a blank line, unless the trees
+    span lines. A malformed tree ends the run, and leaves the file of --output as it was.
 
     The forms plain and pos hold no tree: pos converts to plain, and neither to any other.
     """

@@ -77,7 +77,10 @@ def _configs(listed: str, read: list[str], including: tuple[Path, ...]) -> Itera
 def _config(path: Path) -> Iterator[_Given]:
     """Values stay as they are written: YAML would read the range `1:30` as the number 90."""
     try:
-        root = yaml.compose("\n".join(read_lines(path)), yaml.SafeLoader)
+        # YAML takes no tab, even after a value.
+        root = yaml.compose("\n".join(map(str.rstrip, read_lines(path))), yaml.SafeLoader)
+    except RecursionError:
+        raise WfstdecError(f"{path}: its brackets are nested too deeply") from None
     except yaml.YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         place = f"{path}, line {mark.line + 1}" if mark else path

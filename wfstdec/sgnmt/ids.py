@@ -12,12 +12,14 @@ import numpy as np
 
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.arrays import Array
+from wfstdec.limits import LARGEST_SCORE
 from wfstdec.sgnmt.flags import MAX_ID, Flags, split_commas
+from wfstdec.sheets import Layout, read_sheet
 from wfstdec.textfiles import read_lines
 from wfstdec.vocabulary import Vocabulary
 
 WINDOW = 32  # the most sentences that are loaded at one time
-LINE_NUMBER = re.compile(r"%\d*d")
+LINE_NUMBER = re.compile(r"%\d{0,2}d")
 
 _T = TypeVar("_T")
 
@@ -28,9 +30,9 @@ def required_path(flags: Flags, flag: str, user: str) -> Path:
     return Path(path)
 
 
-def rows(path: Path) -> Iterator[tuple[str, str]]:
+def rows(path: Path, layout: Layout = "columns") -> Iterator[tuple[str, str]]:
     """Each line that is not blank, after the words that name its place in a message."""
-    for number, line in enumerate(read_lines(path), 1):
+    for number, line in enumerate(read_sheet(path, layout), 1):
         if line.strip():
             yield f"{path}, line {number}", line
 
@@ -49,9 +51,9 @@ def parse_number(text: str, place: str) -> float:
         number = float(text)
     except ValueError:
         number = math.nan
-    if not number < math.inf:
+    if not number < LARGEST_SCORE:
         raise WfstdecError(f"{place}: expected a number, not {text.strip()[:40]!r}")
-    return number
+    return number if number > -LARGEST_SCORE else -math.inf
 
 
 def id_array(ids: Iterable[int]) -> Array:

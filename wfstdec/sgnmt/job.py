@@ -19,7 +19,7 @@ from wfstdec.sgnmt.models import Surroundings
 from wfstdec.sgnmt.outputs import Outputs
 from wfstdec.sgnmt.searching import EXACT_DECODERS, Outcome, Searcher, Task
 from wfstdec.sgnmt.wordmaps import SourceLine, SourceReader, target_spelling
-from wfstdec.textfiles import read_lines
+from wfstdec.textfiles import is_valid_text, read_lines
 
 _DUMMY_SOURCE = "0"
 
@@ -48,8 +48,8 @@ def _numbered_lines(flags: Flags) -> Iterator[tuple[int, str]]:
     if flags.input_method == "dummy":
         return ((line, _DUMMY_SOURCE) for line in range(first, end or 0))
     if flags.input_method == "stdin":
-        return itertools.islice(enumerate(read_lines(None)), first, end)
-    lines = list(read_lines(Path(flags.src_test)))
+        return itertools.islice(enumerate(read_lines(None, keep_invalid=True)), first, end)
+    lines = list(read_lines(Path(flags.src_test), keep_invalid=True))
     if flags.range and first >= len(lines):
         raise WfstdecError(f"--range starts at {first + 1}, and {flags.src_test} has {len(lines)}")
     return enumerate(lines[first:end], first)
@@ -84,6 +84,8 @@ class _Job:
         return outcomes | self._searcher.run(tasks)
 
     def _task(self, line: int, text: str) -> Task:
+        if not is_valid_text(text):
+            raise WfstdecError("not valid UTF-8")
         source = self._sources[line] = self._reader.read(text, f"{self._input}, line {line + 1}")
         bound = self._bounds[line] if self._bounds else FORBIDDEN
         return Task(line, len(source.ids), self.combination.shape(line), bound)

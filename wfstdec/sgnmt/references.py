@@ -26,14 +26,18 @@ def bags(flags: Flags, kind: str) -> Loader:
 def nbest_lists(flags: Flags, kind: str) -> Loader:
     path = required_path(flags, "trg_test", kind)
     lists: dict[int, dict[_Tokens, float]] = defaultdict(dict)
-    for place, row in rows(path):
+    for place, row in rows(path, "line"):
         number, *fields = row.split("|||")
-        if not (fields and number.strip().isdecimal()):
+        if not (fields and number.strip().isdecimal() and len(number) < 20):
             raise WfstdecError(f"{place}: expected `sentence ||| ids ||| features ||| score`")
         score = _listed_score(fields[1:], flags, place) if flags.use_nbest_weights else 0.0
         lists[int(number)][_without_marks(parse_ids(fields[0], place), flags)] = score
     feature = flags.forcedlst_sparse_feat
-    if feature and flags.use_nbest_weights and not any(f"{feature}=" in r for _, r in rows(path)):
+    if (
+        feature
+        and flags.use_nbest_weights
+        and not any(f"{feature}=" in r for _, r in rows(path, "line"))
+    ):
         raise WfstdecError(f"{path}: no line has the feature {feature!r}")
 
     def load(line: int) -> _List:
