@@ -4,6 +4,8 @@ Positions are subwords, then the end of sentence. A word's arcs belong to its fi
 its others depend on that one. The end of sentence stands above the root.
 """
 
+import itertools
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -111,9 +113,14 @@ class Features:
 
 def _heights(heads: Sequence[int]) -> list[int]:
     heights = [0] * len(heads)
-    for node in range(len(heads)):
-        while heads[node] != node and heights[heads[node]] <= heights[node]:
-            heights[heads[node]], node = heights[node] + 1, heads[node]
+    waiting = Counter(heads)  # children still to measure; the top, its own head, waits for ever
+    ready = [node for node in range(len(heads)) if not waiting[node]]
+    while ready:
+        head = heads[node := ready.pop()]
+        heights[head] = max(heights[head], heights[node] + 1)
+        waiting[head] -= 1
+        if not waiting[head]:
+            ready.append(head)
     return heights
 
 
@@ -121,7 +128,6 @@ def _binary_phrases(tree: Tree, firsts: Sequence[int]) -> list[tuple[int, int, i
     """Children join from the left, as do a word's subwords. A lone child takes its parent's
     place, so there is one phrase fewer than there are positions, and the last is the root."""
     phrases: list[tuple[int, int, int]] = []
-    words = iter(range(len(firsts)))
 
     def joined(nodes: Iterable[int]) -> int:
         left, *others = nodes
@@ -131,13 +137,15 @@ def _binary_phrases(tree: Tree, firsts: Sequence[int]) -> list[tuple[int, int, i
             left = -len(phrases)
         return left
 
-    def number(node: Tree) -> int:
-        if node.word is None:
-            return joined(map(number, node.children))
-        word = next(words)
-        return joined(range(firsts[word], firsts[word + 1]))
-
-    joined([*([number(tree)] if len(firsts) > 1 else []), firsts[-1]])
+    words = itertools.pairwise(firsts)
+    opened: list[list[int]] = [[]]  # the children so far, of each bracket that is open
+    for node in tree.brackets() if len(firsts) > 1 else ():
+        if node is None:
+            closed = joined(opened.pop())
+            opened[-1].append(closed)
+        else:
+            opened.append([] if node.word is None else list(range(*next(words))))
+    joined([*opened[0], firsts[-1]])
     return phrases
 
 
@@ -147,13 +155,15 @@ def _neighbours(parents: Sequence[int]) -> list[list[int]]:
     for word, parent in enumerate(parents):
         children[parent].append(word)
 
-    def nearest(word: int, others: Iterable[int], count: int) -> list[int]:
-        chosen = sorted(sorted(others, key=lambda other: abs(other - word))[:count])
+    def nearest(word: int, others: Sequence[int], count: int) -> list[int]:
+        at = bisect_left(others, word)
+        close = (other for other in others[max(at - count, 0) : at + count + 1] if other != word)
+        chosen = sorted(sorted(close, key=lambda other: abs(other - word))[:count])
         return chosen + [-1] * (count - len(chosen))
 
     units = []
     for word, parent in enumerate([*parents, -1]):
-        siblings = [other for other in children[parent] if other != word and parent >= 0]
+        siblings = children[parent] if parent >= 0 else []
         units.append(
             [parent, *nearest(word, siblings, SIBLINGS), *nearest(word, children[word], CHILDREN)]
         )
