@@ -1,8 +1,10 @@
 """The notation for predictors: `[NAME=]KIND[:ARGUMENT]`, joined by commas."""
 
+import os
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 from wfstdec.errors import WfstdecError
@@ -28,6 +30,13 @@ def parse_specs(text: str, kinds: Collection[str]) -> list[Spec]:
         else:
             raise WfstdecError(describe_bad_spec(part, kinds))
     return specs
+
+
+def path_of(argument: str) -> Path:
+    """No shell expands a `~` inside a SPEC. `Path.expanduser` would raise for `~old.txt`."""
+    if "\0" in argument:
+        raise WfstdecError(f"{argument!r} cannot be a path")
+    return Path(os.path.expanduser(argument))  # noqa: PTH111
 
 
 def describe_bad_spec(text: str, kinds: Collection[str]) -> str:

@@ -26,11 +26,11 @@ from wfstdec.predictors.text.source import (
     TextSource,
     aligned,
     numbered,
-    path_of,
     shared,
     text_of,
 )
 from wfstdec.protocol import Source
+from wfstdec.specs import path_of
 from wfstdec.textfiles import naming
 from wfstdec.vocabulary import Vocabulary
 
@@ -96,6 +96,19 @@ class _Reader:
 
 
 def fst_source(argument: str | pynini.Fst, keys: FstKeys, model: Vocabulary | None) -> TextSource:
+    return _with_symbols_file(_fst_source(argument, keys, model), keys)
+
+
+def rewrite_source(argument: str, keys: FstKeys, model: Vocabulary | None) -> TextSource:
+    return _with_symbols_file(_rewrite_source(argument, keys, model), keys)
+
+
+def _with_symbols_file(source: TextSource, keys: FstKeys) -> TextSource:
+    """So that no output replaces it."""
+    return replace(source, files=[*source.files, keys.symbols]) if keys.symbols else source
+
+
+def _fst_source(argument: str | pynini.Fst, keys: FstKeys, model: Vocabulary | None) -> TextSource:
     reader = _Reader(keys, model)
 
     def build(value: Any, text: str) -> Automata:
@@ -142,7 +155,7 @@ def _archive_source(build: Build, path: Path) -> TextSource:
     return TextSource(build, for_line, lines=max(by_line), files=[path])
 
 
-def rewrite_source(argument: str, keys: FstKeys, model: Vocabulary | None) -> TextSource:
+def _rewrite_source(argument: str, keys: FstKeys, model: Vocabulary | None) -> TextSource:
     reader = _Reader(keys, model)
 
     def rewriting(value: Any) -> Callable[[str], Automata]:

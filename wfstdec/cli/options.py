@@ -5,12 +5,25 @@ from typing import Any
 
 import click
 
+from wfstdec.overwriting import check_input, check_output
+
 
 class FileOrStream(click.Path):
     """A path, or None for `-`. Whoever opens it reports what is wrong with it."""
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         return None if value == "-" else Path(str(value))
+
+
+def _checked_input(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
+    check_input(path)
+    return path
+
+
+def _checked_output(ctx: click.Context, param: click.Parameter, path: Path | None) -> Path | None:
+    if path:
+        check_output(path)
+    return path
 
 
 PATH = click.Path(path_type=Path)
@@ -21,6 +34,7 @@ input_option = click.option(
     "input_path",
     type=FileOrStream(),
     metavar="FILE",
+    callback=_checked_input,
     help="Read this file, gzipped or not, instead of standard input.",
 )
 output_option = click.option(
@@ -29,5 +43,6 @@ output_option = click.option(
     "output_path",
     type=FileOrStream(),
     metavar="FILE",
+    callback=_checked_output,
     help="Write this file instead of standard output.",
 )

@@ -11,6 +11,7 @@ import pynini
 
 from wfstdec.errors import WfstdecError
 from wfstdec.formats import format_result
+from wfstdec.overwriting import STDIN, identity
 from wfstdec.results import Hypothesis, PredictorScore, Result
 from wfstdec.sgnmt.flags import Flags
 from wfstdec.sgnmt.ids import LINE_NUMBER
@@ -118,17 +119,12 @@ class Outputs:
 
 
 def _refuse_overwriting(outputs: dict[str, Path], flags: Flags) -> None:
-    inputs = set()
+    inputs = {identity(STDIN)} if flags.input_method == "stdin" else set()
     for pattern in flags.input_paths():
         wildcard = "[0-9]*".join(map(glob.escape, LINE_NUMBER.split(pattern)))
         for path in map(Path, glob.glob(wildcard)):  # noqa: PTH207 (it may be absolute)
-            inputs |= set(map(_identity, path.iterdir() if path.is_dir() else [path]))
+            inputs |= set(map(identity, path.iterdir() if path.is_dir() else [path]))
     for form, output in outputs.items():
         for path in output.glob(f"[0-9]*.{_SUFFIXES[form]}") if form in _SUFFIXES else [output]:
-            if path.is_file() and _identity(path) in inputs:
+            if path.is_file() and identity(path) in inputs:
                 raise WfstdecError(f"{path} is also an input: choose another --output_path")
-
-
-def _identity(path: Path) -> tuple[int, int] | None:
-    """The same for every link to one file."""
-    return (path.stat().st_dev, path.stat().st_ino) if path.is_file() else None
