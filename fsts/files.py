@@ -11,7 +11,7 @@ from wfstdec.errors import WfstdecError
 from wfstdec.fsts.arrays import MAGIC, ArcArrays
 from wfstdec.fsts.binary_format import DAMAGED, FAR_MAGICS, archive_entries, checked_end
 from wfstdec.fsts.text_format import parse_fst
-from wfstdec.limits import LARGEST_SCORE
+from wfstdec.limits import FST_SIZE, LARGEST_SCORE
 from wfstdec.textfiles import naming
 
 
@@ -43,6 +43,7 @@ def read_fst(
         return from_bytes(data, str(path), symbols)
     if b"\0" in data[:1024]:
         raise WfstdecError(f"{path}: neither a binary FST nor UTF-8 text")
+    FST_SIZE.check(data.count(b"\n"), f"{path}: the FST")
     return parse_fst(path, symbols, acceptor)
 
 

@@ -11,8 +11,8 @@ import pynini
 
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.arrays import ARC, ArcArrays
-from wfstdec.limits import FST_SIZE, LARGEST_SCORE
-from wfstdec.sheets import read_sheet
+from wfstdec.limits import LARGEST_SCORE
+from wfstdec.sheets import read_sheet, title_hint
 
 EPSILONS = ("<eps>", "<epsilon>")
 _FIELD = re.compile(r"[^ \t]+")
@@ -24,7 +24,9 @@ def read_symbols(path: str | Path) -> pynini.SymbolTable:
     table = pynini.SymbolTable(Path(path).name)
     for number, fields in _rows(read_sheet(Path(path), "columns")):
         if len(fields) != 2 or not _is_label(fields[1]):
-            raise WfstdecError(f"{path}, line {number}: expected a symbol and its number")
+            raise WfstdecError(
+                f"{path}, line {number}: expected a symbol and its number{title_hint(number)}"
+            )
         if table.member(fields[0]) or table.member(int(fields[1])):
             raise WfstdecError(f"{path}, line {number}: this symbol or number is listed twice")
         table.add_symbol(fields[0], int(fields[1]))
@@ -34,7 +36,6 @@ def read_symbols(path: str | Path) -> pynini.SymbolTable:
 def parse_fst(path: Path, symbols: pynini.SymbolTable | None, acceptor: bool | None) -> pynini.Fst:
     """Labels that are not numbers make a symbol table, unless one is given."""
     lines = read_sheet(path, "columns")
-    FST_SIZE.check(len(lines), f"{path}: the FST")
     if acceptor is None:
         acceptor = _is_acceptor(fields for _, fields in _rows(lines))
     width = 3 if acceptor else 4
@@ -50,6 +51,7 @@ def parse_fst(path: Path, symbols: pynini.SymbolTable | None, acceptor: bool | N
             columns = "label" if acceptor else "input output"
             raise WfstdecError(
                 f"{path}, line {number}: expected `from to {columns} [cost]` or `state [cost]`"
+                + title_hint(number)
             )
         cost = cost if cost < LARGEST_SCORE else math.inf
         source = states.setdefault(fields[0], len(states))

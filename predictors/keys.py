@@ -14,6 +14,7 @@ from wfstdec.fsts.files import read_fst, standard
 from wfstdec.fsts.mappings import UserMapping
 from wfstdec.fsts.styles import STYLES, Restyling
 from wfstdec.settings import Settings
+from wfstdec.specs import path_of
 
 
 class MappedKeys(Settings):
@@ -32,7 +33,7 @@ class MappedKeys(Settings):
         styles = {str(name).lower().replace("tokenized", "tokenised") for name in named} - {"none"}
         if styles <= STYLES.keys():
             return frozenset(styles)
-        if (path := Path(str(value)).expanduser()).exists():
+        if (path := path_of(str(value))).exists():
             return path
         raise ValueError(
             f"expected {', '.join(STYLES)}, {'+'.join(STYLES)}, none, or a file that exists, "

@@ -24,7 +24,7 @@ from wfstdec.predictors.wellformed import WellFormed
 from wfstdec.predictors.word_count import Counted, WordCount
 from wfstdec.protocol import Predictor
 from wfstdec.representation import Representation
-from wfstdec.specs import Spec, describe_bad_spec
+from wfstdec.specs import Spec, describe_bad_spec, path_of
 from wfstdec.vocabulary import Vocabulary
 
 
@@ -76,7 +76,7 @@ class _WordCountKeys(Keys):
 
 def trained_model(argument: str) -> TranslationModel:
     """From its folder, or by the name of a bundled one."""
-    folder = Path(argument).expanduser()
+    folder = path_of(argument)
     demos = Path(str(resources.files("wfstdec.models"))) / "demo"
     bundled = {path.parent.name: path.parent for path in demos.glob(f"*/{CONFIG}")}
     if argument in bundled and not (folder / CONFIG).exists():

@@ -11,6 +11,7 @@ from typing import Any
 
 from wfstdec.errors import WfstdecError
 from wfstdec.protocol import Predictor
+from wfstdec.specs import path_of
 
 ENTRY_POINT_GROUP = "wfstdec.predictors"
 
@@ -24,7 +25,7 @@ def find(argument: str) -> Any:
     place, _, name = argument.rpartition(":")
     if not place or not name.isidentifier():
         raise WfstdecError(f"expected py:FILE_OR_MODULE:NAME, not py:{argument}")
-    path = Path(place).expanduser()
+    path = path_of(place)
     is_file = path.suffix == ".py" or len(path.parts) > 1
     module = _import_file(path) if is_file else _import_module(place)
     if not hasattr(module, name):

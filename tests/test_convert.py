@@ -1,8 +1,12 @@
 import gzip
+import io
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pytest
+
+from wfstdec.convert import convert_file
 
 TABLE_1 = {
     "ptb": "(ROOT (S (NP (DT No) (NNS complications)) (VP (VBD occurred))))",
@@ -121,6 +125,21 @@ def test_files_may_be_gzipped_but_not_overwrite_the_input(convert, refused, tmp_
     assert gzip.decompress(words.read_bytes()).decode() == TABLE_1["plain"] + "\n"
     message = refused("convert", "--from", "ptb", "--to", "ptb", "-i", trees, "-o", trees)
     assert "also an input" in message
+
+
+@pytest.mark.parametrize("form", WHOLE_FORMS)
+def test_each_tree_is_written_before_the_next_is_read(form, monkeypatch):
+    written = io.BytesIO()
+
+    def lines():
+        for count in range(3):
+            assert written.getvalue().count(b"\n") == count
+            yield f"{TABLE_1[form]}\n".encode()
+
+    monkeypatch.setattr(sys, "stdin", SimpleNamespace(buffer=lines()))
+    monkeypatch.setattr(sys, "stdout", SimpleNamespace(buffer=written))
+    convert_file(form, "plain", None, None)
+    assert written.getvalue().decode() == f"{TABLE_1['plain']}\n" * 3
 
 
 def test_convert_and_eval_do_not_import_torch():

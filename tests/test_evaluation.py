@@ -94,3 +94,11 @@ def test_bad_files_are_refused(refused, texts, arguments, stdin, cause):
 @pytest.mark.skipif(find_spec("MeCab") is not None, reason="MeCab is installed")
 def test_a_missing_tokenizer_names_its_package(refused, texts):
     assert "sacrebleu[ja]" in refused("eval", "-r", "ref", "--tokenize", "ja-mecab", "base")
+
+
+@pytest.mark.parametrize("seed", ["abc", "1.5", "-1", ""])
+def test_a_seed_that_is_no_whole_number_is_named(seed, refused, tmp_path, monkeypatch):
+    monkeypatch.setenv("SACREBLEU_SEED", seed)
+    (one := tmp_path / "one").write_text("a b\n")
+    (other := tmp_path / "other").write_text("a c\n")
+    assert "SACREBLEU_SEED must be a whole number" in refused("eval", "-r", one, one, other)

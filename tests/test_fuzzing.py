@@ -16,15 +16,17 @@ import pynini
 import pytest
 import pywrapfst
 
-from wfstdec import Decoder, WfstdecError, fsts
+from wfstdec import Decoder, WfstdecError, fsts, read_sentences
 from wfstdec.convert import convert_file, tree_text
 from wfstdec.fst_jobs import FstFile, build_file
 from wfstdec.models.folder import ModelConfig, TranslationModel
 from wfstdec.models.recipe import BUNDLED_RECIPES, Recipe
+from wfstdec.models.syntax.features import Features
+from wfstdec.models.syntax.settings import Syntax
 from wfstdec.options import Job
 from wfstdec.sgnmt.arguments import read_arguments
 from wfstdec.sgnmt.job import run_job
-from wfstdec.specs import assign_names, parse_specs
+from wfstdec.specs import assign_names, parse_specs, path_of
 from wfstdec.subwords import Subwords
 from wfstdec.trees import parse_tree
 
@@ -45,6 +47,17 @@ TREE = parse_tree("(S (NP-SBJ (DT the) (NN -LRB-)) (VP (VBD won) (X (FOO é))) (
 NAMED = "0 1 a 0.5\n1 2 cat\n1 2 dög 1\n2 0 <eps> 2\n2 1.5\n"
 MAPPING = "0 1 a b 0.5\n1 1 <eps> c 1\n1 2 cat <eps> 0\n2 0 <eps> <eps> 1\n2\n"
 LATTICE = "0 1 2 2 0\n1 2 4 4 1\n1 2 5 0 2\n2 3 6 6 1\n3 4 1 1 0\n4\n"
+CONLLU = """ID FORM LEMMA UPOS XPOS FEATS HEAD DEPREL DEPS MISC
+#text=al,é
+1-2 al _ _ _ _ _ _ _ _
+1 a a ADP _ _ 4 case _ _
+2 el el DET _ A=b 4 det _ _
+2.1 b b X _ _ _ _ 1:conj _
+3 "," "," PUNCT _ _ 4 punct _ SpaceAfter=No
+4 é é NOUN _ _ 0 root _ _
+
+1 a _ _ _ _ 0 root _ _
+""".replace(" ", "\t")
 MODEL = """{"format_version": 1, "model": {"kind": "transformer", "width": 4, "heads": 2,
 "encoder_layers": 1, "decoder_layers": 1, "feed_forward": 4}, "source": {"lowercase": true},
 "representation": "derivation", "tags": ["NN"], "phrases": ["S"]}"""
@@ -109,6 +122,19 @@ def text():
     return FILE.read_bytes().decode()
 
 
+def annotated(form):
+    """A sentence that is read without an error must serve any model."""
+    syntax = Syntax(encoder="tree-gru")
+    if form == "conllu":
+        syntax = Syntax(encoder="gcn", neighbourhood="concatenated")
+    for sentence in read_sentences(FILE, form):
+        if sentence.error:
+            assert re.match(r"input, line \d+: ", sentence.error)
+        else:
+            rows = Features(syntax, {"deprel": ["obj"]}).of(sentence, [2] * len(sentence.words))
+            assert len(rows) == 2 * len(sentence.words) + 1
+
+
 def specs():
     return assign_names(parse_specs(text(), ["nmt", "regex", "wc"]))
 
@@ -138,6 +164,9 @@ def converting(form):
 # A sound input or what makes one, what reads `FILE`, and the trials in a round.
 PARSERS = {
     **{form: converting(form) for form in ("ptb", "tree", "rules", "derivation")},
+    "pos": ("DT a NN é\n", partial(convert_file, "pos", "plain", FILE, Path("out")), 100),
+    "conllu": (CONLLU, partial(annotated, "conllu"), 600),
+    "annotated trees": (f"{TREE}\n( (S (NN a)\n (NN b)))\n", partial(annotated, "ptb"), 300),
     "vector": (partial(binary, "vector"), use_fst, 60),
     "const": (partial(binary, "const"), use_fst, 60),
     "log64": (partial(binary, "const", "log64"), use_fst, 30),
@@ -157,7 +186,8 @@ PARSERS = {
     "features": ("0 ||| a ||| f= 1 2 g: 3\n", partial(decode, "nbest:input", feature="f"), 60),
     "n-grams": ("a b : 1.5\n<s> é\t-2\n", partial(decode, "ngramc:input"), 30),
     "specs": (r"big=nmt:a/b, regex:\d{1,3},wc,wc", specs, 500),
-    "paths": ("old.txt", lambda: decode(f"ban:{text()[:200]}".replace("\0", "")), 60),
+    "paths": ("input", lambda: decode(f"ban:{text()[:200]}"), 60),
+    "tilde": ("~/a", lambda: path_of(text()), 60),
     "set": ('nmt.prompt=["a", 1.5, {b = 2}]', lambda: Job.load(None, {}, [text()]), 300),
     "config": (
         'predictors = ["wc"]\npredictor_weights = "1"\nbeam = 4\nrange = "1:2"\ninput = "a"\n'
@@ -177,6 +207,12 @@ PARSERS = {
         partial(sgnmt, "--config_file input"),
         100,
     ),
+    "command line": (
+        "--predictors fst,idxmap_wc --predictor_weights=1,2 --range 1:1 --beam 2 --fst_path2 a "
+        "--src_test a --decoder beam --outputs text,nbest --syntax_terminal_list 4,5",
+        lambda: read_arguments(text().split(" ")),
+        200,
+    ),
     "word map": ("a 4\n, 6\n", partial(sgnmt, "--wmap input --postprocessing word"), 30),
     "id lattice": (LATTICE, partial(sgnmt, "--fst_path input"), 60),
     "id n-best": (
@@ -192,9 +228,17 @@ PARSERS = {
 }
 
 
+@pytest.fixture
+def watchdog():
+    """Only this can stop a loop in OpenFst. The input is then still in `tmp_path`."""
+    faulthandler.dump_traceback_later(300 * ROUNDS, exit=True, file=sys.__stderr__)
+    yield
+    faulthandler.cancel_dump_traceback_later()
+
+
 @pytest.mark.filterwarnings("ignore::FutureWarning", "error::RuntimeWarning")
 @pytest.mark.parametrize("name", PARSERS)
-def test_damaged_input_gives_a_result_or_a_named_error(name, tmp_path, monkeypatch):
+def test_damaged_input_gives_a_result_or_a_named_error(name, tmp_path, monkeypatch, watchdog):
     monkeypatch.chdir(tmp_path)
     sound, read, trials = PARSERS[name]
     sound = sound() if callable(sound) else sound
@@ -203,8 +247,6 @@ def test_damaged_input_gives_a_result_or_a_named_error(name, tmp_path, monkeypat
     read()
     for _ in range(trials * ROUNDS):
         FILE.write_bytes(content := (damaged_text if is_text else damaged_bytes)(sound, rng))
-        # Only this can stop a loop in OpenFst. The input is then still in `tmp_path`.
-        faulthandler.dump_traceback_later(120, exit=True, file=sys.__stderr__)
         try:
             read()
         except WfstdecError:
@@ -212,5 +254,3 @@ def test_damaged_input_gives_a_result_or_a_named_error(name, tmp_path, monkeypat
         except Exception as error:
             error.add_note(f"for the input {content[:2000]!r}")
             raise
-        finally:
-            faulthandler.cancel_dump_traceback_later()

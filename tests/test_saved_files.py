@@ -2,13 +2,17 @@
 
 import csv
 import io
+import re
 from functools import partial
 from pathlib import Path
 
 import pytest
 
-from wfstdec import Decoder, WfstdecError, fsts
+from wfstdec import Decoder, WfstdecError, fsts, read_sentences
+from wfstdec.loading import vocabulary_of
+from wfstdec.models.recipe import Recipe
 from wfstdec.options import Job
+from wfstdec.sentence_files import records
 from wfstdec.sgnmt.arguments import read_arguments
 from wfstdec.sheets import read_sheet
 
@@ -68,6 +72,10 @@ TABLES = {
     "glossary": (partial(decoded, "glossary"), [["cat", "big, old"], [], ["a", '5"']]),
     "ngramc": (partial(decoded, "ngramc"), [["big, old", 1.5], [], ["é", -2]]),
     "words": (partial(printed, "fst build --words {}"), [["big, old"], [], ['5"']]),
+    "vocabulary": (
+        lambda run, path: vocabulary_of(f"words:{path}").spellings,
+        [[",", 9], [], ['"', 3], ["é", 1]],
+    ),
     "table": (partial(printed, "fst build --table {}"), [["a, b", '5"', 1.5], [], ["é", "e"]]),
     "symbols": (
         lambda run, path: list(fsts.read_symbols(path)),
@@ -116,6 +124,10 @@ TEXTS = {
     "references": (partial(printed, "eval -r {} system"), "a b c d\nthe café"),
     "source": (partial(printed, f"{SGNMT} --src_test {{}}"), "4 5\n\n4"),
     "config": (lambda run, path: Job.load(Path(path), {}, []), "beam = 2\n\n[set.a]\nb = 'é'"),
+    "recipe": (
+        lambda run, path: Recipe.load(Path(path)),
+        'base = "enja/tree"\n\n[source]\ntrain = "é"',
+    ),
     "ini": (
         lambda run, path: read_arguments(["--config_file", path]),
         "predictors: wc\n\nsrc_test: é",
@@ -147,14 +159,16 @@ def test_utf_16_is_refused_by_name(kind, refused):
 @pytest.mark.parametrize(
     ("kind", "content", "message"),
     [
-        ("symbols", "Symbol\tID\na\t1\n", "line 1: expected a symbol and its number"),
-        ("fst", "My lattice\n0 1 a\n1\n", "line 1: expected `from to"),
+        ("symbols", "Symbol\tID\na\t1\n", "line 1: expected a symbol .* no title or header"),
+        ("fst", "My lattice\n0 1 a\n1\n", "line 1: expected `from to.* no title"),
         ("wmap", "word,id\na,4\n", "line 1: expected a token id, not 'id'"),
         ("ngramc", "n-gram\tvalue\na\t1\n", "line 1: expected `words : value`"),
         ("nbest", "0\ta b\t-1\n", r"line 1: expected `id \|\|\|"),
         ("terms", "Terms\né\n", "has 2"),
         ("words", "a\nb\t12\n", "line 2: expected one entry a line"),
-        ("trees", '"(S (, ,))"\n', "line 1: '\"' is outside any tree"),
+        ("trees", "Treebank\n(NN a)\n", "line 1: 'Treebank' is outside any tree"),
+        ("config", "Beam = 2\n", "unknown key 'Beam'; keys are in lower case"),
+        ("recipe", "base = enja/tree\n", "line 1.*text goes in quotes"),
         ("config", 'beam = 2\ninput = "C:\\Users\\a"\n', "line 2.*single quotes"),
         ("config", "input = “a”\n", "line 1.*straight"),
         ("config", "tree = TRUE\n", "line 1.*lower case"),
@@ -194,6 +208,65 @@ def test_references_that_a_spreadsheet_quoted_get_a_warning(run):
     Path("quoted").write_text('"a, b c d"\nthe cat\n')
     assert "quoted has quotes round lines" in run("eval", "-r", "quoted", "system").stderr
     assert not run("eval", "-r", "quoted", "quoted").stderr
+
+
+def test_given_outputs_that_a_spreadsheet_quoted_get_a_warning(caplog):
+    Path("given").write_text('"Yes," he said, "no"\nthe cat\n')
+    Decoder("forced:given")
+    assert not caplog.text
+    Path("given").write_text('"a, b"\nthe cat\n')
+    Decoder("forced:given")
+    assert "given has quotes round lines" in caplog.text
+
+
+CONLLU = [
+    ["#"],
+    ['# text = ", é'],
+    [1, '"', '"', "PUNCT", "``", "_", 3, "punct", "_", "SpaceAfter=No"],
+    [2, ",", ",", "PUNCT", ",", "_", 3, "punct", "_", "_"],
+    [3, "é", "é", "PRON", "_", "PronType=Int,Rel", 0, "root", "_", "_"],
+    [],
+    [1, '""', "a", "X", "_", "_", 0, "root", "_", "_"],
+]
+HEADER = ["Id", "Form", "Lemma", "UPOS", "XPOS", "Feats", "Head", "Deprel", "Deps", "Misc"]
+
+
+def sentences(text, form):
+    Path("file").write_bytes(text.encode(errors="surrogateescape"))
+    return list(read_sentences("file", form))
+
+
+@pytest.mark.parametrize("above", [[], [HEADER], [["2024 parses"], [], HEADER, []]])
+def test_conllu_reads_alike_however_it_was_saved(above):
+    expected = sentences(typed(CONLLU), "conllu")
+    assert [each.words for each in expected] == [['"', ",", "é"], ['""']]
+    for save in (SHEETS["notepad.txt"], excel, sheet):
+        assert sentences(save(above + CONLLU), "conllu") == expected
+
+
+def test_trees_and_columns_of_tags_lose_a_spreadsheets_quotes():
+    trees = [['(S (`` ") (, ,))'], [], ["(NN a)"]]
+    assert sentences(excel(trees), "ptb") == sentences(typed(trees), "ptb")
+    Path("file").write_text(excel([[",", ","], ['"', "``"], ["#", "#"]]))
+    assert list(records(Path("file"), "columns")) == [
+        [(1, ",\t,\t"), (2, '"\t``\t'), (3, "#\t#\t")]
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("01-Feb" + "\t_" * 9, "line 1: .*a date of a range"),
+        ("1" + ",_" * 9, "line 1: .*parted by tabs"),
+        (
+            typed(CONLLU).encode("utf-16").decode(errors="surrogateescape"),
+            "line 1: not valid UTF-8",
+        ),
+    ],
+    ids=["date", "commas", "utf-16"],
+)
+def test_conllu_that_cannot_be_mended_names_the_cause(text, message):
+    assert re.search(f"file, {message}", sentences(text, "conllu")[0].error)
 
 
 def test_a_line_of_invalid_utf_8_fails_alone(run):

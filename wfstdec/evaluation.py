@@ -11,6 +11,7 @@ from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
 from wfstdec.errors import WfstdecError
+from wfstdec.sheets import QUOTES_COUNT, seems_quoted
 from wfstdec.textfiles import display_name, read_lines, require_equal_lengths
 
 _EXTRAS = {"ja-mecab": "ja", "ko-mecab": "ko"}
@@ -133,13 +134,9 @@ def _metric_score(result: Any) -> MetricScore:
 
 def _quoted_files(texts: dict[Path | None, list[str]]) -> Iterator[str]:
     """Quotes may be text, so those that a spreadsheet seems to have added are only pointed out."""
-    quoted = {}
-    for path, lines in texts.items():
-        marked = [line for line in lines if "," in line or '"' in line]
-        quoted[path] = bool(marked) and all(line[0] == '"' == line[-1] for line in marked)
-    for path in texts if not all(quoted.values()) else ():
-        if quoted[path]:
-            yield f"{display_name(path)} has quotes round lines, as a spreadsheet adds: they count"
+    quoted = [path for path, lines in texts.items() if seems_quoted(lines)]
+    for path in quoted if len(quoted) < len(texts) else ():
+        yield f"{display_name(path)} {QUOTES_COUNT}"
 
 
 def _warnings(systems: list[tuple[str, list[str]]], tokenize: str) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """What `wfstdec fst` does with files."""
 
 import math
-import os
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,6 +15,7 @@ from wfstdec.fsts.labels import LabelKind, Labels
 from wfstdec.fsts.rewriting import Rewriter, best_outputs
 from wfstdec.limits import LARGEST_SCORE
 from wfstdec.sheets import read_sheet
+from wfstdec.specs import path_of
 from wfstdec.tables import Row, read_table
 from wfstdec.textfiles import byte_writer, is_valid_text, line_writer, naming, read_lines
 from wfstdec.vocabulary import Vocabulary
@@ -121,7 +121,7 @@ def _lines(fst: pynini.Fst) -> Iterator[str]:
 
 def _files_of(spec: str) -> list[Path]:
     """A model's are in its folder."""
-    path = Path(os.path.expanduser(spec.partition(":")[2]))  # noqa: PTH111
+    path = path_of(spec.partition(":")[2])
     if ":" not in spec or not path.is_dir():
         return [path]
     return [own for own in path.iterdir() if ".fst" not in own.suffixes]

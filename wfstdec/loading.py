@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import pynini
@@ -17,9 +16,9 @@ from wfstdec.predictors.keys import Keys
 from wfstdec.predictors.neural import Model
 from wfstdec.predictors.text.kinds import TEXT_KINDS
 from wfstdec.protocol import Predictor
-from wfstdec.specs import Spec, assign_names, parse_specs
+from wfstdec.sheets import read_sheet
+from wfstdec.specs import Spec, assign_names, parse_specs, path_of
 from wfstdec.subwords import Subwords
-from wfstdec.textfiles import read_lines
 from wfstdec.vocabulary import BYTES, Vocabulary
 
 Given: TypeAlias = str | Predictor | pynini.Fst
@@ -95,10 +94,11 @@ def vocabulary_of(spec: str) -> Vocabulary:
     if spec.lower() in ("text", "bytes"):
         return BYTES
     if kind.lower() == "words":
-        words = (word for line in read_lines(Path(argument)) for word in line.split()[:1])
+        lines = read_sheet(path_of(argument), "cells")
+        words = (word for line in lines for word in line.split()[:1])
         return Vocabulary.of_words([w for w in dict.fromkeys(words) if w not in ("<unk>", "</s>")])
     if kind.lower() == "spm":
-        return Subwords.load(Path(argument)).vocabulary
+        return Subwords.load(path_of(argument)).vocabulary
     first, *others = entries([spec], None, {})
     is_model = not others and first.spec.kind not in TEXT_KINDS
     if not is_model or not isinstance(made := load(first, Options(device="cpu")).made, Predictor):

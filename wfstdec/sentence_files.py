@@ -12,6 +12,7 @@ from conllu.exceptions import ParseException
 
 from wfstdec.errors import WfstdecError
 from wfstdec.sentences import COLUMNS, HeadError, Sentence
+from wfstdec.sheets import without_added_quotes
 from wfstdec.textfiles import display_name, is_valid_text, read_lines
 from wfstdec.trees import TreeError, read_trees
 
@@ -24,6 +25,11 @@ _ENDINGS: dict[str, InputFormat] = {".conllu": "conllu", ".ptb": "ptb", ".mrg": 
 _FIELDS = 10
 _AS_WRITTEN = dict.fromkeys(("xpos", "feats", "deps", "misc"), lambda fields, index: fields[index])
 _TREE_START = re.compile(r"\(\s*(\(|(ROOT|TOP|S1)\b)")
+_HEADER = re.compile(r'"?id"?\t"?form"?\t', re.IGNORECASE)
+_CONTENT = re.compile(r'"?(#|\d+(\W\d+)?"?(\t|  ))')
+_MOST_TITLE_LINES = 10
+_ID = re.compile(r"\d+([-.]\d+)?")
+_DATE = re.compile(r"\w+[-/.]\w+([-/.]\d+)?")
 
 
 class _LineError(Exception):
@@ -64,20 +70,33 @@ def records(path: Path | None, format: str) -> Iterator[Record]:
     lines = enumerate(read_lines(path, keep_invalid=True), 1)
     if format == "text":
         return ([line] for line in lines)
-    return _bracketed(lines) if format == "ptb" else _blocks(lines)
+    if format == "ptb":
+        return _bracketed(lines)
+    return _blocks(_below_header(lines) if format == "conllu" else lines)
+
+
+def _below_header(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    """Passes over a row that names CoNLL-U's columns, and any title above it."""
+    above: Record = []
+    for number, line in itertools.islice(lines, _MOST_TITLE_LINES):
+        above = [] if _HEADER.match(line) else [*above, (number, line)]
+        if not above or _CONTENT.match(line):
+            break
+    yield from itertools.chain(above, lines)
 
 
 def _blocks(lines: Iterable[tuple[int, str]]) -> Iterator[Record]:
     """Blank lines part sentences. Comments with no sentence under them are passed over."""
     for is_filled, group in itertools.groupby(lines, lambda line: bool(line[1].strip())):
-        block = list(group) if is_filled else []
-        if not all(is_comment(line) for _, line in block):
-            yield block
+        if is_filled:
+            numbers, saved = zip(*group, strict=True)
+            if not all(map(is_comment, typed := without_added_quotes(list(saved)))):
+                yield list(zip(numbers, typed, strict=True))
 
 
 def is_comment(line: str) -> bool:
-    """In a file of columns, the word `#` has a tab after it."""
-    return line.lstrip().startswith("#") and not line.startswith("#\t")
+    """In a file of columns, the word `#` has a tab and a tag after it."""
+    return line.lstrip().startswith("#") and not line.rstrip().startswith("#\t")
 
 
 def _bracketed(lines: Iterable[tuple[int, str]]) -> Iterator[Record]:
@@ -115,6 +134,9 @@ def _of_conllu(record: Record) -> Sentence:
     for number, line in rows:
         if (count := len(re.split(r"\t| {2,}", line.strip()))) != _FIELDS:
             raise _LineError(number, f"CoNLL-U has {_FIELDS} columns parted by tabs, not {count}")
+        if not _ID.fullmatch(first := line.split()[0]):
+            hint = ": a spreadsheet may have made a date of a range" * bool(_DATE.fullmatch(first))
+            raise _LineError(number, f"{first[:20]!r} is not a word's number{hint}")
     parsed = _parsed(record)
     words: list[Any] = []
     lines: list[int] = []
@@ -154,13 +176,13 @@ def _parsed(record: Record) -> Any:
 
     try:
         return parse("\n".join(line for _, line in record))
-    except ParseException as error:
+    except (ParseException, ValueError) as error:  # the latter for a number of many digits
         reason = str(error)
     # The library names no line, so each is tried alone.
     for number, line in record:
         try:
             parse(line)
-        except ParseException:
+        except (ParseException, ValueError):
             raise _LineError(number, reason) from None
     raise _LineError(record[0][0], reason)
 

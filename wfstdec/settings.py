@@ -17,6 +17,7 @@ _SLIPS = (
     (r"=\s*\[?\s*[“”‘’]", "its quotes must be straight ones"),
     (r'"[^"]*\\', "text with backslashes goes in single quotes"),
     (r"=\s*(True|False|TRUE|FALSE)\b", "true and false are in lower case"),
+    (r"=\s*(?!true|false)[^\W\d]", "text goes in quotes"),
 )
 
 
@@ -36,7 +37,8 @@ class Settings(pydantic.BaseModel):
             first = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
             key = ".".join(map(str, first["loc"]))
             if first["type"] == "extra_forbidden":
-                raise WfstdecError(f"{origin}: unknown key {key!r}") from None
+                hint = "; keys are in lower case" * (key != key.lower())
+                raise WfstdecError(f"{origin}: unknown key {key!r}{hint}") from None
             reason = first["msg"].removeprefix("Value error, ")
             raise WfstdecError(": ".join(filter(None, [str(origin), key, reason]))) from None
 

@@ -11,6 +11,7 @@ from wfstdec.textfiles import read_lines
 # What a line holds: one text, any number of cells, or columns that white space may also part.
 Layout = Literal["line", "cells", "columns"]
 
+QUOTES_COUNT = "has quotes round lines, as a spreadsheet adds: they are taken as text"
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _NEEDS_QUOTES = re.compile('[",;]')
 _NUMBER = re.compile(r"[-+\d.eE]*")
@@ -31,9 +32,30 @@ def read_sheet(path: Path, layout: Layout) -> list[str]:
         if tables:
             rows = max(tables, key=lambda own: sum(len(cells) > 1 for cells in own))
             return ["\t".join(cells).rstrip("\t") for cells in rows]
-    if any('"' in line for line in lines) and _has_added_quotes(lines, layout, path):
-        lines = ["\t".join(map(_unquoted, line.split("\t"))) for line in lines]
-    return [line.rstrip("\t") for line in lines]
+    typed = without_added_quotes(lines, path if layout == "cells" else None)
+    return [line.rstrip("\t") for line in typed]
+
+
+def without_added_quotes(lines: list[str], warn_of: Path | None = None) -> list[str]:
+    """Lines of cells that tabs part. With their file given, quotes left in doubt get a warning."""
+    if any('"' in line for line in lines) and _has_added_quotes(lines, warn_of):
+        return ["\t".join(map(unquoted, line.split("\t"))) for line in lines]
+    return lines
+
+
+def unquoted(cell: str) -> str:
+    return cell[1:-1].replace('""', '"') if _QUOTED.fullmatch(cell) else cell
+
+
+def seems_quoted(lines: list[str]) -> bool:
+    """Whether sentences look as a spreadsheet saves them. Such quotes may still be text."""
+    marked = [line.rstrip("\t") for line in lines if "," in line or '"' in line]
+    return bool(marked) and all(map(_QUOTED.fullmatch, marked))
+
+
+def title_hint(number: int) -> str:
+    """To end the message for a bad line, in a file that has only rows."""
+    return ", with no title or header above" if number == 1 else ""
 
 
 def _cells(lines: list[str], separator: str) -> list[list[str]] | None:
@@ -49,7 +71,7 @@ def _cells(lines: list[str], separator: str) -> list[list[str]] | None:
         return None
 
 
-def _has_added_quotes(lines: list[str], layout: Layout, path: Path) -> bool:
+def _has_added_quotes(lines: list[str], path: Path | None) -> bool:
     """A spreadsheet quotes all text, or else only the cells with a quote, comma or semicolon."""
     has_bare_text, needless = False, 0
     for number, line in enumerate(lines, 1):
@@ -60,10 +82,6 @@ def _has_added_quotes(lines: list[str], layout: Layout, path: Path) -> bool:
                 return False
             elif not _NEEDS_QUOTES.search(cell[1:-1]):
                 needless = needless or number
-    if has_bare_text and needless and layout == "cells":
+    if has_bare_text and needless and path:
         _log.warning(f"warning: {path}, line {needless}: the quotes are taken as part of the text")
     return not (has_bare_text and needless)
-
-
-def _unquoted(cell: str) -> str:
-    return cell[1:-1].replace('""', '"') if cell.startswith('"') else cell

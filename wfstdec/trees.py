@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from wfstdec.errors import WfstdecError
 from wfstdec.limits import TREE_DEPTH
+from wfstdec.sheets import unquoted
 
 ROOT = "ROOT"
 
@@ -59,6 +60,9 @@ class Tree:
             parts.append(")" if node is None else f" ({node.label}{word}")
         return "".join(parts)[1:]
 
+    def __repr__(self) -> str:
+        return f"<Tree {self}>"
+
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Tree) and all(
             (a.label, a.word, len(a.children)) == (b.label, b.word, len(b.children))
@@ -84,7 +88,9 @@ def read_trees(lines: Iterable[str]) -> Iterator[tuple[int, Tree | None]]:
     first_line, max_depth = 0, TREE_DEPTH.value
     expects_label = False
     for number, line in enumerate(lines, 1):
-        for token in _TOKEN.findall(line):
+        # No tree starts with a quote, so there it is a spreadsheet's.
+        is_cell = not stack and line.startswith('"(')
+        for token in _TOKEN.findall(unquoted(line.rstrip()) if is_cell else line):
             if token == "(":
                 if not stack:
                     first_line = number

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,13 +12,14 @@ from transformers.models.auto import modeling_auto as auto
 from transformers.utils import logging
 
 from wfstdec.errors import WfstdecError
+from wfstdec.specs import path_of
 
 
 class Checkpoint:
     """Reads the config and the tokenizer at once, so mistakes show before the weights load."""
 
     def __init__(self, name: str, revision: str | None, trust_remote_code: bool) -> None:
-        folder = Path(name).expanduser()
+        folder = path_of(name)
         self.name = str(folder) if folder.exists() else name
         if (folder.exists() or name[0] in "./~") and not (folder / "config.json").is_file():
             reason = "it has no config.json" if folder.is_dir() else "there is no such folder"

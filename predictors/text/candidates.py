@@ -24,12 +24,12 @@ from wfstdec.predictors.text.source import (
     aligned,
     is_score,
     list_of,
-    path_of,
     text_of,
 )
 from wfstdec.protocol import Source
 from wfstdec.settings import Settings
-from wfstdec.sheets import read_sheet
+from wfstdec.sheets import read_sheet, title_hint
+from wfstdec.specs import path_of
 
 _FEATURE = re.compile(r"(?<!\S)(\S+)[=:]((?:\s+\S+(?<![=:])(?!\S))*)")
 
@@ -127,6 +127,7 @@ def _read_lists(path: Path, feature: str | None) -> dict[int, list[tuple[str, fl
         except (IndexError, ValueError, WfstdecError):
             raise WfstdecError(
                 f"{path}, line {number}: expected `id ||| text ||| features ||| score`"
+                + title_hint(number)
             ) from None
         except KeyError:
             raise WfstdecError(f"{path}, line {number}: there is no feature {feature}") from None

@@ -16,12 +16,12 @@ from wfstdec.predictors.text.source import (
     TextSource,
     is_score,
     numbered,
-    path_of,
     shared,
     text_of,
 )
 from wfstdec.settings import Settings
-from wfstdec.sheets import read_sheet
+from wfstdec.sheets import read_sheet, title_hint
+from wfstdec.specs import path_of
 
 
 class KenLmKeys(MappedKeys):
@@ -74,5 +74,7 @@ def _read(path: Path) -> dict[str, float]:
             except ValueError:
                 ngram = ""
             if not ngram.strip() or not is_score(values[ngram]):
-                raise WfstdecError(f"{path}, line {number}: expected `words : value`")
+                raise WfstdecError(
+                    f"{path}, line {number}: expected `words : value`{title_hint(number)}"
+                )
     return values

@@ -1,7 +1,7 @@
 """Where a text predictor's automata come from: its SPEC, or data given for each line."""
 
 import glob
-import os
+import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,11 +12,13 @@ from wfstdec.errors import WfstdecError
 from wfstdec.fsts.automata.base import Automaton
 from wfstdec.limits import LARGEST_SCORE
 from wfstdec.protocol import Source
+from wfstdec.sheets import QUOTES_COUNT, seems_quoted
 from wfstdec.textfiles import naming, read_lines
 
 Automata = list[Automaton]
 # Makes a line's automata from its value, as Python gives it, and its source text.
 Build = Callable[[Any, str], Automata]
+_log = logging.getLogger("wfstdec")
 
 
 @dataclass(frozen=True)
@@ -38,18 +40,13 @@ class TextMember(NamedTuple):
     weight: float
 
 
-def path_of(argument: str) -> Path:
-    """`Path.expanduser` would raise for a name such as `~old.txt`."""
-    return Path(os.path.expanduser(argument))  # noqa: PTH111
-
-
 def shared(build: Build, automata: Automata, files: Sequence[Path] = ()) -> TextSource:
     return TextSource(build, lambda source: automata, files=files)
 
 
 def aligned(build: Build, path: Path, values: Sequence[Any] | None = None) -> TextSource:
     """Line n takes value n, which is line n of the file unless `values` are given."""
-    own = list(read_lines(path)) if values is None else values
+    own = _sentences(path) if values is None else values
 
     def for_line(source: Source) -> Automata:
         if source.line >= len(own):
@@ -58,6 +55,12 @@ def aligned(build: Build, path: Path, values: Sequence[Any] | None = None) -> Te
             return build(own[source.line], source.text)
 
     return TextSource(build, for_line, False, len(own), {str(path): len(own)}, [path])
+
+
+def _sentences(path: Path) -> list[str]:
+    if seems_quoted(lines := list(read_lines(path))):
+        _log.warning(f"warning: {path} {QUOTES_COUNT}")
+    return lines
 
 
 def numbered(build: Build, pattern: Path) -> TextSource:

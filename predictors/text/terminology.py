@@ -20,12 +20,12 @@ from wfstdec.predictors.text.source import (
     TextSource,
     aligned,
     list_of,
-    path_of,
     shared,
     text_of,
 )
 from wfstdec.settings import Settings
 from wfstdec.sheets import read_sheet
+from wfstdec.specs import path_of
 from wfstdec.tables import read_table
 from wfstdec.textfiles import naming
 
