@@ -88,19 +88,11 @@ def byte_writer(
 
 
 def require_writable(path: Path | None, inputs: Iterable[Path | None]) -> None:
-    if path and path.is_file() and any(_is_same_file(each, path) for each in inputs):
+    if path and path.is_file() and any(p and p.exists() and p.samefile(path) for p in inputs):
         raise WfstdecError(f"{path} is also an input: choose another output file")
     if path and (path.is_dir() or not path.absolute().parent.is_dir()):
         reason = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
         raise WfstdecError(f"cannot write {path}: {reason}")
-
-
-def _is_same_file(given: Path | None, path: Path) -> bool:
-    """An input of None may be standard input, which a shell may have opened from a file."""
-    try:
-        return os.path.samestat(given.stat() if given else os.fstat(0), path.stat())
-    except OSError:
-        return False
 
 
 def write_atomically(path: Path, content: bytes) -> None:
