@@ -9,11 +9,13 @@ import sys
 import tempfile
 from contextlib import chdir
 from pathlib import Path
+from unittest import mock
 
 import toy
 from click.testing import CliRunner
 
 from wfstdec.cli import main
+from wfstdec.jobs.journal import Journal
 from wfstdec.subwords import Subwords
 
 RNN = {"kind": "rnn", "embedding": 12, "hidden": 12, "dropout": 0.0}
@@ -46,6 +48,7 @@ DECODINGS = {
     "lattices": "--predictors fst:lattices.far --no-source",
 }
 RESUME = "train recipe.toml --data data --out run --resume --device cpu"
+UNFINISHED = "decode --predictors nmt:transformer -i data/test.src -o output.txt --resume"
 EXPERIMENT = "experiment --data experiment-data --out experiment --languages src tgt --no-train"
 
 
@@ -118,6 +121,18 @@ def write_experiment():
             shutil.rmtree(path) if path.is_dir() else path.unlink()
 
 
+def write_unfinished_output():
+    """Its one finished line is in capitals, which shows whether a resumed job keeps it."""
+    with mock.patch.object(Journal, "finish"):
+        run(UNFINISHED)
+    first = Path("output.txt").read_text().splitlines()[0]
+    (records,) = Path("output.txt.unfinished").glob("*/*.jsonl")
+    record = next(each for each in records.read_text().splitlines() if first in each)
+    records.write_text(f"\n{record.replace(first, first.upper())}")
+    Path("output.txt").write_text(f"{first.upper()}\n")
+    Path("output.txt.unfinished", ".lock").unlink(missing_ok=True)
+
+
 def expectations(scratch):
     decodings = {}
     for name, flags in DECODINGS.items():
@@ -127,9 +142,12 @@ def expectations(scratch):
     with chdir(shutil.copytree(".", scratch / "copy")):
         run(RESUME)
         loss = toy.logged(Path("run"), "update")[-1]["loss"]
+        run(UNFINISHED)
+        output = Path("output.txt").read_text()
     return {
         "decodings": decodings,
         "resume": {"command": RESUME, "loss": loss},
+        "unfinished": {"command": UNFINISHED, "output": output},
         "experiment": EXPERIMENT,
     }
 
@@ -139,5 +157,6 @@ if __name__ == "__main__":
     with chdir(folder), tempfile.TemporaryDirectory() as scratch:
         write_examples(Path(scratch))
         write_experiment()
+        write_unfinished_output()
         expected = json.dumps(expectations(Path(scratch)), indent=1)
         Path("expected.json").write_text(f"{expected}\n")

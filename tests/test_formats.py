@@ -47,6 +47,14 @@ def test_a_run_resumes_with_its_optimiser(run, enter, folder):
 
 
 @pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
+def test_an_unfinished_output_keeps_its_lines(run, enter, folder):
+    enter(folder)
+    expected = VERSIONS[folder]["unfinished"]
+    run(*expected["command"].split())
+    assert Path("output.txt").read_text() == expected["output"]
+
+
+@pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 def test_an_experiment_goes_on(run, enter, folder):
     enter(folder)
     run(*VERSIONS[folder]["experiment"].split())
