@@ -144,7 +144,7 @@ def test_a_bom_crlf_and_empty_last_cells_change_nothing(kind, run):
     assert read(run, "file") == expected
 
 
-@pytest.mark.parametrize("kind", [*TABLES, *TEXTS.keys() - {"source"}])
+@pytest.mark.parametrize("kind", [*TABLES, *sorted(TEXTS.keys() - {"source"})])
 def test_utf_16_is_refused_by_name(kind, refused):
     read, content = (TABLES | TEXTS)[kind]
     Path("wide").write_text(content if kind in TEXTS else typed(content), "utf-16")
