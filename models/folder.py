@@ -71,9 +71,6 @@ class TranslationModel:
         self._features = Features(config.syntax, config.inventories)
         self.network = _network(config, len(source.vocabulary), len(self.target.vocabulary))
 
-    def encode_source(self, text: str) -> list[int]:
-        return self.encode_annotated(text).ids
-
     def encode_annotated(self, source: str | Sentence) -> EncodedSource:
         if self._features.names:
             return self.encode_words(as_sentence(source))[0]

@@ -104,6 +104,12 @@ def test_a_config_says_the_same_and_the_command_line_wins(run, ensemble, source,
     assert overridden == run("decode", *flags, "--beam", 3, stdin=source).stdout != by_config
 
 
+def test_a_config_asks_for_lattices_by_their_format(run, ensemble, source, tmp_path):
+    (config := tmp_path / "job.toml").write_text("lattice = true\n")
+    refused = run("decode", *ensemble, "--config", config, stdin=source, status=1)
+    assert 'format = "lattice"' in refused.stderr
+
+
 def test_score_prefers_the_reference_and_fails_only_a_bad_line(run, ensemble, toy_data, tmp_path):
     sources, targets, trees = (
         (toy_data / f"test.{suffix}").read_text().splitlines()[:1]

@@ -182,7 +182,8 @@ def test_an_inner_path_has_the_score_that_its_model_gives_it():
     assert len(beam["paths"]) == 2
     for path in beam["paths"]:
         ids = [model.vocabulary.ids[token] for token in path["tokens"]]
-        read, network = torch.tensor([model.model.encode_source(SOURCE)]), model.model.network
+        read = torch.tensor([model.model.encode_annotated(SOURCE).ids])
+        network = model.model.network
         states = network(read, read >= 0, torch.tensor([[model.vocabulary.eos, *ids[:-1]]]))
         own = network.logits(states)[0].log_softmax(1)[range(len(ids)), ids].sum().item()
         assert path["score"] == pytest.approx(own, abs=0.01)
@@ -259,7 +260,7 @@ def test_rnn_maps_mix_the_context_that_the_decoder_reads():
     network, ids, contexts = model.model.network.eval(), model.encode(OUTPUT), []
     (maps,) = attention_maps(model, Source(SOURCE), ids)
     network.read_context.register_forward_pre_hook(lambda _, inputs: contexts.append(inputs[0]))
-    read = torch.tensor([demo.encode_source(SOURCE)])
+    read = torch.tensor([demo.encode_annotated(SOURCE).ids])
     network(read, read >= 0, torch.tensor([[model.vocabulary.eos, *ids]]))
     values = network.encode(read, read >= 0)[0].values[0]
     torch.testing.assert_close(maps.layers[0][0] @ values, torch.cat(contexts))

@@ -87,8 +87,8 @@ def test_the_model_preprocesses_its_source_as_in_training(data, tmp_path):
     source = {"lowercase": True, "remove_spaces": True}
     model = TranslationModel.load(toy.train(data, tmp_path / "m", source=source, training=BRIEF))
 
-    assert model.encode_source("TOM 猫 が") == model.encode_source("tom猫が")
-    assert model.source.vocabulary.unk not in model.encode_source("TOM 猫 が")
+    assert model.encode_annotated("TOM 猫 が").ids == model.encode_annotated("tom猫が").ids
+    assert model.source.vocabulary.unk not in model.encode_annotated("TOM 猫 が").ids
 
 
 @pytest.mark.parametrize(

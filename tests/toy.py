@@ -122,7 +122,7 @@ def train(
 @torch.no_grad()
 def training_pass(model, line, ids):
     """The log-probabilities after each prefix of `ids`, with no cache."""
-    source = torch.tensor([model.encode_source(line)])
+    source = torch.tensor([model.encode_annotated(line).ids])
     previous = torch.tensor([[model.target.vocabulary.eos, *ids]])
     states = model.network(source, torch.ones_like(source, dtype=torch.bool), previous)
     return model.network.logits(states)[0].log_softmax(1)

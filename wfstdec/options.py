@@ -102,6 +102,13 @@ class Job(Options):
             raise ValueError("--no-source and --input exclude each other")
         return self
 
+    @field_validator("lattice")
+    @classmethod
+    def _comes_from_the_format(cls, value: bool) -> bool:
+        if value:
+            raise ValueError('write format = "lattice" instead')
+        return value
+
     @field_validator("predictors", mode="before")
     @classmethod
     def _one_or_many(cls, value: object) -> object:

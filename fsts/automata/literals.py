@@ -21,7 +21,7 @@ _Ends = dict[tuple[int, float], list[bytes]]  # by state and cost, and no more t
 
 class Literals:
     def __init__(self, arrays: ArcArrays, spellings: Mapping[int, bytes], symbols: bool) -> None:
-        self._arrays, self._spellings, self._are_symbols = arrays, spellings, symbols
+        self._arrays, self._spellings = arrays, spellings
         self._bundles = np.ones(len(arrays.arcs), int) if symbols else _bundle_sizes(arrays)
         self._tails: dict[int, _Ends] = {}
         self.has_classes = bool((self._bundles >= _CLASS).any())

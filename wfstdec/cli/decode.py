@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from wfstdec.cli.options import PATH, FileOrStream, input_option, output_option
+from wfstdec.cli.options import (
+    PATH,
+    TARGET_FORM,
+    FileOrStream,
+    device_option,
+    input_option,
+    output_option,
+    threads_option,
+)
 from wfstdec.cli.startup import import_decoder
 
 if TYPE_CHECKING:
@@ -101,14 +109,14 @@ beam_options = _all_of(
     ),
 )
 machine_options = _all_of(
-    _option("--device", "auto", "cpu, cuda, cuda:1, ...; auto takes a GPU if there is one."),
+    device_option,
     _option(
         "--dtype",
         "float32",
         "The precision of the models' matrix products.",
         type=_choice("float32", "bfloat16", "float16", "int8"),
     ),
-    _option("--threads", None, "CPU threads.  [default: one for each core]", type=int),
+    threads_option,
     _option("--batch-size", 64, "Lines searched together. Results do not depend on it."),
 )
 _resume_option = _option(
@@ -158,7 +166,7 @@ def decode(config: Path | None, resume: bool, **values: Any) -> None:
     "--from",
     "form",
     default="plain",
-    type=_choice("plain", "ptb", "tree", "derivation", "pos", "tokens"),
+    type=TARGET_FORM,
     help="The form of the translations. `tokens` are the external predictor's own.",
 )
 @system_options

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from wfstdec.cli.options import PATH
+from wfstdec.cli.options import PATH, device_option, threads_option
 
 
 @click.command()
@@ -54,12 +54,8 @@ from wfstdec.cli.options import PATH
     default="none",
     help="BLEU's tokenizer. The targets are a parser's words, so are tokenised already.",
 )
-@click.option(
-    "--device", default="auto", help="A PyTorch device; auto takes a GPU if there is one."
-)
-@click.option(
-    "--threads", type=click.IntRange(min=1), metavar="N", help="CPU threads.  [default: all cores]"
-)
+@device_option
+@threads_option
 def experiment(**values: Any) -> None:
     """Rerun the paper of Saunders et al. (2018), or Bojar's lecture (2020), on a parsed corpus.
 

@@ -12,7 +12,7 @@ from wfstdec.cli.decode import (
     machine_options,
     system_options,
 )
-from wfstdec.cli.options import PATH
+from wfstdec.cli.options import PATH, TARGET_FORM
 
 _OWN = "sentence", "line", "reference", "reference_file", "form", "attention", "max_size"
 
@@ -33,7 +33,7 @@ _OWN = "sentence", "line", "reference", "reference_file", "form", "attention", "
     "--from",
     "form",
     default="plain",
-    type=click.Choice(["plain", "ptb", "tree", "derivation", "pos", "tokens"], False),
+    type=TARGET_FORM,
     help="The form of the reference. `tokens` are the external predictor's own.",
 )
 @click.option(

@@ -27,6 +27,9 @@ def _checked_output(ctx: click.Context, param: click.Parameter, path: Path | Non
 
 
 PATH = click.Path(path_type=Path)
+TARGET_FORM = click.Choice(
+    ["plain", "ptb", "tree", "derivation", "pos", "tokens"], case_sensitive=False
+)
 
 input_option = click.option(
     "-i",
@@ -45,4 +48,13 @@ output_option = click.option(
     metavar="FILE",
     callback=_checked_output,
     help="Write this file instead of standard output.",
+)
+device_option = click.option(
+    "--device", default="auto", help="cpu, cuda, cuda:1, ...; auto takes a GPU if there is one."
+)
+threads_option = click.option(
+    "--threads",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="CPU threads.  [default: one for each core]",
 )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from wfstdec.cli.options import PATH
+from wfstdec.cli.options import PATH, device_option, threads_option
 
 _POSITIVE = click.IntRange(min=1)
 
@@ -31,10 +31,8 @@ _POSITIVE = click.IntRange(min=1)
     help="Override a key of the recipe, such as training.seed=2. May be repeated.",
 )
 @click.option("--resume", is_flag=True, help="Go on from the last checkpoint in --out, if any.")
-@click.option(
-    "--device", default="auto", help="A PyTorch device; auto takes a GPU if there is one."
-)
-@click.option("--threads", type=_POSITIVE, metavar="N", help="CPU threads.  [default: all cores]")
+@device_option
+@threads_option
 def train(
     config: Path,
     data: Path,
