@@ -158,7 +158,7 @@ def test_an_early_error_leaves_everything_as_it_was(refused, command, toy_model,
     assert "past the input's end" in refused(*command, "-o", out, "--range", "5:", stdin="猫\n")
     assert "-o FILE" in refused(*command, "--resume", stdin="猫\n")
     config = Path(toy_model("plain").removeprefix("nmt:")) / "config.json"
-    assert "also an input" in refused(*command, "-o", config, stdin="猫\n")
+    assert "part of a model" in refused(*command, "-o", config, stdin="猫\n")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["older\n"]
 
 

@@ -1,7 +1,9 @@
 """Tuning. The oracles are the decoder's own scores, sacreBLEU, and `decode --config`."""
 
 import json
+import sys
 import tomllib
+from unittest import mock
 
 import numpy as np
 import pynini
@@ -222,7 +224,9 @@ def test_an_interrupted_run_leaves_the_best_config_so_far(run, toy_model, dev, m
         raise KeyboardInterrupt
 
     monkeypatch.setattr("wfstdec.tuning.tuner.optimise", interrupt)
-    run("tune", "--predictors", toy_model("plain"), *dev, "-o", "tuned.toml", status=1)
+    # The command dies of the signal, which would take the tests with it.
+    monkeypatch.setattr("wfstdec.cli.signal", mock.Mock(raise_signal=sys.exit, SIGINT=130))
+    run("tune", "--predictors", toy_model("plain"), *dev, "-o", "tuned.toml", status=130)
     assert run("decode", "--config", "tuned.toml", stdin=SOURCES[0]).stdout.strip()
 
 

@@ -54,6 +54,7 @@ device_option = click.option(
 )
 threads_option = click.option(
     "--threads",
+    default=None,
     type=click.IntRange(min=1),
     metavar="N",
     help="CPU threads.  [default: one for each core]",
