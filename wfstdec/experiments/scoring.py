@@ -39,7 +39,7 @@ class Cells:
             return MISSING
         difference, p, signature = _paired(other[0], *own, self.workspace.setup.tokenize)
         self.signatures.add(signature)
-        return f"{difference:+.1f}{'†' * (p < SIGNIFICANT)} (p = {p:.3f})"
+        return f"{difference:+z.1f}{'†' * (p < SIGNIFICANT)} (p = {p:.3f})"
 
     def seconds(self, system: System) -> str:
         found = self.workspace.translate(system, "test")
