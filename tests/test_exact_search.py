@@ -17,6 +17,7 @@ from oracles import (
 )
 
 from wfstdec import Decoder, Transduced, Vocabulary, WfstdecError
+from wfstdec.tensors import DistinctRows
 
 SEARCHES = ["exact", "best-first"]
 NARROW = {"beam": 1, "inner_beam": 1}
@@ -180,6 +181,22 @@ def test_a_budget_leaves_results_unproven_and_never_wrongly_proven(search):
         assert alone == [result.hypotheses for result in results]
     assert (1, True) not in marks
     assert (600, False) not in marks
+
+
+def test_a_budget_bounds_the_silent_moves_too(toy_model, toy_lines, monkeypatch):
+    """A poor bound from the beam rules out no non-terminal, so only the budget can."""
+    made, numbers = [], DistinctRows.numbers
+
+    def counted(self, rows):
+        made.append(len(rows))
+        return numbers(self, rows)
+
+    monkeypatch.setattr(DistinctRows, "numbers", counted)
+    specs, nodes = [toy_model("plain"), toy_model("derivation")], 2000
+    decoder = Decoder(specs, search="exact", min_length=18, max_nodes=nodes)
+    (found,) = decoder.decode(toy_lines[:1])[0].hypotheses
+    assert not found.proven
+    assert sum(made) < 30 * nodes
 
 
 def test_gains_are_refused_with_their_cause():

@@ -98,6 +98,8 @@ class _Run:
         self._finished: list[dict[Hashable, Finished]] = [{} for _ in sources]
         floors = [self._floor(sentence) for sentence in range(len(sources))]
         self._floors = torch.tensor(floors, device=paths.roots.device)
+        # The best bound that the budget could not reach.
+        self._ceilings = torch.full_like(self._floors, FORBIDDEN)
         self._best_totals: dict[int, float] = {}
 
     def search(self, spent_before: Sequence[int]) -> list[Outcome]:
@@ -107,7 +109,7 @@ class _Run:
         queue = _Paths(
             sentences, roots, totals, totals, zeros + _FIRST_WIDTH, zeros, zeros, zeros, zeros > 0
         )
-        spent, ceilings = roots.new_tensor(spent_before), torch.full_like(totals, FORBIDDEN)
+        spent = roots.new_tensor(spent_before)
         chunk, cached = max(1, _MAX_DENSE_SCORES // self._search.size), 0
         while True:
             bounds = self._bounds(queue)
@@ -118,7 +120,8 @@ class _Run:
             # What the budget can never reach is dropped, and only its best bound is remembered.
             is_lost = places >= (self._search.max_nodes - spent)[sentence]
             lost = order[is_lost]
-            ceilings = ceilings.maximum(group_maxima(queue.sentence[lost], bounds[lost], count))
+            best_lost = group_maxima(queue.sentence[lost], bounds[lost], count)
+            self._ceilings = self._ceilings.maximum(best_lost)
             is_due = places < (spent // 4).clamp(_FEWEST_PER_ROUND, _MOST_PER_ROUND)[sentence]
             if not len(due := order[is_due & ~is_lost]):
                 break
@@ -134,7 +137,7 @@ class _Run:
         return [
             Outcome(sorted(found.values(), key=lambda end: -end.score), ceiling, nodes)
             for found, ceiling, nodes in zip(
-                self._finished, ceilings.tolist(), spent.tolist(), strict=True
+                self._finished, self._ceilings.tolist(), spent.tolist(), strict=True
             )
         ]
 
@@ -237,4 +240,6 @@ class _Run:
         return paths.hope / self._divisors(paths)
 
     def _least_totals(self, paths: _Paths) -> Tensor:
-        return self._floors[paths.sentence] * self._divisors(paths)
+        """A child below a path that was lost would be lost too, so it is never made."""
+        least = self._floors.maximum(self._ceilings - TOLERANCE)
+        return least[paths.sentence] * self._divisors(paths)
