@@ -82,7 +82,7 @@ def _checked(sentence: str | Sentence) -> Sentence | None:
     assert isinstance(sentence, Sentence)
     if sentence.error and not sentence.error.endswith(NO_PARSE):
         raise WfstdecError(sentence.error)
-    return None if sentence.error else sentence
+    return sentence if sentence.words else None
 
 
 def _of_tree(line: str) -> Target | None:
@@ -94,7 +94,8 @@ def _of_tree(line: str) -> Target | None:
 
 
 def _of_conllu(sentence: Sentence | None, side: TargetSide) -> Target | None:
-    assert sentence
+    if not sentence:
+        return None
     columns = (sentence.columns[name] for name in str(side.tag_column).split("+"))
     tags = ["+".join(parts).replace(" ", "_") for parts in zip(*columns, strict=True)]
     pairs = zip(sentence.words, sentence.columns["lemma"], strict=True)

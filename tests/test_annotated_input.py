@@ -8,6 +8,7 @@ import toy
 
 from wfstdec import Decoder, Sentence, WfstdecError, read_sentences
 from wfstdec.models.recipe import Recipe
+from wfstdec.models.syntax.features import require
 
 GOOD = """\
 # newdoc id = a
@@ -74,6 +75,34 @@ def test_a_bad_tree_spoils_no_other(tmp_path):
     sentences = read(tmp_path, text, "in.mrg")
     assert [each.text for each in sentences] == ["a b", "", "d", "", "e"]
     assert "in.mrg, line 3" in sentences[1].error
+
+
+@pytest.mark.parametrize("more", [0, 1200])
+def test_trees_on_a_line_each_keep_their_lines(tmp_path, more):
+    text = "(S (NN a))\n\n(S (NN b)\n\n(SQ (NN c))\n\ufeff" + "(S (NN d))\n" * (1 + more)
+    sentences = read(tmp_path, text, "in.ptb")
+    assert [each.text for each in sentences] == ["a", "", "", "", "c", *"d" * (1 + more)]
+    assert [n for n, each in enumerate(sentences, 1) if each.error] == [3]
+
+
+def test_blank_lines_only_separate_trees_that_span_lines(tmp_path):
+    text = "(S (NN a))\n\n(S\n(NN b)\n\n(NN c))\n\n\n(S (NN d))\n\n"
+    assert [each.text for each in read(tmp_path, text, "in.ptb")] == ["a", "b c", "d"]
+
+
+def test_a_blank_sentence_of_conllu_gives_a_blank_line(run, toy_model, tmp_path):
+    placeholder = "1\t_\t_\t_\t_\t_\t0\troot\t_\t_\n"
+    read(tmp_path, f"{GOOD}\n# text =\n\n{placeholder}\n\ufeff{GOOD}")
+    printed = run("decode", "--predictors", toy_model("plain"), "-i", tmp_path / "in.conllu").stdout
+    assert [bool(line) for line in printed.splitlines()] == [True, False, False, True]
+    assert "no words" in read(tmp_path, "# text = lost\n")[0].error
+
+
+def test_a_tokenizers_conllu_has_no_factors(tmp_path):
+    tagged, bare = read(tmp_path, f"{GOOD}\n1\tmar" + "\t_" * 8)
+    require(tagged, ["xpos"])
+    with pytest.raises(WfstdecError, match="column lemma"):
+        require(bare, ["lemma"])
 
 
 def test_decoding_goes_on_past_a_bad_sentence_and_training_stops(run, toy_model, tmp_path):

@@ -119,6 +119,10 @@ def test_mistakes_are_refused_before_any_work(refused, data, begun, tmp_path):
     assert "other data" in refused(*command(changed, begun))
     toy.write_lines(changed / "test.tgt", ["a cat runs ."])
     assert "test.tgt has 1" in refused(*command(changed, out))
+    shutil.copy(data / "test.tgt", changed)
+    trees = (changed / "dev.tgt.ptb").read_text().splitlines()
+    toy.write_lines(changed / "dev.tgt.ptb", ["(())", "(S (NN other))", *trees[2:]])
+    assert "dev.tgt.ptb, line 2: this annotates 'other'" in refused(*command(changed, out))
     assert not out.exists()
 
 

@@ -153,6 +153,25 @@ def test_scores_and_lattices_resume(run, refused, toy_model, toy_data, tmp_path,
     assert results("broken", "--resume") == results("whole") != {}
 
 
+def test_a_pipe_that_differs_costs_no_finished_work(run, refused, command, tmp_path, monkeypatch):
+    out, lines = tmp_path / "out", "猫\n猫 が 寝る 。\n猫 が 犬 を 見る 。\n猫 が\n"
+    command = [*command, "-o", out, "--resume", "--batch-size", 1]
+    with monkeypatch.context() as patch:
+        stopping_after(patch, 1)
+        refused(*command, stdin=lines)
+    (done,) = Journal(out).entries(0, 3)
+    assert done > 0
+    assert "the input changed" in refused(*command, stdin="")
+    assert Journal(out).has_work()
+
+    run(*command, stdin=lines)
+    whole = out.read_text()
+    for other in ("", "猫\n", lines * 2):
+        assert "the input changed" in refused(*command, stdin=other)
+    assert "already finished" in run(*command, stdin=lines).stderr
+    assert out.read_text() == whole
+
+
 def test_an_early_error_leaves_everything_as_it_was(refused, command, toy_model, tmp_path):
     (out := tmp_path / "out").write_text("older\n")
     assert "past the input's end" in refused(*command, "-o", out, "--range", "5:", stdin="猫\n")

@@ -11,7 +11,7 @@ STDIN, STDOUT = 0, 1
 # Of our own models, and of Hugging Face's.
 _MODEL_FILE = re.compile(
     r"(\w*config|forms|tokenizer|\w*vocab|added_tokens|special_tokens_map|.*\.index)\.json"
-    r"|(merges|vocab)\.txt|pytorch_model.*\.bin|.*\.(safetensors|model|spm)"
+    r"|(recipe|progress)\.json|log\.jsonl|(merges|vocab)\.txt|pytorch_model.*\.bin|.*\.(safetensors|model|spm)"
 )
 
 

@@ -21,10 +21,17 @@ InputFormat = Literal["text", "conllu", "ptb"]
 Record = list[tuple[int, str]]
 
 NO_PARSE = "the tree has no words"
-_ENDINGS: dict[str, InputFormat] = {".conllu": "conllu", ".ptb": "ptb", ".mrg": "ptb"}
+_ENDINGS: dict[str, InputFormat] = {".conllu": "conllu", ".conll": "conllu"}
+_ENDINGS |= {".ptb": "ptb", ".mrg": "ptb"}
 _FIELDS = 10
 _AS_WRITTEN = dict.fromkeys(("xpos", "feats", "deps", "misc"), lambda fields, index: fields[index])
 _TREE_START = re.compile(r"\(\s*(\(|(ROOT|TOP|S1)\b)")
+_UNINDENTED = re.compile(r'"?\(')
+# A tree that is still open after so many lines has lost a bracket.
+_MOST_TREE_LINES = 1000
+# The trees that are read past a blank line, to see whether it only separates them.
+_LOOKAHEAD = 100
+_TEXT_COMMENT = re.compile(r"\s*#\s*text\s*=")
 _HEADER = re.compile(r'"?id"?\t"?form"?\t', re.IGNORECASE)
 _CONTENT = re.compile(r'"?(#|\d+(\W\d+)?"?(\t|  ))')
 _MOST_TITLE_LINES = 10
@@ -67,11 +74,13 @@ def read_sentences(
 
 def records(path: Path | None, format: str) -> Iterator[Record]:
     """Each sentence's lines. For text, that is one."""
-    lines = enumerate(read_lines(path, keep_invalid=True), 1)
+    lines: Iterator[tuple[int, str]] = enumerate(read_lines(path, keep_invalid=True), 1)
     if format == "text":
         return ([line] for line in lines)
+    # Files that were joined end to end keep their byte order marks.
+    lines = ((number, line.removeprefix("\ufeff")) for number, line in lines)
     if format == "ptb":
-        return _bracketed(lines)
+        return _without_separators(_bracketed(lines))
     return _blocks(_below_header(lines) if format == "conllu" else lines)
 
 
@@ -86,11 +95,12 @@ def _below_header(lines: Iterator[tuple[int, str]]) -> Iterator[tuple[int, str]]
 
 
 def _blocks(lines: Iterable[tuple[int, str]]) -> Iterator[Record]:
-    """Blank lines part sentences. Comments with no sentence under them are passed over."""
+    """Blank lines part sentences. Comments with no words and no text are passed over."""
     for is_filled, group in itertools.groupby(lines, lambda line: bool(line[1].strip())):
         if is_filled:
             numbers, saved = zip(*group, strict=True)
-            if not all(map(is_comment, typed := without_added_quotes(list(saved)))):
+            typed = without_added_quotes(list(saved))
+            if not all(map(is_comment, typed)) or any(map(_TEXT_COMMENT.match, typed)):
                 yield list(zip(numbers, typed, strict=True))
 
 
@@ -99,24 +109,51 @@ def is_comment(line: str) -> bool:
     return line.lstrip().startswith("#") and not line.rstrip().startswith("#\t")
 
 
-def _bracketed(lines: Iterable[tuple[int, str]]) -> Iterator[Record]:
-    """A tree ends where its brackets balance or, if some are missing, where the next starts."""
+def _bracketed(
+    lines: Iterable[tuple[int, str]], start: re.Pattern[str] = _TREE_START
+) -> Iterator[Record]:
+    """Trees and blank lines. A tree ends where its brackets balance, or where the next starts."""
+
+    def unclosed() -> Iterator[Record]:
+        if start is _TREE_START:
+            yield from _bracketed(record, _UNINDENTED)
+        elif record:
+            end = max(index for index, line in enumerate(record, 1) if line[1].strip())
+            yield record[:end]
+            yield from ([blank] for blank in record[end:])
+
     record: Record = []
     depth = 0
     for number, line in lines:
-        if record and _TREE_START.match(line):
+        if record and (start if len(record) < _MOST_TREE_LINES else _UNINDENTED).match(line):
+            yield from unclosed()
+            record, depth = [], 0
+        record.append((number, line))
+        if (depth := depth + line.count("(") - line.count(")")) <= 0:
             yield record
             record, depth = [], 0
-        if line.strip():
-            record.append((number, line))
-            if (depth := depth + line.count("(") - line.count(")")) <= 0:
-                yield record
-                record, depth = [], 0
-    if record:
-        yield record
+    yield from unclosed()
+
+
+def _without_separators(found: Iterator[Record]) -> Iterator[Record]:
+    """A blank line is a blank sentence, unless trees span lines."""
+    span_lines = is_decided = False
+    for record in found:
+        waiting = [record]
+        if not (_is_filled(record) or span_lines or is_decided):
+            waiting += itertools.islice(found, _LOOKAHEAD)
+            is_decided = True
+        span_lines |= any(len(each) > 1 for each in waiting)
+        yield from filter(_is_filled, waiting) if span_lines else waiting
+
+
+def _is_filled(record: Record) -> bool:
+    return bool(record[0][1].strip())
 
 
 def _of_tree(record: Record) -> Sentence:
+    if not _is_filled(record):
+        return Sentence(())
     try:
         (_, tree), *others = read_trees(line for _, line in record)
     except TreeError as error:
@@ -131,6 +168,10 @@ def _of_tree(record: Record) -> Sentence:
 
 def _of_conllu(record: Record) -> Sentence:
     rows = [(number, line) for number, line in record if not is_comment(line)]
+    if not rows:
+        if any(_TEXT_COMMENT.match(line) and line.partition("=")[2].strip() for _, line in record):
+            raise _LineError(record[0][0], "the sentence has a text, and no words")
+        return Sentence(())
     for number, line in rows:
         if (count := len(re.split(r"\t| {2,}", line.strip()))) != _FIELDS:
             raise _LineError(number, f"CoNLL-U has {_FIELDS} columns parted by tabs, not {count}")
@@ -156,6 +197,8 @@ def _of_conllu(record: Record) -> Sentence:
             surface += token["form"] + " " * ("SpaceAfter=No" not in token["misc"])
     if not words or covered > len(words):
         raise _LineError(rows[0][0], "the sentence lacks some of its words")
+    if surface.strip() == "_":  # stands for a blank line, since the format has no empty sentence
+        return Sentence(())
     text = parsed.metadata.get("text") or surface.strip()
     if not same_text(text, surface):
         raise _LineError(rows[0][0], f"the words do not spell the sentence's text, {text!r}")

@@ -60,14 +60,14 @@ class Solver:
         lines, is_exact = [], self._options.is_exact and tasks[0].target is None
         for task in tasks:
             try:
-                automata = constraints.automata(task.source)
-                if is_exact:
-                    constraints.require_no_gains(automata)
-                lines.append(_with_room(task, automata))
+                lines.append(_with_room(task, constraints.automata(task.source)))
             except WfstdecError as error:
                 results[task.source.line] = self.unsearched(
                     Skipped(task.source.line, str(error)), constraints
                 )
+        # This fails a line if other lines work, and the job if none does.
+        for line in lines if is_exact else ():
+            constraints.require_no_gains(line.automata)
         results |= (self._exactly if is_exact else self._by_beam)(lines, constraints)
         return [results[task.source.line] for task in tasks]
 

@@ -18,6 +18,7 @@ from wfstdec.trees import Tree
 UNKNOWN, NO_VALUE, FIRST_VALUE = range(3)
 SIBLINGS, CHILDREN = 3, 4
 NEIGHBOURS = [f"neighbour{slot}" for slot in range(1 + SIBLINGS + CHILDREN)]
+_TAGS = "lemma", "upos", "xpos"
 
 Inventories = Mapping[str, Sequence[str]]
 
@@ -53,8 +54,13 @@ def learn_inventories(syntax: Syntax, sentences: Iterable[Sentence]) -> dict[str
 
 def require(sentence: Sentence, needs: Iterable[str]) -> None:
     for need in needs:
-        if not sentence.has(need):
+        if not sentence.has(need) or (need in _TAGS and _is_untagged(sentence)):
             raise WfstdecError(f"the model needs {describe([need])}, and the sentence has none")
+
+
+def _is_untagged(sentence: Sentence) -> bool:
+    """As a tokenizer writes CoNLL-U. One column alone may be empty in a tagged sentence."""
+    return {value for name in _TAGS for value in sentence.columns.get(name, ())} == {"_"}
 
 
 def describe(needs: Sequence[str]) -> str:

@@ -21,7 +21,13 @@ from wfstdec.cli.options import input_option, output_option
     help="Both count from 0.  [default: the supervised head]",
 )
 @click.option("--uas", is_flag=True, help="Print each head's UAS against the input's parses.")
-@click.option("--max-words", default=256, help="A longer sentence fails.")
+@click.option(
+    "--max-words",
+    default=256,
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="A longer sentence fails.",
+)
 def parse(
     model: str,
     input_path: Path | None,

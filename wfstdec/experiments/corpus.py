@@ -1,6 +1,7 @@
 """Finds an experiment's files, and points the bundled recipes at them."""
 
 import re
+import unicodedata
 import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,9 +9,11 @@ from typing import NamedTuple
 
 from wfstdec.errors import WfstdecError
 from wfstdec.models.recipe import Recipe
-from wfstdec.sentence_files import format_of, records
+from wfstdec.sentence_files import NO_PARSE, format_of, read_sentences, records
+from wfstdec.sentences import as_sentence
 from wfstdec.settings import assign
 from wfstdec.textfiles import read_lines, require_equal_lengths
+from wfstdec.trees import unescape
 
 _BUNDLED_FILE = re.compile(r"(train|dev|test)\.(ja|en)(\.ptb|\.conllu)?(\.gz)?")
 _WRITTEN_WITHOUT_SPACES = ("ja", "zh")
@@ -42,7 +45,9 @@ class Corpus:
     def path(self, bundled: str) -> Path:
         found = _BUNDLED_FILE.fullmatch(bundled)
         assert found
-        name = f"{found[1]}.{self._languages[found[2]]}{found[3] or ''}"
+        return self._found(f"{found[1]}.{self._languages[found[2]]}{found[3] or ''}")
+
+    def _found(self, name: str) -> Path:
         paths = [path for end in ("", ".gz") if (path := self.folder / f"{name}{end}").is_file()]
         if not paths:
             raise WfstdecError(
@@ -65,6 +70,23 @@ class Corpus:
         for split in counts.values():
             require_equal_lengths(split)
         return sums
+
+    def check_annotation(self) -> None:
+        """Annotation of other sentences would only make syntax look harmful."""
+        for name, path in sorted(self._used.items()):
+            if (form := format_of(path)) == "text":
+                continue
+            text = self._found(name.rpartition(".")[0])
+            rows = zip(records(path, form), read_sentences(path), read_lines(text), strict=False)
+            for number, (record, parsed, line) in enumerate(rows, 1):
+                sentence = as_sentence(parsed)
+                if sentence.error and not sentence.error.endswith(NO_PARSE):
+                    raise WfstdecError(sentence.error)
+                if sentence.words and _letters(sentence.text) != _letters(line):
+                    raise WfstdecError(
+                        f"{path}, line {record[0][0]}: this annotates {sentence.text!r}, "
+                        f"which is not line {number} of {text}"
+                    )
 
     def recipes(
         self, bundled: Mapping[str, Bundled], assignments: Sequence[str]
@@ -100,6 +122,12 @@ class Corpus:
             if not takers:
                 raise WfstdecError(f"--set {assignment!r}: no recipe has the key {key!r}")
         return {run: Recipe.checked(table, f"{run} with --set") for run, table in tables.items()}
+
+
+def _letters(text: str) -> str:
+    """Parsers change case, spaces, quotes and brackets."""
+    plain = unicodedata.normalize("NFKC", "".join(map(unescape, text.split())))
+    return "".join(filter(str.isalnum, plain.casefold()))
 
 
 def _keys(section: object) -> Sequence[str]:

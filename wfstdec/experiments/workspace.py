@@ -88,6 +88,8 @@ class Workspace:
         manifest, own = out / "experiment.json", ("models", "locks", "cache", "translations")
         if not manifest.exists() and any(path.name not in own for path in out.glob("[!.]*")):
             raise WfstdecError(f"{out} holds something else: choose another --out")
+        if not manifest.exists():
+            self.corpus.check_annotation()
         for name in own:
             (out / name).mkdir(parents=True, exist_ok=True)
         with self.lock("manifest"):
@@ -148,6 +150,9 @@ class Workspace:
             decoder = Decoder(self.specs(system), **machine, **system.options)
             start = time.process_time()
             results = decoder.decode(self.sources(system, split)[:lines])
+            for result in results:
+                if result.error:
+                    say(f"warning: {name}: line {result.id + 1} counts as empty: {result.error}")
             best = [result.hypotheses[0] if result.hypotheses else None for result in results]
             text = "".join(f"{result.text}\n" for result in results)
             write_atomically(self.setup.out / "translations" / f"{name}.txt", text.encode())

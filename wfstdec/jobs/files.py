@@ -4,14 +4,14 @@ import itertools
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
 
 from wfstdec import team as teams
 from wfstdec.decoder import Decoder
 from wfstdec.errors import WfstdecError
 from wfstdec.forced import TargetForm
-from wfstdec.jobs.identity import Identity, checksum, identify, predictor_files
+from wfstdec.jobs.identity import Identity, chained, checksum, identify, predictor_files
 from wfstdec.jobs.inputs import Inputs, can_reread
 from wfstdec.jobs.journal import Journal
 from wfstdec.jobs.outputs import Entry, Output, opened_output
@@ -95,7 +95,7 @@ class _Run:
                 holding.enter_context(journal.held())
                 paths = [path if can_reread(path) else None for path in self._inputs.paths]
                 identity.update(identify(self._job, self._description, paths, self._others))
-                return journal.begin(identity, resume)
+                return journal.begin(identity, resume, self._checksum)
 
             if (failures := team.led(begin)) is not None:
                 if team.leads:
@@ -111,10 +111,14 @@ class _Run:
                         f"line {output.next_id + 1} is not in {journal.folder}: "
                         "all processes must see the same folder; add --resume to go on"
                     )
-                if any(journal.in_order(end)):
+                if journal.reaches(end):
                     raise journal.refusal("the input")
-            journal.finish(identity, output.failures)
+            journal.finish(identity, output.failures, output.checksum)
         return output.failures
+
+    def _checksum(self) -> int:
+        lines = itertools.chain.from_iterable(self._inputs.windows(self._windows.size))
+        return reduce(chained, map(checksum, lines), 0)
 
     def _share(self, journal: Journal, team: Team, output: Output | None) -> int:
         """Does this process's part, and waits for the others. Returns the id after the last."""

@@ -73,6 +73,11 @@ def checksum(line: Line) -> int:
     return zlib.crc32(repr((source, line.target)).encode())
 
 
+def chained(before: int, checksum: int) -> int:
+    """The checksum of a run of lines, which starts from 0."""
+    return zlib.crc32(checksum.to_bytes(4), before)
+
+
 def digest(path: Path) -> str:
     with path.open("rb") as stream:
         return hashlib.file_digest(stream, "sha256").hexdigest()

@@ -9,7 +9,7 @@ import itertools
 import json
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -66,12 +66,18 @@ class Journal:
             if not self.has_work():
                 shutil.rmtree(self.folder, ignore_errors=True)
 
-    def begin(self, identity: Identity, resume: bool) -> int | None:
-        """If the job has already finished, returns the number of lines that failed."""
+    def begin(self, identity: Identity, resume: bool, checksum: Callable[[], int]) -> int | None:
+        """If the job has already finished, returns the number of lines that failed.
+
+        `checksum` uses up the input, to compare one that was or is a pipe.
+        """
         if not resume:
             self.require_no_work()
         if self.has_work():
-            started = read_json(self._job)
+            try:
+                started = read_json(self._job)
+            except WfstdecError as error:
+                raise WfstdecError(f"{error}; delete {self.folder} to start again") from None
             if started.get("format_version") != FORMAT_VERSION:
                 raise WfstdecError(f"{self._job} is of another version: upgrade wfstdec")
             if changed := difference(started["identity"], identity):
@@ -80,8 +86,10 @@ class Journal:
         if resume and not self._job.exists() and (finished := self._receipt()):
             if changed := difference(finished["identity"], identity):
                 raise self.refusal(changed)
-            if None not in (finished["identity"]["the input"], identity["the input"]):
-                return int(finished["failures"])
+            is_piped = None in (finished["identity"]["the input"], identity["the input"])
+            if is_piped and checksum() != finished.get("lines"):
+                raise self.refusal("the input")
+            return int(finished["failures"])
         self._discard_sections()
         stored = {"format_version": FORMAT_VERSION, "identity": identity}
         write_atomically(self._job, json.dumps(stored, indent=2).encode())
@@ -113,12 +121,19 @@ class Journal:
                 yield found[first]
                 first += 1
 
-    def finish(self, identity: Identity, failures: int) -> None:
+    def reaches(self, first: int) -> bool:
+        """Whether it has any line from id `first` on."""
+        last = max((int(each.stem) for each in self.folder.glob("[0-9]*.lines")), default=0)
+        starts = range(first // _SECTION * _SECTION, (last + 1) * _SECTION, _SECTION)
+        return any(line >= first for start in starts for line in self.entries(start, start))
+
+    def finish(self, identity: Identity, failures: int, checksum: int) -> None:
         """A receipt in the cache lets `--resume` tell that the output is whole."""
         if self._output.is_file():
             with self._output.open("ab") as stream:
                 os.fsync(stream.fileno())
             receipt = {"identity": identity, "output": digest(self._output), "failures": failures}
+            receipt["lines"] = checksum
             with suppress(OSError, RuntimeError):
                 (path := self._receipt_path()).parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(path, json.dumps(receipt).encode())

@@ -13,6 +13,7 @@ from tqdm import tqdm
 
 from wfstdec.formats import format_result
 from wfstdec.fsts.explored import lattice_writer
+from wfstdec.jobs.identity import chained
 from wfstdec.options import Job
 from wfstdec.results import Result
 from wfstdec.textfiles import line_writer
@@ -43,13 +44,14 @@ class Output:
     def __init__(self, store: Callable[[Entry], None], bar: tqdm, first: int) -> None:
         self._store, self._bar, self._first = store, bar, first
         self._reported = time.monotonic()
-        self.next_id, self.failures = first, 0
+        self.next_id, self.failures, self.checksum = first, 0, 0
 
     def write(self, entry: Entry) -> None:
         if entry.message:
             tqdm.write(f"line {entry.id + 1}: {entry.message}", file=sys.stderr)
         self._store(entry)
         self.next_id, self.failures = entry.id + 1, self.failures + entry.failed
+        self.checksum = chained(self.checksum, entry.checksum)
         self._bar.update()
         if time.monotonic() > self._reported + _SECONDS_BETWEEN_REPORTS and not sys.stderr.isatty():
             self._reported = time.monotonic()
