@@ -2,10 +2,13 @@
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
 import safetensors.torch
+from filelock import FileLock, Timeout
 from torch import Tensor
 
 from wfstdec.errors import WfstdecError
@@ -14,6 +17,7 @@ from wfstdec.models.recipe import Recipe
 from wfstdec.settings import Settings, read_json
 from wfstdec.textfiles import read_lines, write_atomically
 
+_LOCK = ".lock"
 _OPTIMISER = "optimiser.safetensors"
 _PROGRESS = "progress.json"
 _PROVISIONAL = "provisional"
@@ -58,11 +62,30 @@ class RunFolder:
         self._log = path / "log.jsonl"
         self._checkpoints = path / "checkpoints"
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keeps other runs out. One that fails before it begins leaves no new folder."""
+        if is_new := not self.path.is_dir():
+            require_empty_folder(self.path)
+            self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            lock = FileLock(self.path / _LOCK).acquire(blocking=False)
+        except Timeout:
+            raise WfstdecError(f"another run is training in {self.path}") from None
+        try:
+            with lock:
+                yield
+        finally:
+            (self.path / _LOCK).unlink(missing_ok=True)
+            if is_new and not any(self.path.iterdir()):
+                self.path.rmdir()
+
     def check_usable(self, recipe: Recipe, resume: bool) -> None:
         """Refuses to write over anything but this recipe's own run."""
         if not self._recipe.exists():
             # A kill may have come while the recipe was being written.
-            if [path.name for path in self.path.glob("*")] != [f".{self._recipe.name}.partial"]:
+            own, names = {_LOCK, f".{self._recipe.name}.partial"}, self.path.glob("*")
+            if not self.path.is_dir() or any(path.name not in own for path in names):
                 require_empty_folder(self.path)
             return
         if not resume:

@@ -7,6 +7,8 @@ import torch
 import toy
 from safetensors.torch import load_file
 
+from wfstdec.models.run_folder import RunFolder
+
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):
@@ -60,3 +62,15 @@ def test_bad_input_gets_one_line(refused, data, tmp_path):
     assert "not available" in refused("train", recipe, *places, "--device", "abacus")
     assert "--max-updates" in refused("train", recipe, *places, "--max-updates", 0, status=2)
     assert not (tmp_path / "model").exists()
+
+
+def test_a_second_job_in_a_folder_is_refused(run, refused, data, tmp_path):
+    recipe, out = toy.write_recipe(tmp_path / "toy.toml"), tmp_path / "model"
+    command = ["train", recipe, "--data", data, "--out", out, "--max-updates", 1, "--resume"]
+
+    with RunFolder(out).held():
+        for _ in range(2):
+            assert "another run is training" in refused(*command)
+    run(*command)
+
+    assert [end["update"] for end in toy.logged(out, "end")] == [1]

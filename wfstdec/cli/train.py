@@ -1,5 +1,6 @@
 """`wfstdec train` and `wfstdec average`."""
 
+from contextlib import ExitStack
 from pathlib import Path
 
 import click
@@ -53,6 +54,7 @@ def train(
     from wfstdec.decoder import translate_greedily
     from wfstdec.devices import resolve_device
     from wfstdec.models.recipe import Recipe
+    from wfstdec.models.run_folder import RunFolder
     from wfstdec.models.trainer import Trainer
     from wfstdec.team import joined, restarts
 
@@ -62,7 +64,9 @@ def train(
     if threads:
         torch.set_num_threads(threads)
     chosen, resume = resolve_device(device), resume or restarts() > 0
-    with joined("cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo") as team:
+    backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"
+    with joined(backend) as team, ExitStack() as locks:
+        team.led(lambda: locks.enter_context(RunFolder(out).held()))
         Trainer(recipe, data, out, translate_greedily, chosen, resume, team).train(max_updates)
 
 
