@@ -170,7 +170,7 @@ def test_parsing_keeps_the_tokens_of_a_conllu_file(run, refused, reader, tmp_pat
     path.write_bytes(f"\ufeff{GOOD}\nbad\n\n{GOOD}".replace("\n", "\r\n").encode())
     run("parse", folder, "-i", path, "-o", tmp_path / "out.conllu", *head, status=3)
     first, failed, last = read_sentences(tmp_path / "out.conllu")
-    assert (first.text, failed.text, last) == ("Vámonos al mar.", "_", first)
+    assert (first.text, failed.text, last) == ("Vámonos al mar.", "", first)
     assert first.columns["misc"][4] == "SpaceAfter=No"
     assert set(first.columns["deprel"]) == {"dep", "root"}
     assert "--input-format conllu" in refused("parse", folder, "--uas", stdin="cat dog\n")
