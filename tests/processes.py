@@ -37,11 +37,11 @@ def started(*arguments, **keys):
     return subprocess.Popen(command, **pipes | keys)
 
 
-def torchrun(*arguments, restarts=0):
+def torchrun(*arguments, restarts=0, program=("-m", "wfstdec")):
     """Two processes, on the loopback address. Port 0 is any that is free."""
     launcher = ["--nnodes=1", "--nproc-per-node=2", f"--max-restarts={restarts}"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-    command = [sys.executable, "-m", "torch.distributed.run", *launcher, "-m", "wfstdec"]
+    command = [sys.executable, "-m", "torch.distributed.run", *launcher, *program]
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
     keys = {"env": environment, "capture_output": True, "text": True, "timeout": 300}
     return subprocess.run([*command, *map(str, arguments), "--device", "cpu"], **keys)

@@ -1,5 +1,7 @@
 """Two local processes against one."""
 
+import sys
+
 import processes
 import pytest
 import torch
@@ -25,6 +27,16 @@ def load(folder):
 
     Solver.solve = solve
     return Nmt(trained_model(folder))
+"""
+
+THREAD_LISTER = """
+import gc
+from pathlib import Path
+from wfstdec.cli import main
+
+gc.disable()
+main(standalone_mode=False)
+print("threads:", *(path.read_text() for path in Path("/proc/self/task").glob("*/comm")))
 """
 
 
@@ -70,3 +82,16 @@ def test_two_trainers_equal_one_with_twice_the_delay(run, toy_data, tmp_path):
     first, again = (toy.logged(tmp_path / name, "update")[0] for name in ("one", "two"))
     assert again["loss"] == pytest.approx(first["loss"], rel=1e-4)
     assert [start["processes"] for start in toy.logged(tmp_path / "two", "start")] == [2, 1]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_no_thread_of_the_team_is_left_to_abort_the_exit(toy_data, tmp_path):
+    recipe = toy.write_recipe(tmp_path / "r.toml", training={"updates": 1, "batches_per_update": 2})
+    (script := tmp_path / "lister.py").write_text(THREAD_LISTER)
+
+    result = processes.torchrun(
+        "train", recipe, "--data", toy_data, "--out", tmp_path / "run", program=[script]
+    )
+
+    assert result.stdout.count("threads:") == 2, result.stderr
+    assert "gloo" not in result.stdout

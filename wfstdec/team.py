@@ -1,10 +1,12 @@
 """The processes that torchrun starts for one job. Without torchrun, a team of one."""
 
+import gc
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -69,6 +71,9 @@ def joined(backend: str = "gloo") -> Iterator[Team]:
     if not is_launched() or os.environ.get("WORLD_SIZE") == "1":
         yield ALONE
         return
+    # Imported later, as AdamW would, this keeps the group in its default arguments. Gloo's
+    # threads then outlive the job, and can abort the interpreter as it exits.
+    import_module("torch.distributed.nn.functional")
     store, rank, size = next(rendezvous("env://", timeout=_PATIENCE))
     # The store outlives a restart, and still holds the addresses of the dead processes.
     own = distributed.PrefixStore(f"attempt{restarts()}", store)  # type: ignore[attr-defined]
@@ -83,4 +88,5 @@ def joined(backend: str = "gloo") -> Iterator[Team]:
             raise
         raise WfstdecError("another process of the job has stopped") from None
     finally:
+        gc.collect()  # A finished `DistributedDataParallel` keeps the group too, in a cycle.
         distributed.destroy_process_group()
