@@ -39,7 +39,7 @@ def with_terms(**options: Any) -> Translate:
 def loading_too(spec: str, with_model: bool, **options: Any) -> Translate:
     """Loads a predictor in the timed part, beside a model that is loaded already."""
     from wfstdec import Decoder
-    from wfstdec.loading import entries, load
+    from wfstdec.decoding.loading import entries, load
     from wfstdec.options import Options
 
     models = [
@@ -166,7 +166,7 @@ def lattices(data: Path, threads: int) -> None:
     import numpy as np
     import pynini
 
-    from wfstdec.fsts.arrays import ARC, ArcArrays
+    from wfstdec.fsts.io.arrays import ARC, ArcArrays
 
     symbols, generator = pynini.SymbolTable(), np.random.default_rng(0)
     for word in ("<eps>", *common_words(data, "de", 15_000)):

@@ -9,13 +9,13 @@ import click
 import torch
 from measuring import device, device_option, print_header, print_row
 
-from wfstdec.devices import resolve_device
-from wfstdec.models.batches import Batches
-from wfstdec.models.corpus import encode_corpus
+from wfstdec.core.devices import resolve_device
 from wfstdec.models.folder import TranslationModel
-from wfstdec.models.new_model import model_parts
-from wfstdec.models.optimiser import Optimiser
 from wfstdec.models.recipe import Recipe
+from wfstdec.models.training.batches import Batches
+from wfstdec.models.training.corpus import encode_corpus
+from wfstdec.models.training.new_model import model_parts
+from wfstdec.models.training.optimiser import Optimiser
 
 MODELS = {
     "rnn": ["child-sum-tree-lstm", "gcn", "neighbourhood", "neighbourhood-attended"],

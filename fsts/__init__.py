@@ -1,15 +1,15 @@
 """Builds, reads, inspects, draws and applies FSTs, all of them `pynini.Fst`."""
 
-from wfstdec.dependencies import needing_pynini as _needing_pynini
+from wfstdec.core.dependencies import needing_pynini as _needing_pynini
 
 with _needing_pynini():
-    from wfstdec.fsts.bridges import transducer, words_to_subwords
-    from wfstdec.fsts.display import draw, info
-    from wfstdec.fsts.files import read_fst
-    from wfstdec.fsts.lexicons import literal, table, word_list
-    from wfstdec.fsts.patterns import pattern
-    from wfstdec.fsts.rewriting import apply
-    from wfstdec.fsts.text_format import read_symbols
+    from wfstdec.fsts.build.bridges import transducer, words_to_subwords
+    from wfstdec.fsts.build.lexicons import literal, table, word_list
+    from wfstdec.fsts.build.patterns import pattern
+    from wfstdec.fsts.build.rewriting import apply
+    from wfstdec.fsts.io.display import draw, info
+    from wfstdec.fsts.io.files import read_fst
+    from wfstdec.fsts.io.text_format import read_symbols
 
 __all__ = [
     "apply",

@@ -10,20 +10,20 @@ import torch
 from pydantic import Field, PositiveInt
 
 from wfstdec.errors import WfstdecError
-from wfstdec.linearise import Labels
+from wfstdec.models.networks.rnn import Rnn
+from wfstdec.models.networks.sources import EncodedSource
+from wfstdec.models.networks.syntax.attentive import SyntaxTransformer
+from wfstdec.models.networks.syntax.features import Features
+from wfstdec.models.networks.syntax.recurrent import SyntaxRnn
+from wfstdec.models.networks.syntax.settings import Syntax
+from wfstdec.models.networks.transformer import Transformer
 from wfstdec.models.recipe import Architecture, Preprocessing, RnnShape, TargetRepresentation
-from wfstdec.models.rnn import Rnn
-from wfstdec.models.sources import EncodedSource
-from wfstdec.models.syntax.attentive import SyntaxTransformer
-from wfstdec.models.syntax.features import Features
-from wfstdec.models.syntax.recurrent import SyntaxRnn
-from wfstdec.models.syntax.settings import Syntax
-from wfstdec.models.transformer import Transformer
-from wfstdec.representation import Representation, SeenForm
-from wfstdec.sentences import Sentence, as_sentence
-from wfstdec.settings import Settings, read_json
-from wfstdec.subwords import Subwords
-from wfstdec.textfiles import write_atomically
+from wfstdec.syntax.linearise import Labels
+from wfstdec.syntax.representation import Representation, SeenForm
+from wfstdec.syntax.sentences import Sentence, as_sentence
+from wfstdec.text.files import write_atomically
+from wfstdec.text.settings import Settings, read_json
+from wfstdec.text.subwords import Subwords
 
 FORMAT_VERSION = 1
 CONFIG = "config.json"

@@ -16,11 +16,11 @@ from pydantic import (
 )
 
 from wfstdec.errors import WfstdecError
-from wfstdec.linearise import Form
-from wfstdec.models.syntax.settings import Syntax
-from wfstdec.sentence_files import InputFormat, format_of
-from wfstdec.sentences import COLUMNS
-from wfstdec.settings import Settings, assign, read_toml
+from wfstdec.models.networks.syntax.settings import Syntax
+from wfstdec.syntax.linearise import Form
+from wfstdec.syntax.sentence_files import InputFormat, format_of
+from wfstdec.syntax.sentences import COLUMNS
+from wfstdec.text.settings import Settings, assign, read_toml
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]

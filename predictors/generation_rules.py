@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from wfstdec.protocol import FORBIDDEN, Scorer
-from wfstdec.tensors import Table, where
+from wfstdec.core.protocol import FORBIDDEN, Scorer
+from wfstdec.core.tensors import Table, where
 
 _STOPPED = -1
 

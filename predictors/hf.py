@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from wfstdec.core.protocol import UNLIMITED, Scorer, Source
 from wfstdec.errors import WfstdecError
 from wfstdec.models.inference.incremental import IncrementalDecoder
 from wfstdec.models.inference.linear import Placement
@@ -21,7 +22,6 @@ from wfstdec.models.pretrained.spelling import Spellings, splits_targets
 from wfstdec.predictors.generation_rules import GenerationRules, RuledScorer
 from wfstdec.predictors.neural import Model, NeuralScorer
 from wfstdec.predictors.own_source import OwnSource
-from wfstdec.protocol import UNLIMITED, Scorer, Source
 
 _log = logging.getLogger("wfstdec")
 

@@ -8,13 +8,13 @@ from typing import Any
 import pynini
 from pydantic import NonNegativeFloat, field_validator
 
+from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.building import any_byte
-from wfstdec.fsts.files import read_fst, standard
-from wfstdec.fsts.mappings import UserMapping
-from wfstdec.fsts.styles import STYLES, Restyling
-from wfstdec.settings import Settings
-from wfstdec.specs import path_of
+from wfstdec.fsts.build.arcs import any_byte
+from wfstdec.fsts.build.mappings import UserMapping
+from wfstdec.fsts.build.styles import STYLES, Restyling
+from wfstdec.fsts.io.files import read_fst, standard
+from wfstdec.text.settings import Settings
 
 
 class MappedKeys(Settings):
@@ -53,7 +53,7 @@ class MappedKeys(Settings):
         return None
 
     def text_mapping(self) -> pynini.Fst | None:
-        """For a predictor that has no tokens. Labels are as in `fsts.building`."""
+        """For a predictor that has no tokens. Labels are as in `fsts.build.arcs`."""
         if self.mapping is None:
             return (
                 Restyling(self.styles).after(any_byte().closure().optimize())

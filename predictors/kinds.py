@@ -9,23 +9,23 @@ from typing import Any
 import torch
 from pydantic import ConfigDict
 
-from wfstdec.devices import resolve_device
+from wfstdec.core.devices import resolve_device
+from wfstdec.core.protocol import Predictor
+from wfstdec.core.specs import Spec, describe_bad_spec, path_of
 from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import CONFIG, TranslationModel
 from wfstdec.models.inference.linear import Placement
 from wfstdec.options import Dtype, Options
-from wfstdec.predictors import plugins
-from wfstdec.predictors.guarded import Guarded, blaming
 from wfstdec.predictors.keys import Keys as Keys
 from wfstdec.predictors.nmt import Nmt
 from wfstdec.predictors.own_source import OwnSource
 from wfstdec.predictors.text.kinds import TEXT_KINDS
+from wfstdec.predictors.user import plugins
+from wfstdec.predictors.user.guarded import Guarded, blaming
+from wfstdec.predictors.wc import Counted, WordCount
 from wfstdec.predictors.wellformed import WellFormed
-from wfstdec.predictors.word_count import Counted, WordCount
-from wfstdec.protocol import Predictor
-from wfstdec.representation import Representation
-from wfstdec.specs import Spec, describe_bad_spec, path_of
-from wfstdec.vocabulary import Vocabulary
+from wfstdec.syntax.representation import Representation
+from wfstdec.text.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)

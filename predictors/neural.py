@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from wfstdec.core.protocol import Predictor, Scorer, Source
+from wfstdec.core.tensors import Table, where
 from wfstdec.models.inference.slots import Stepper
 from wfstdec.predictors.own_source import OwnSource
-from wfstdec.protocol import Predictor, Scorer, Source
-from wfstdec.sentences import Sentence
-from wfstdec.tensors import Table, where
+from wfstdec.syntax.sentences import Sentence
 
 _PARENT, _TOKEN, _POSITION, _SENTENCE, _SLOT = range(5)
 _UNCACHED = -1

@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import torch
 
+from wfstdec.core.protocol import Scorer, Source
 from wfstdec.models.folder import TranslationModel
 from wfstdec.models.inference.linear import Placement
 from wfstdec.models.inference.trained import stepper_factory
-from wfstdec.models.sources import EncodedSource
-from wfstdec.models.syntax.features import require
+from wfstdec.models.networks.sources import EncodedSource
+from wfstdec.models.networks.syntax.features import require
 from wfstdec.predictors.neural import Model, NeuralScorer
 from wfstdec.predictors.own_source import OwnSource
-from wfstdec.protocol import Scorer, Source
-from wfstdec.representation import words_of
-from wfstdec.sentences import as_sentence
+from wfstdec.syntax.representation import words_of
+from wfstdec.syntax.sentences import as_sentence
 
 
 class Nmt(Model):

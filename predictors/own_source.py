@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from wfstdec.core.protocol import Source
 from wfstdec.errors import WfstdecError
-from wfstdec.protocol import Source
-from wfstdec.sentence_files import InputFormat, format_of, read_sentences, records, same_text
-from wfstdec.sentences import Sentence
-from wfstdec.textfiles import read_lines
+from wfstdec.syntax.sentence_files import InputFormat, format_of, read_sentences, records, same_text
+from wfstdec.syntax.sentences import Sentence
+from wfstdec.text.files import read_lines
 
 
 class OwnSource:

@@ -9,11 +9,19 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from wfstdec.grammar import NEVER, Configuration, Kind, Needs, needs, nonterminal_kinds, successor
-from wfstdec.linearise import Form, Labels
-from wfstdec.protocol import FORBIDDEN, Predictor, Scorer, Source
-from wfstdec.tensors import Table
-from wfstdec.vocabulary import Vocabulary
+from wfstdec.core.protocol import FORBIDDEN, Predictor, Scorer, Source
+from wfstdec.core.tensors import Table
+from wfstdec.syntax.grammar import (
+    NEVER,
+    Configuration,
+    Kind,
+    Needs,
+    needs,
+    nonterminal_kinds,
+    successor,
+)
+from wfstdec.syntax.linearise import Form, Labels
+from wfstdec.text.vocabulary import Vocabulary
 
 _CONFIGURATION, _ROOM, _SHORTFALL, _RUN, _MAX_RUN = range(5)
 _IMPOSSIBLE = Needs(NEVER, NEVER, NEVER)

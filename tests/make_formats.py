@@ -15,8 +15,8 @@ import toy
 from click.testing import CliRunner
 
 from wfstdec.cli import main
-from wfstdec.jobs.journal import Journal
-from wfstdec.subwords import Subwords
+from wfstdec.commands.jobs.journal import Journal
+from wfstdec.text.subwords import Subwords
 
 RNN = {"kind": "rnn", "embedding": 12, "hidden": 12, "dropout": 0.0}
 TRANSFORMER = {"width": 16, "heads": 2, "feed_forward": 16}

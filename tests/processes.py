@@ -6,11 +6,13 @@ import subprocess
 import sys
 
 from wfstdec.cli import main
-from wfstdec.solver import Solver
+from wfstdec.decoding.solver import Solver
 
 _forks = multiprocessing.get_context("forkserver")
 # AdamW imports the compiler when it is first made.
-_forks.set_forkserver_preload(["wfstdec.jobs.files", "wfstdec.models.trainer", "torch._dynamo"])
+_forks.set_forkserver_preload(
+    ["wfstdec.commands.jobs.files", "wfstdec.models.training.trainer", "torch._dynamo"]
+)
 
 
 def forked(*arguments, log=os.devnull):

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import torch
 
 from wfstdec.models.recipe import Recipe
-from wfstdec.models.trainer import Trainer
-from wfstdec.trees import ROOT, Tree
+from wfstdec.models.training.trainer import Trainer
+from wfstdec.syntax.trees import ROOT, Tree
 
 LEXICON = {
     "DT": {"the": "その", "a": "ある"},

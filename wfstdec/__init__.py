@@ -3,18 +3,18 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from wfstdec.dependencies import needing_pynini as _needing_pynini
+from wfstdec.core.dependencies import needing_pynini as _needing_pynini
+from wfstdec.core.results import Hypothesis, PredictorScore, Result
 from wfstdec.errors import WfstdecError
-from wfstdec.results import Hypothesis, PredictorScore, Result
-from wfstdec.vocabulary import Vocabulary
+from wfstdec.text.vocabulary import Vocabulary
 
 if TYPE_CHECKING:
-    from wfstdec.decoder import Decoder
-    from wfstdec.predictors.prefix import PrefixPredictor
-    from wfstdec.predictors.transduced import Transduced
-    from wfstdec.protocol import Predictor, Scorer, Source
-    from wfstdec.sentence_files import read_sentences
-    from wfstdec.sentences import Sentence
+    from wfstdec.core.protocol import Predictor, Scorer, Source
+    from wfstdec.decoding.decoder import Decoder
+    from wfstdec.predictors.bridge.transduced import Transduced
+    from wfstdec.predictors.user.prefix_predictor import PrefixPredictor
+    from wfstdec.syntax.sentence_files import read_sentences
+    from wfstdec.syntax.sentences import Sentence
 
 __all__ = [
     "Decoder",
@@ -34,14 +34,14 @@ __all__ = [
 
 # These import torch, which `wfstdec --help` should not wait for.
 _MODULES = {
-    "Decoder": "decoder",
-    "Predictor": "protocol",
-    "PrefixPredictor": "predictors.prefix",
-    "Scorer": "protocol",
-    "Sentence": "sentences",
-    "Source": "protocol",
-    "Transduced": "predictors.transduced",
-    "read_sentences": "sentence_files",
+    "Decoder": "decoding.decoder",
+    "Predictor": "core.protocol",
+    "PrefixPredictor": "predictors.user.prefix_predictor",
+    "Scorer": "core.protocol",
+    "Sentence": "syntax.sentences",
+    "Source": "core.protocol",
+    "Transduced": "predictors.bridge.transduced",
+    "read_sentences": "syntax.sentence_files",
 }
 
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from wfstdec.errors import WfstdecError
-from wfstdec.settings import Settings, assign, read_toml
+from wfstdec.text.settings import Settings, assign, read_toml
 
 MAX_BEAM = 100_000
 MAX_NODES = 100_000_000

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from wfstdec.core.protocol import FORBIDDEN, Predictor, Scorer, Source
+from wfstdec.decoding.system import System
+from wfstdec.decoding.tasks import source_of
 from wfstdec.errors import WfstdecError
 from wfstdec.options import Options
-from wfstdec.predictors.guarded import Guarded, blaming
-from wfstdec.protocol import FORBIDDEN, Predictor, Scorer, Source
-from wfstdec.sentences import Sentence
-from wfstdec.system import System
-from wfstdec.tasks import source_of
+from wfstdec.predictors.user.guarded import Guarded, blaming
+from wfstdec.syntax.sentences import Sentence
 
 __all__ = ["check_predictor"]
 

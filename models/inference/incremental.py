@@ -9,10 +9,10 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from wfstdec.models.inference.attention import Reading, attention
+from wfstdec.core.kernels.attention import Reading, attention
+from wfstdec.core.tensors import spans
 from wfstdec.models.inference.network import Network
 from wfstdec.models.inference.slots import SlotPool, Stepper
-from wfstdec.tensors import spans
 
 
 class IncrementalDecoder(Stepper):

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wfstdec.models.inference import backends
+from wfstdec.core.kernels import backends
 
 
 class Linear(ABC):

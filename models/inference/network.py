@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wfstdec.models.inference.attention import Attend
-from wfstdec.models.inference.backends import kernels_for
+from wfstdec.core.kernels.attention import Attend
+from wfstdec.core.kernels.backends import kernels_for
 from wfstdec.models.inference.linear import Linear
 
 Function = Callable[[Tensor], Tensor]

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from wfstdec.models.inference.linear import Linear
 from wfstdec.models.inference.slots import SlotPool, Stepper
-from wfstdec.models.rnn import Rnn
-from wfstdec.models.sources import PaddedSources
+from wfstdec.models.networks.rnn import Rnn
+from wfstdec.models.networks.sources import PaddedSources
 
 _STATES = "states"
 

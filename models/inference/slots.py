@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from wfstdec.core.tensors import where
 from wfstdec.models.inference.linear import Linear
-from wfstdec.tensors import where
 
 
 class SlotPool:

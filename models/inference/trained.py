@@ -12,10 +12,10 @@ from wfstdec.models.inference.linear import Linear, Placement
 from wfstdec.models.inference.network import Block, Layer, Network, Norm, Stack
 from wfstdec.models.inference.recurrent import RecurrentDecoder
 from wfstdec.models.inference.slots import Stepper
-from wfstdec.models.rnn import Rnn
-from wfstdec.models.sources import EncodedSource, PaddedSources
-from wfstdec.models.syntax.attentive import SyntaxTransformer
-from wfstdec.models.transformer import Embedding, Transformer
+from wfstdec.models.networks.rnn import Rnn
+from wfstdec.models.networks.sources import EncodedSource, PaddedSources
+from wfstdec.models.networks.syntax.attentive import SyntaxTransformer
+from wfstdec.models.networks.transformer import Embedding, Transformer
 
 
 def stepper_factory(

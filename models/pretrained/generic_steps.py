@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, EncoderDecoderCache
 
+from wfstdec.core.tensors import spans, where
 from wfstdec.models.inference.linear import Linear
 from wfstdec.models.inference.slots import SlotPool, Stepper
-from wfstdec.tensors import spans, where
 
 # How prefixes of unequal length run: padded on the left, in groups by length, or with no cache.
 Strategy = Literal["padded", "grouped", "uncached"]

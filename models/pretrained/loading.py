@@ -11,8 +11,8 @@ from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 from transformers.models.auto import modeling_auto as auto
 from transformers.utils import logging
 
+from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
-from wfstdec.specs import path_of
 
 
 class Checkpoint:

@@ -7,7 +7,7 @@ from typing import Any
 
 from transformers.convert_slow_tokenizer import bytes_to_unicode
 
-from wfstdec.vocabulary import WORD_START, Vocabulary, piece_spelling
+from wfstdec.text.vocabulary import WORD_START, Vocabulary, piece_spelling
 
 _BYTE_PIECE = re.compile(r"<0x([0-9A-F]{2})>")
 _BYTE_OF = {character: byte for byte, character in bytes_to_unicode().items()}

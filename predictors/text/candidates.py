@@ -8,14 +8,16 @@ from typing import Any
 
 import pynini
 
+from wfstdec.core.protocol import Source
+from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.automata.acceptor import Acceptor
-from wfstdec.fsts.automata.phrases import Prefix
-from wfstdec.fsts.automata.scanning import printed
-from wfstdec.fsts.automata.words import Bag
-from wfstdec.fsts.labels import Labels
-from wfstdec.fsts.lexicons import sentences
-from wfstdec.fsts.mappings import mapped_text
+from wfstdec.fsts.build.lexicons import sentences
+from wfstdec.fsts.build.mappings import mapped_text
+from wfstdec.fsts.io.labels import Labels
+from wfstdec.fsts.runtime.automata.acceptor import Acceptor
+from wfstdec.fsts.runtime.automata.phrases import Prefix
+from wfstdec.fsts.runtime.automata.scanning import printed
+from wfstdec.fsts.runtime.automata.words import Bag
 from wfstdec.limits import GIVEN_LENGTH, TERM_LENGTH, TERMS
 from wfstdec.predictors.keys import MappedKeys
 from wfstdec.predictors.text.source import (
@@ -26,10 +28,8 @@ from wfstdec.predictors.text.source import (
     list_of,
     text_of,
 )
-from wfstdec.protocol import Source
-from wfstdec.settings import Settings
-from wfstdec.sheets import read_sheet, title_hint
-from wfstdec.specs import path_of
+from wfstdec.text.settings import Settings
+from wfstdec.text.spreadsheets import read_sheet, title_hint
 
 _FEATURE = re.compile(r"(?<!\S)(\S+)[=:]((?:\s+\S+(?<![=:])(?!\S))*)")
 

@@ -10,15 +10,17 @@ from typing import Any, Literal
 import pynini
 from pydantic import ConfigDict, field_validator
 
+from wfstdec.core.protocol import Source
+from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts import files
-from wfstdec.fsts.arrays import ArcArrays
-from wfstdec.fsts.automata.acceptor import Acceptor
-from wfstdec.fsts.labels import PIECES_TABLE, LabelKind, Labels
-from wfstdec.fsts.mappings import mapped_text
-from wfstdec.fsts.patterns import pattern
-from wfstdec.fsts.rewriting import Rewriter
-from wfstdec.fsts.text_format import read_symbols
+from wfstdec.fsts.build.mappings import mapped_text
+from wfstdec.fsts.build.patterns import pattern
+from wfstdec.fsts.build.rewriting import Rewriter
+from wfstdec.fsts.io import files
+from wfstdec.fsts.io.arrays import ArcArrays
+from wfstdec.fsts.io.labels import PIECES_TABLE, LabelKind, Labels
+from wfstdec.fsts.io.text_format import read_symbols
+from wfstdec.fsts.runtime.automata.acceptor import Acceptor
 from wfstdec.predictors.keys import MappedKeys
 from wfstdec.predictors.text.source import (
     Automata,
@@ -29,10 +31,8 @@ from wfstdec.predictors.text.source import (
     shared,
     text_of,
 )
-from wfstdec.protocol import Source
-from wfstdec.specs import path_of
-from wfstdec.textfiles import naming
-from wfstdec.vocabulary import Vocabulary
+from wfstdec.text.files import naming
+from wfstdec.text.vocabulary import Vocabulary
 
 
 class FstKeys(MappedKeys):

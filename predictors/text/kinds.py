@@ -7,8 +7,8 @@ from wfstdec.errors import WfstdecError
 from wfstdec.predictors.keys import MappedKeys
 from wfstdec.predictors.text import candidates, grammars, ngrams, terminology
 from wfstdec.predictors.text.source import TextSource
-from wfstdec.settings import Settings
-from wfstdec.vocabulary import Vocabulary
+from wfstdec.text.settings import Settings
+from wfstdec.text.vocabulary import Vocabulary
 
 _Make = Callable[[Any, Any, Vocabulary | None], TextSource]
 

@@ -7,8 +7,9 @@ from typing import Any
 
 from pydantic import NonNegativeInt, NonPositiveFloat
 
+from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.automata.words import NGramModel, NGramRewards
+from wfstdec.fsts.runtime.automata.words import NGramModel, NGramRewards
 from wfstdec.models.ngram import load_kenlm
 from wfstdec.predictors.keys import MappedKeys
 from wfstdec.predictors.text.source import (
@@ -19,9 +20,8 @@ from wfstdec.predictors.text.source import (
     shared,
     text_of,
 )
-from wfstdec.settings import Settings
-from wfstdec.sheets import read_sheet, title_hint
-from wfstdec.specs import path_of
+from wfstdec.text.settings import Settings
+from wfstdec.text.spreadsheets import read_sheet, title_hint
 
 
 class KenLmKeys(MappedKeys):

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from wfstdec.core.protocol import Source
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.automata.base import Automaton
+from wfstdec.fsts.runtime.automata.base import Automaton
 from wfstdec.limits import LARGEST_SCORE
-from wfstdec.protocol import Source
-from wfstdec.sheets import QUOTES_COUNT, seems_quoted
-from wfstdec.textfiles import naming, read_lines
+from wfstdec.text.files import naming, read_lines
+from wfstdec.text.spreadsheets import QUOTES_COUNT, seems_quoted
 
 Automata = list[Automaton]
 # Makes a line's automata from its value, as Python gives it, and its source text.

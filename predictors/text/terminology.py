@@ -9,11 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.automata.markup import MARKUP, Copy
-from wfstdec.fsts.automata.phrases import Ban, Term
-from wfstdec.fsts.automata.scanning import is_boundary, printed
-from wfstdec.fsts.patterns import naming_pattern
+from wfstdec.fsts.build.patterns import naming_pattern
+from wfstdec.fsts.runtime.automata.markup import MARKUP, Copy
+from wfstdec.fsts.runtime.automata.phrases import Ban, Term
+from wfstdec.fsts.runtime.automata.scanning import is_boundary, printed
 from wfstdec.limits import TERM_LENGTH, TERMS
 from wfstdec.predictors.text.source import (
     Automata,
@@ -23,11 +24,10 @@ from wfstdec.predictors.text.source import (
     shared,
     text_of,
 )
-from wfstdec.settings import Settings
-from wfstdec.sheets import read_sheet
-from wfstdec.specs import path_of
-from wfstdec.tables import read_table
-from wfstdec.textfiles import naming
+from wfstdec.text.files import naming
+from wfstdec.text.settings import Settings
+from wfstdec.text.spreadsheets import read_sheet
+from wfstdec.text.tables import read_table
 
 Case = Literal["smart", "exact", "any"]
 _ALTERNATIVE = re.compile(r"(?:\\[\\|]|[^|])+")

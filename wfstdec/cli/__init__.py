@@ -17,7 +17,7 @@ from wfstdec.cli.parse import parse
 from wfstdec.cli.sgnmt import sgnmt
 from wfstdec.cli.train import average, train
 from wfstdec.cli.tune import tune
-from wfstdec.dependencies import needing_pynini
+from wfstdec.core.dependencies import needing_pynini
 from wfstdec.errors import WfstdecError
 
 

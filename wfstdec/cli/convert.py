@@ -8,7 +8,7 @@ import click
 from wfstdec.cli.options import input_option, output_option
 
 if TYPE_CHECKING:
-    from wfstdec.convert import FileForm
+    from wfstdec.commands.convert import FileForm
 
 _FORM = click.Choice(["ptb", "plain", "tree", "rules", "derivation", "pos"])
 
@@ -47,8 +47,8 @@ def convert(
 
     The forms plain and pos hold no tree: pos converts to plain, and neither to any other.
     """
-    from wfstdec.convert import convert_file
-    from wfstdec.derivations import PENN_TAGS
+    from wfstdec.commands.convert import convert_file
+    from wfstdec.syntax.derivations import PENN_TAGS
 
     tag_set = PENN_TAGS if tags is None else frozenset(tags.split())
     for note in convert_file(source, target, input_path, output_path, tag_set):

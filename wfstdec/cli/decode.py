@@ -148,7 +148,7 @@ def decode(config: Path | None, resume: bool, **values: Any) -> None:
     Exit status 3 means that the job finished and some lines failed.
     """
     job = job_of(config, values)
-    from wfstdec.jobs.files import decode_file
+    from wfstdec.commands.jobs.files import decode_file
 
     _end(decode_file(job, config, resume))
 
@@ -179,13 +179,13 @@ def score(config: Path | None, resume: bool, target: Path | None, form: Any, **v
     A syntax model scores the given tree or, for plain text, the best that its inner beam finds.
     """
     job = job_of(config, values)
-    from wfstdec.jobs.files import score_file
+    from wfstdec.commands.jobs.files import score_file
 
     _end(score_file(job, config, resume, target, form))
 
 
 def _end(failures: int) -> None:
-    from wfstdec.team import is_launched
+    from wfstdec.core.processes import is_launched
 
     # To torchrun, any other status than 0 is a crash.
     if failures and is_launched():

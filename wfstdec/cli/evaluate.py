@@ -60,7 +60,7 @@ def evaluate(
     95% confidence interval, and by the p-value of its difference from the baseline, in either
     direction. The seed is 12345, or the environment variable SACREBLEU_SEED.
     """
-    from wfstdec.evaluation import evaluate_files
+    from wfstdec.commands.evaluation import evaluate_files
 
     evaluation = evaluate_files(
         references,

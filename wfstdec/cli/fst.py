@@ -9,7 +9,7 @@ from wfstdec.cli.decode import SOME_LINES_FAILED
 from wfstdec.cli.options import PATH, input_option, output_option
 
 if TYPE_CHECKING:
-    from wfstdec.fst_jobs import FstFile
+    from wfstdec.commands.fst import FstFile
 
 
 def _fst_file(command: Any) -> Any:
@@ -25,7 +25,7 @@ def _fst_file(command: Any) -> Any:
 
 
 def _opened(values: dict[str, Any]) -> "FstFile":
-    from wfstdec.fst_jobs import FstFile
+    from wfstdec.commands.fst import FstFile
 
     return FstFile(**values)
 
@@ -54,7 +54,7 @@ def fst() -> None:
 @output_option
 def build(output_path: Path | None, **values: Any) -> None:
     """Build an FST, and write it as OpenFst binary."""
-    from wfstdec.fst_jobs import build_file
+    from wfstdec.commands.fst import build_file
 
     build_file(output_path, **values)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from wfstdec.overwriting import check_input, check_output
+from wfstdec.text.overwriting import check_input, check_output
 
 
 class FileOrStream(click.Path):

@@ -40,9 +40,9 @@ def parse(
     """Write the dependency parse that an attention head of MODEL gives, as CoNLL-U."""
     if uas and head:
         raise click.UsageError("--uas measures every head: leave out --head")
-    from wfstdec.parse_jobs import parse_file, report_heads
+    from wfstdec.commands.parse import parse_file, report_heads
     from wfstdec.predictors.kinds import trained_model
-    from wfstdec.textfiles import line_writer
+    from wfstdec.text.files import line_writer
 
     loaded = trained_model(model.removeprefix("nmt:"))
     if uas:

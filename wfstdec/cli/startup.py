@@ -16,7 +16,7 @@ def import_decoder() -> None:
         return
     gc.disable()
     try:
-        importlib.import_module("wfstdec.decoder")
+        importlib.import_module("wfstdec.decoding.decoder")
     finally:
         gc.freeze()
         gc.enable()

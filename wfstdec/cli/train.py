@@ -51,12 +51,12 @@ def train(
     """
     import torch
 
-    from wfstdec.decoder import translate_greedily
-    from wfstdec.devices import resolve_device
+    from wfstdec.core.devices import resolve_device
+    from wfstdec.core.processes import joined, restarts
+    from wfstdec.decoding.decoder import translate_greedily
     from wfstdec.models.recipe import Recipe
-    from wfstdec.models.run_folder import RunFolder
-    from wfstdec.models.trainer import Trainer
-    from wfstdec.team import joined, restarts
+    from wfstdec.models.training.run_folder import RunFolder
+    from wfstdec.models.training.trainer import Trainer
 
     recipe = Recipe.load(config, assignments)
     # Denormal numbers are very slow on a CPU, and too small to matter.
@@ -91,7 +91,7 @@ def average(folders: tuple[Path, ...], out: Path, last: int | None, dtype: str) 
     """
     import torch
 
-    from wfstdec.models.averaging import write_average
+    from wfstdec.models.training.averaging import write_average
 
     averaged = write_average(folders, out, getattr(torch, dtype), last)
     click.echo(f"wrote {out}, the mean of {len(averaged)} model(s)", err=True)

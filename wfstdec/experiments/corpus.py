@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from wfstdec.errors import WfstdecError
 from wfstdec.models.recipe import Recipe
-from wfstdec.sentence_files import NO_PARSE, format_of, read_sentences, records
-from wfstdec.sentences import as_sentence
-from wfstdec.settings import assign
-from wfstdec.textfiles import read_lines, require_equal_lengths
-from wfstdec.trees import unescape
+from wfstdec.syntax.sentence_files import NO_PARSE, format_of, read_sentences, records
+from wfstdec.syntax.sentences import as_sentence
+from wfstdec.syntax.trees import unescape
+from wfstdec.text.files import read_lines, require_equal_lengths
+from wfstdec.text.settings import assign
 
 _BUNDLED_FILE = re.compile(r"(train|dev|test)\.(ja|en)(\.ptb|\.conllu)?(\.gz)?")
 _WRITTEN_WITHOUT_SPACES = ("ja", "zh")

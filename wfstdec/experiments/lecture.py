@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from wfstdec.commands.parse import attachment_scores
 from wfstdec.experiments.corpus import Bundled
 from wfstdec.experiments.scoring import MISSING, Cells, table
 from wfstdec.experiments.workspace import System, Workspace
 from wfstdec.models.folder import TranslationModel
-from wfstdec.parse_jobs import attachment_scores
-from wfstdec.sentence_files import read_sentences
-from wfstdec.sentences import as_sentence
+from wfstdec.syntax.sentence_files import read_sentences
+from wfstdec.syntax.sentences import as_sentence
 
 TITLE = "Syntax in the network, at each token and in attention"
 CURVES: dict[str, list[str]] = {}

@@ -10,7 +10,7 @@ from wfstdec.experiments import lecture, paper
 from wfstdec.experiments.curves import learning_curves
 from wfstdec.experiments.scoring import MISSING, SIGNIFICANT, Cells
 from wfstdec.experiments.workspace import Setup, Workspace, say
-from wfstdec.textfiles import write_atomically
+from wfstdec.text.files import write_atomically
 
 _REPORT, _CURVES = "results.md", "curves.svg"
 

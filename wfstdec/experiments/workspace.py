@@ -11,18 +11,18 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from wfstdec.decoder import Decoder, translate_greedily
-from wfstdec.devices import resolve_device
+from wfstdec.core.devices import resolve_device
+from wfstdec.decoding.decoder import Decoder, translate_greedily
 from wfstdec.errors import WfstdecError
 from wfstdec.experiments.corpus import Bundled, Corpus
 from wfstdec.models.folder import WEIGHTS
 from wfstdec.models.recipe import Recipe
-from wfstdec.models.run_folder import RunFolder
-from wfstdec.models.trainer import Trainer
-from wfstdec.sentence_files import read_sentences
-from wfstdec.sentences import Sentence
-from wfstdec.settings import read_json
-from wfstdec.textfiles import read_lines, write_atomically
+from wfstdec.models.training.run_folder import RunFolder
+from wfstdec.models.training.trainer import Trainer
+from wfstdec.syntax.sentence_files import read_sentences
+from wfstdec.syntax.sentences import Sentence
+from wfstdec.text.files import read_lines, write_atomically
+from wfstdec.text.settings import read_json
 
 FORMAT_VERSION = 1
 

@@ -10,9 +10,9 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 from wfstdec.explain.recording import Reading, Recording
-from wfstdec.linearise import CLOSE
-from wfstdec.token_scores import token_scores
-from wfstdec.vocabulary import Vocabulary
+from wfstdec.search.forced import token_scores
+from wfstdec.syntax.linearise import CLOSE
+from wfstdec.text.vocabulary import Vocabulary
 
 _UNKNOWN = b"\xff"  # in no UTF-8
 

@@ -12,15 +12,15 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from wfstdec.core.protocol import Source
 from wfstdec.errors import WfstdecError
-from wfstdec.models.rnn import Rnn
-from wfstdec.models.sources import EncodedSource, PaddedSources
-from wfstdec.models.syntax.features import feature_names
-from wfstdec.models.syntax.settings import Syntax
-from wfstdec.models.transformer import Transformer
+from wfstdec.models.networks.rnn import Rnn
+from wfstdec.models.networks.sources import EncodedSource, PaddedSources
+from wfstdec.models.networks.syntax.features import feature_names
+from wfstdec.models.networks.syntax.settings import Syntax
+from wfstdec.models.networks.transformer import Transformer
 from wfstdec.predictors.neural import Model
 from wfstdec.predictors.nmt import Nmt
-from wfstdec.protocol import Source
 
 CROSS, DECODER, ENCODER = "Cross-attention", "Decoder self-attention", "Encoder self-attention"
 

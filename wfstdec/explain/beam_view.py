@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from wfstdec.ensemble import EnsembleScorer, InnerItems
+from wfstdec.core.ensemble import EnsembleScorer, InnerItems
 from wfstdec.explain.recording import Key, Node, Recording
 from wfstdec.explain.reference import Reference, with_its_words
 from wfstdec.explain.verdict import Fall
-from wfstdec.vocabulary import Vocabulary
+from wfstdec.text.vocabulary import Vocabulary
 
 # Paths in one inner beam differ near their ends, and whole ones would grow as the length squared.
 _TAIL = 24

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import torch
 
-from wfstdec.decoder import Decoder
+from wfstdec.commands.jobs.identity import predictor_files
+from wfstdec.decoding.decoder import Decoder
+from wfstdec.decoding.targets import TargetForm
 from wfstdec.errors import WfstdecError
 from wfstdec.explain.page import explain
-from wfstdec.forced import TargetForm
-from wfstdec.jobs.identity import predictor_files
 from wfstdec.options import Job
-from wfstdec.sentence_files import read_sentences
-from wfstdec.textfiles import byte_writer, display_name, read_lines, require_equal_lengths
+from wfstdec.syntax.sentence_files import read_sentences
+from wfstdec.text.files import byte_writer, display_name, read_lines, require_equal_lengths
 
 _log = logging.getLogger("wfstdec")
 

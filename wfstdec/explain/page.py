@@ -11,7 +11,10 @@ import jinja2
 import torch
 from markupsafe import Markup
 
-from wfstdec.decoder import Decoder
+from wfstdec.core.results import Hypothesis
+from wfstdec.decoding.decoder import Decoder
+from wfstdec.decoding.targets import TargetForm
+from wfstdec.decoding.tasks import Input
 from wfstdec.errors import WfstdecError
 from wfstdec.explain import alignment, tree_drawing
 from wfstdec.explain.attention import Maps, attention_maps
@@ -20,12 +23,9 @@ from wfstdec.explain.beam_view import Detail, beam_view
 from wfstdec.explain.recording import Reading, Recording, record
 from wfstdec.explain.reference import follow
 from wfstdec.explain.verdict import Verdict, judge
-from wfstdec.forced import TargetForm
-from wfstdec.inflection import InflectedVocabulary
 from wfstdec.predictors.neural import Model
-from wfstdec.results import Hypothesis
-from wfstdec.tasks import Input
-from wfstdec.trees import TreeError
+from wfstdec.syntax.trees import TreeError
+from wfstdec.text.inflection import InflectedVocabulary
 
 _DETAILS = Detail(12, 8), Detail(4, 4), Detail(2, 1), Detail(0, 0)
 _MOST_FINISHED = 12

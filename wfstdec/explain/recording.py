@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from wfstdec.decoder import Decoder
-from wfstdec.ensemble import EnsembleScorer
+from wfstdec.core.ensemble import EnsembleScorer
+from wfstdec.core.protocol import FORBIDDEN
+from wfstdec.core.results import Hypothesis
+from wfstdec.decoding.decoder import Decoder
+from wfstdec.decoding.tasks import Input
 from wfstdec.errors import WfstdecError
-from wfstdec.protocol import FORBIDDEN
-from wfstdec.results import Hypothesis
 from wfstdec.search.beam import Finished, Visits
-from wfstdec.tasks import Input
 
 # A state and the token taken there, which together name a hypothesis.
 Key = tuple[int, int]

@@ -4,12 +4,12 @@ import re
 from dataclasses import replace
 from typing import NamedTuple
 
+from wfstdec.core.results import Hypothesis
+from wfstdec.decoding.targets import TargetForm
 from wfstdec.explain.recording import Key, Node, Reading, Recording
-from wfstdec.forced import TargetForm
-from wfstdec.inflection import InflectedVocabulary
-from wfstdec.results import Hypothesis
-from wfstdec.textfiles import naming
-from wfstdec.vocabulary import Vocabulary
+from wfstdec.text.files import naming
+from wfstdec.text.inflection import InflectedVocabulary
+from wfstdec.text.vocabulary import Vocabulary
 
 # Totals that were summed in another order, or in another batch, differ by about this much.
 ROUNDING = 1e-4

@@ -4,9 +4,9 @@ import unicodedata
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from wfstdec.delinearise import delinearise
-from wfstdec.representation import Representation
-from wfstdec.trees import ROOT, Tree, TreeError
+from wfstdec.syntax.delinearise import delinearise
+from wfstdec.syntax.representation import Representation
+from wfstdec.syntax.trees import ROOT, Tree, TreeError
 
 # In pixels. The page sets labels in a monospaced font whose characters are about this wide.
 _CHARACTER, _GAP, _LEVEL, _MARGIN = 8.0, 14, 42, 18

@@ -4,9 +4,9 @@ from typing import Literal, NamedTuple
 
 import torch
 
+from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.explain.recording import Node, Recording
 from wfstdec.explain.reference import ROUNDING, Reference, with_its_words
-from wfstdec.protocol import FORBIDDEN
 from wfstdec.search.token_rules import TokenRules
 
 Kind = Literal["match", "search", "model", "tie", "unreachable", "unscored"]

@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor
 
-from wfstdec.ensemble import EnsembleScorer
-from wfstdec.protocol import FORBIDDEN, Source
+from wfstdec.core.ensemble import EnsembleScorer
+from wfstdec.core.protocol import FORBIDDEN, Source
+from wfstdec.core.tensors import where
 from wfstdec.search.candidates import best_candidates
 from wfstdec.search.token_rules import TokenRules
-from wfstdec.tensors import where
 
 StopRule = Literal["transformers", "safe", "first"]
 

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wfstdec.ensemble import EnsembleScorer
-from wfstdec.protocol import FORBIDDEN, Source
+from wfstdec.core.ensemble import EnsembleScorer
+from wfstdec.core.protocol import FORBIDDEN, Source
+from wfstdec.core.tensors import where
 from wfstdec.search.beam import Finished
 from wfstdec.search.token_rules import TokenRules
-from wfstdec.tensors import where
 
 _FIRST_CHILDREN = 8
 _RETAIN_EVERY = 64

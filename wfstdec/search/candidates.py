@@ -6,9 +6,9 @@ Shapes: B sentences, K places in the beam, V tokens. A candidate is `place * V +
 import torch
 from torch import Tensor
 
-from wfstdec.ensemble import EnsembleScorer
-from wfstdec.protocol import FORBIDDEN
-from wfstdec.tensors import where
+from wfstdec.core.ensemble import EnsembleScorer
+from wfstdec.core.protocol import FORBIDDEN
+from wfstdec.core.tensors import where
 
 _BLOCK = 64
 _SHORTLIST_GROWTH = 12

@@ -14,11 +14,11 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wfstdec.protocol import FORBIDDEN, Source
+from wfstdec.core.protocol import FORBIDDEN, Source
+from wfstdec.core.tensors import best_in_groups, group_maxima, places_in_groups, where
+from wfstdec.core.unfolded import Moves, Unfolded
 from wfstdec.search.beam import Finished
 from wfstdec.search.token_rules import TokenRules
-from wfstdec.tensors import best_in_groups, group_maxima, places_in_groups, where
-from wfstdec.unfolded import Moves, Unfolded
 
 # Scores this close count as equal, since float32 sums depend on the batch they were made in.
 TOLERANCE = 1e-4

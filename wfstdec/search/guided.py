@@ -16,13 +16,13 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wfstdec.ensemble import EnsembleScorer
-from wfstdec.guide import Guide, Outlook
-from wfstdec.protocol import FORBIDDEN, Source
+from wfstdec.core.ensemble import EnsembleScorer
+from wfstdec.core.guide import Guide, Outlook
+from wfstdec.core.protocol import FORBIDDEN, Source
+from wfstdec.core.tensors import where
 from wfstdec.search.beam import BeamSearch, Finished, Visits, _Beams
 from wfstdec.search.candidates import best_candidates
 from wfstdec.search.pacing import Pace
-from wfstdec.tensors import where
 
 # In nats a byte, for the rankings in their turn. Chosen on the dev sets of two language pairs.
 PRICES = [0.0, 3.0, 0.7, 1.4]

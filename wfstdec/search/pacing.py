@@ -7,7 +7,7 @@ are compared with a bounded reward for length instead (Huang et al., 2017).
 
 from dataclasses import dataclass
 
-from wfstdec.protocol import FORBIDDEN
+from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.search.beam import Finished
 
 _TOKENS_PER_BYTE_OWED = 0.5

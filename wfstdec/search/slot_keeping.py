@@ -10,12 +10,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from wfstdec.ensemble import EnsembleScorer
-from wfstdec.protocol import FORBIDDEN, Source
+from wfstdec.core.ensemble import EnsembleScorer
+from wfstdec.core.protocol import FORBIDDEN, Source
+from wfstdec.core.tensors import best_of_equals, where
 from wfstdec.search.beam import BeamSearch, Finished, Visits, _Beams
 from wfstdec.search.best_first import add_costly_scores
 from wfstdec.search.candidates import best_candidates
-from wfstdec.tensors import best_of_equals, where
 
 
 @dataclass(frozen=True)

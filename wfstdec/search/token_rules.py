@@ -7,9 +7,9 @@ Shapes: N rows, P phases, V tokens.
 import torch
 from torch import Tensor
 
-from wfstdec.protocol import FORBIDDEN
-from wfstdec.tensors import where
-from wfstdec.vocabulary import Vocabulary
+from wfstdec.core.protocol import FORBIDDEN
+from wfstdec.core.tensors import where
+from wfstdec.text.vocabulary import Vocabulary
 
 # The ranges of the bytes that a phase owes. The second phase owes a word after a blank token.
 _ANY = (0x80, 0xBF)

@@ -11,7 +11,7 @@ import yaml
 from wfstdec.errors import WfstdecError
 from wfstdec.sgnmt import refusals
 from wfstdec.sgnmt.flags import FLAGS, NUMBERED, Flags, split_commas
-from wfstdec.textfiles import read_lines
+from wfstdec.text.files import read_lines
 
 _COMMAND_LINE = "the command line"
 _NUMBERED_FLAG = re.compile(f"({'|'.join(NUMBERED)})([2-9]|1[0-2])")

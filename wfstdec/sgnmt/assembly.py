@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 import pynini
 
-from wfstdec.fsts.arrays import Array
-from wfstdec.fsts.building import EPSILON
+from wfstdec.fsts.build.arcs import EPSILON
+from wfstdec.fsts.io.arrays import Array
 from wfstdec.sgnmt import features, lattices, multiseg, references, transducers
 from wfstdec.sgnmt.automata import NO_IDS, Loader
 from wfstdec.sgnmt.flags import Flags

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wfstdec.fsts.arrays import Array
-from wfstdec.protocol import FORBIDDEN, Predictor, Scorer, Source
+from wfstdec.core.protocol import FORBIDDEN, Predictor, Scorer, Source
+from wfstdec.fsts.io.arrays import Array
 from wfstdec.sgnmt.ids import id_array
-from wfstdec.vocabulary import Vocabulary
+from wfstdec.text.vocabulary import Vocabulary
 
 NO_IDS = id_array([])
 

@@ -9,8 +9,8 @@ from functools import lru_cache, reduce
 
 import numpy as np
 
-from wfstdec.fsts.arrays import Array
-from wfstdec.protocol import FORBIDDEN
+from wfstdec.core.protocol import FORBIDDEN
+from wfstdec.fsts.io.arrays import Array
 from wfstdec.sgnmt.automata import NO_IDS, Automaton, Lister, Listing
 from wfstdec.sgnmt.flags import Flags
 

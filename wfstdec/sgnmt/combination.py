@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wfstdec.ensemble import Ensemble, EnsembleScorer, Member
+from wfstdec.core.ensemble import Ensemble, EnsembleScorer, Member
+from wfstdec.core.protocol import Scorer
 from wfstdec.errors import WfstdecError
-from wfstdec.protocol import Scorer
 from wfstdec.search.best_first import Outlook
 from wfstdec.search.token_rules import TokenRules
 from wfstdec.sgnmt.automata import Automaton, AutomatonPredictor, AutomatonScorer

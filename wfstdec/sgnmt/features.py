@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.arrays import Array
+from wfstdec.fsts.io.arrays import Array
 from wfstdec.models.ngram import load_kenlm
-from wfstdec.protocol import FORBIDDEN
 from wfstdec.sgnmt.automata import Automaton, Lister, Listing, Loader
 from wfstdec.sgnmt.flags import Flags
 from wfstdec.sgnmt.ids import (

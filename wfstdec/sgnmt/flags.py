@@ -7,7 +7,7 @@ from typing import Annotated, Literal, NamedTuple, Self
 from pydantic import BeforeValidator, Field, NonNegativeFloat, NonNegativeInt, PositiveInt
 
 from wfstdec.options import MAX_BEAM, Width
-from wfstdec.settings import Settings
+from wfstdec.text.settings import Settings
 
 # The flags that may be numbered, by the predictor or wrapper that uses them.
 _NUMBERED_BY_USER = {

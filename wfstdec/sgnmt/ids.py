@@ -11,12 +11,12 @@ from typing import Generic, Self, TypeVar
 import numpy as np
 
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.arrays import Array
+from wfstdec.fsts.io.arrays import Array
 from wfstdec.limits import LARGEST_SCORE
 from wfstdec.sgnmt.flags import MAX_ID, Flags, split_commas
-from wfstdec.sheets import Layout, read_sheet
-from wfstdec.textfiles import read_lines
-from wfstdec.vocabulary import Vocabulary
+from wfstdec.text.files import read_lines
+from wfstdec.text.spreadsheets import Layout, read_sheet
+from wfstdec.text.vocabulary import Vocabulary
 
 WINDOW = 32  # the most sentences that are loaded at one time
 LINE_NUMBER = re.compile(r"%\d{0,2}d")

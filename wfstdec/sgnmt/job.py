@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
+from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.errors import WfstdecError
-from wfstdec.protocol import FORBIDDEN
 from wfstdec.sgnmt import multiseg
 from wfstdec.sgnmt.assembly import assemble
 from wfstdec.sgnmt.combination import Combination
@@ -19,7 +19,7 @@ from wfstdec.sgnmt.models import Surroundings
 from wfstdec.sgnmt.outputs import Outputs
 from wfstdec.sgnmt.searching import EXACT_DECODERS, Outcome, Searcher, Task
 from wfstdec.sgnmt.wordmaps import SourceLine, SourceReader, target_spelling
-from wfstdec.textfiles import is_valid_text, read_lines
+from wfstdec.text.files import is_valid_text, read_lines
 
 _DUMMY_SOURCE = "0"
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
+from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.arrays import ArcArrays, Array
-from wfstdec.fsts.files import read_fst
-from wfstdec.protocol import FORBIDDEN
+from wfstdec.fsts.io.arrays import ArcArrays, Array
+from wfstdec.fsts.io.files import read_fst
 from wfstdec.sgnmt.automata import Lister, Listing, Loader
 from wfstdec.sgnmt.flags import MAX_ID, Flags
 from wfstdec.sgnmt.ids import per_sentence, required_path

@@ -3,21 +3,21 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from wfstdec.ensemble import Ensemble, Member
+from wfstdec.core.ensemble import Ensemble, Member
+from wfstdec.core.protocol import Predictor, Scorer, Source
+from wfstdec.core.specs import Spec
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.arrays import Array
-from wfstdec.fsts.bridges import share_subwords
-from wfstdec.fsts.styles import Restyling
+from wfstdec.fsts.build.bridges import share_subwords
+from wfstdec.fsts.build.styles import Restyling
+from wfstdec.fsts.io.arrays import Array
 from wfstdec.options import Options
 from wfstdec.predictors import kinds
-from wfstdec.predictors.bridging import bridged
-from wfstdec.protocol import Predictor, Scorer, Source
+from wfstdec.predictors.bridge.joining import bridged
 from wfstdec.sgnmt.flags import Flags
 from wfstdec.sgnmt.ids import id_array, required_path
 from wfstdec.sgnmt.parts import CPU, Build, Needs, Part
 from wfstdec.sgnmt.wordmaps import UNKNOWN, SourceLine, Spelling
-from wfstdec.specs import Spec
-from wfstdec.vocabulary import Vocabulary
+from wfstdec.text.vocabulary import Vocabulary
 
 _HF_KEYS = ("prefix", "prompt", "source_lang", "target_lang")
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import pynini
 
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.building import EPSILON, add_arc, one_state
+from wfstdec.fsts.build.arcs import EPSILON, add_arc, one_state
 from wfstdec.sgnmt.flags import Flags, Reserved, split_tokenisation
 from wfstdec.sgnmt.wordmaps import END_OF_WORD, Spelling, read_word_map
 

@@ -9,16 +9,16 @@ from pathlib import Path
 import numpy as np
 import pynini
 
+from wfstdec.commands.formats import format_result
+from wfstdec.core.results import Hypothesis, PredictorScore, Result
+from wfstdec.core.specs import Spec, assign_names
 from wfstdec.errors import WfstdecError
-from wfstdec.formats import format_result
-from wfstdec.overwriting import STDIN, identity
-from wfstdec.results import Hypothesis, PredictorScore, Result
 from wfstdec.sgnmt.flags import Flags
 from wfstdec.sgnmt.ids import LINE_NUMBER
 from wfstdec.sgnmt.searching import Translation
 from wfstdec.sgnmt.wordmaps import Spelling
-from wfstdec.specs import Spec, assign_names
-from wfstdec.textfiles import line_writer
+from wfstdec.text.files import line_writer
+from wfstdec.text.overwriting import STDIN, identity
 
 _SUFFIXES = {"sfst": "fst", "ngram": "txt", "timecsv": "csv"}
 

@@ -13,13 +13,13 @@ from typing import NamedTuple
 import pynini
 import torch
 
-from wfstdec.ensemble import Ensemble, Member
-from wfstdec.fsts.arrays import Array
-from wfstdec.predictors.transduced import Transduced
-from wfstdec.protocol import Predictor
+from wfstdec.core.ensemble import Ensemble, Member
+from wfstdec.core.protocol import Predictor
+from wfstdec.fsts.io.arrays import Array
+from wfstdec.predictors.bridge.transduced import Transduced
 from wfstdec.sgnmt.automata import Automaton, AutomatonPredictor, Loader
 from wfstdec.sgnmt.ids import WINDOW, IdSet, id_vocabulary
-from wfstdec.vocabulary import Vocabulary
+from wfstdec.text.vocabulary import Vocabulary
 
 CPU = torch.device("cpu")
 

@@ -4,8 +4,8 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping
 
+from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.errors import WfstdecError
-from wfstdec.protocol import FORBIDDEN
 from wfstdec.sgnmt.automata import Lister, Listing, Loader
 from wfstdec.sgnmt.flags import Flags
 from wfstdec.sgnmt.ids import AlignedFile, id_array, parse_ids, parse_number, required_path, rows

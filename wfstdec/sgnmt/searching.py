@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wfstdec.fsts.arrays import Array
-from wfstdec.protocol import FORBIDDEN, UNLIMITED, Source
+from wfstdec.core.protocol import FORBIDDEN, UNLIMITED, Source
+from wfstdec.fsts.io.arrays import Array
 from wfstdec.search.beam import Finished
 from wfstdec.search.best_first import BestFirstSearch
 from wfstdec.search.slot_keeping import SlotKeepingSearch

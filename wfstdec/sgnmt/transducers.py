@@ -11,8 +11,8 @@ import numpy as np
 import pynini
 
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.arrays import Array
-from wfstdec.fsts.building import EPSILON, Trie, add_arc, composed, one_state
+from wfstdec.fsts.build.arcs import EPSILON, Trie, add_arc, composed, one_state
+from wfstdec.fsts.io.arrays import Array
 from wfstdec.sgnmt.flags import Flags, Reserved
 from wfstdec.sgnmt.ids import parse_ids, rows
 from wfstdec.sgnmt.lattices import read_id_fst, require_small_labels

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from wfstdec.errors import WfstdecError
 from wfstdec.sgnmt.flags import Flags, Postprocessing
 from wfstdec.sgnmt.ids import parse_ids, rows
-from wfstdec.vocabulary import WORD_START
+from wfstdec.text.vocabulary import WORD_START
 
 UNKNOWN = "<UNK>"
 END_OF_WORD = "</w>"

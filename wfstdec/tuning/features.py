@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wfstdec.ensemble import Member
-from wfstdec.fsts.arrays import Array
-from wfstdec.inflection import InflectedVocabulary
+from wfstdec.core.ensemble import Member
+from wfstdec.core.protocol import Source
+from wfstdec.core.results import Hypothesis
+from wfstdec.decoding.scheduling import run_in_batches
+from wfstdec.decoding.system import System
+from wfstdec.fsts.io.arrays import Array
 from wfstdec.options import Options
-from wfstdec.protocol import Source
-from wfstdec.results import Hypothesis
-from wfstdec.scheduling import run_in_batches
-from wfstdec.system import System
-from wfstdec.token_scores import token_scores
+from wfstdec.search.forced import token_scores
+from wfstdec.text.inflection import InflectedVocabulary
 from wfstdec.tuning.space import LENGTH_PENALTY, Point, factor_key, weight_key
 
 # With no model, no predictor reports the tokens that were searched. This `wc` then counts them.

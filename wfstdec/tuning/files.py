@@ -8,11 +8,11 @@ from typing import Any
 
 import tomli_w
 
+from wfstdec.commands.jobs.identity import predictor_files
 from wfstdec.errors import WfstdecError
-from wfstdec.jobs.identity import predictor_files
 from wfstdec.options import Job
-from wfstdec.sentence_files import read_sentences
-from wfstdec.textfiles import byte_writer, display_name, read_lines, require_equal_lengths
+from wfstdec.syntax.sentence_files import read_sentences
+from wfstdec.text.files import byte_writer, display_name, read_lines, require_equal_lengths
 from wfstdec.tuning.tuner import Tuner, Tuning, TuningOptions
 
 

@@ -6,8 +6,8 @@ from typing import Literal
 import numpy as np
 from sacrebleu.metrics import CHRF
 
-from wfstdec.evaluation import _bleu
-from wfstdec.fsts.arrays import Array
+from wfstdec.commands.evaluation import _bleu
+from wfstdec.fsts.io.arrays import Array
 
 MetricName = Literal["bleu", "chrf"]
 

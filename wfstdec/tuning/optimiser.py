@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 from cmaes import CMA
 
-from wfstdec.fsts.arrays import Array
+from wfstdec.fsts.io.arrays import Array
 
 _CLOUD_PAIRS = 12
 _CLOUD_RADIUS = 0.3

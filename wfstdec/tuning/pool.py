@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wfstdec.fsts.arrays import Array
-from wfstdec.protocol import Source
-from wfstdec.results import Hypothesis, Result
+from wfstdec.core.protocol import Source
+from wfstdec.core.results import Hypothesis, Result
+from wfstdec.fsts.io.arrays import Array
 from wfstdec.tuning.features import Features, Parts
 from wfstdec.tuning.metric import Metric
 from wfstdec.tuning.space import LENGTH_PENALTY, Point

@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wfstdec import loading
+from wfstdec.decoding import loading
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.arrays import Array
+from wfstdec.fsts.io.arrays import Array
 from wfstdec.options import Job
 from wfstdec.predictors.keys import Keys
 from wfstdec.predictors.text.kinds import TEXT_KINDS

@@ -9,14 +9,14 @@ import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from tqdm import tqdm
 
-from wfstdec.decoder import Decoder
+from wfstdec.core.results import Result
+from wfstdec.decoding.decoder import Decoder
+from wfstdec.decoding.tasks import Input, source_of
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.arrays import Array
+from wfstdec.fsts.io.arrays import Array
 from wfstdec.options import MAX_BEAM, Job, Width
-from wfstdec.results import Result
-from wfstdec.settings import Settings
-from wfstdec.tasks import Input, source_of
-from wfstdec.textfiles import require_equal_lengths
+from wfstdec.text.files import require_equal_lengths
+from wfstdec.text.settings import Settings
 from wfstdec.tuning.features import COUNTER, Features
 from wfstdec.tuning.metric import Metric, MetricName
 from wfstdec.tuning.optimiser import optimise, probes

@@ -1,0 +1,1 @@
+"""Builds FSTs with pynini."""

@@ -1,0 +1,105 @@
+"""Reads FSTs as users store them: binary, text or a FAR, gzipped or not."""
+
+import gzip
+import zlib
+from pathlib import Path
+
+import numpy as np
+import pynini
+
+from wfstdec.errors import WfstdecError
+from wfstdec.fsts.io.arrays import MAGIC, ArcArrays
+from wfstdec.fsts.io.binary_format import DAMAGED, FAR_MAGICS, archive_entries, checked_end
+from wfstdec.fsts.io.text_format import parse_fst
+from wfstdec.limits import FST_SIZE, LARGEST_SCORE
+from wfstdec.text.files import naming
+
+
+def read_fst(
+    path: str | Path,
+    symbols: pynini.SymbolTable | None = None,
+    *,
+    acceptor: bool | None = None,
+    rule: str | None = None,
+) -> pynini.Fst:
+    """Reads an FST, or the one of a FAR whose key is `rule`, with tropical weights.
+
+    `symbols` names the labels of both sides. `acceptor` says what a text line of four columns is.
+    """
+    path = Path(path)
+    data = read_bytes(path)
+    if data.startswith(FAR_MAGICS):
+        if not (entries := _far_entries(data, path)):
+            raise WfstdecError(f"{path}: the archive is empty")
+        if rule and rule not in entries:
+            rule = next((key for key in entries if key.lstrip("0") == rule), rule)
+        if rule not in entries and (rule is not None or len(entries) != 1):
+            keys = ", ".join(list(entries)[:10]) + ", ..." * (len(entries) > 10)
+            raise WfstdecError(f"{path} is an archive: name one rule of {keys}")
+        data = entries[next(iter(entries)) if rule is None else rule]
+    elif rule is not None:
+        raise WfstdecError(f"{path} is no archive, so it has no rule {rule}")
+    if data.startswith(MAGIC):
+        return from_bytes(data, str(path), symbols)
+    if b"\0" in data[:1024]:
+        raise WfstdecError(f"{path}: neither a binary FST nor UTF-8 text")
+    FST_SIZE.check(data.count(b"\n"), f"{path}: the FST")
+    return parse_fst(path, symbols, acceptor)
+
+
+def is_far(path: Path) -> bool:
+    return read_bytes(path, 4) in FAR_MAGICS
+
+
+def read_far(path: Path) -> dict[str, bytes]:
+    """The serialised FSTs by key. Keys that are all numbers come in their order."""
+    return _far_entries(read_bytes(path), path)
+
+
+def _far_entries(data: bytes, path: Path) -> dict[str, bytes]:
+    with naming(path):
+        entries = archive_entries(data)
+    if all(key.isdecimal() and len(key) < 20 for key in entries):
+        return dict(sorted(entries.items(), key=lambda entry: int(entry[0])))
+    return entries
+
+
+def from_bytes(data: bytes, name: str, symbols: pynini.SymbolTable | None = None) -> pynini.Fst:
+    origin = f"{name}: " if name else ""
+    try:
+        checked_end(data)
+        fst = standard(pynini.Fst.read_from_string(data))
+    except WfstdecError as error:
+        raise WfstdecError(f"{origin}{error}") from None
+    except (pynini.FstIOError, pynini.FstOpError):
+        raise WfstdecError(f"{origin}{DAMAGED}") from None
+    return fst.set_input_symbols(symbols).set_output_symbols(symbols) if symbols else fst
+
+
+def standard(fst: pynini.Fst) -> pynini.Fst:
+    """The same arcs with tropical weights, once they are known to be sound."""
+    bare = fst.copy().set_input_symbols(None).set_output_symbols(None)
+    if fst.num_states() and fst.start() != pynini.NO_STATE_ID and not bare.verify():
+        raise WfstdecError(DAMAGED)
+    if fst.arc_type() != "standard":
+        fst = pynini.arcmap(fst, map_type="to_std")
+    arrays = ArcArrays.of(fst)
+    costs, finals = arrays.arcs["cost"], arrays.finals
+    if not ((costs > -LARGEST_SCORE).all() and (finals > -LARGEST_SCORE).all()):
+        raise WfstdecError(f"it has a cost below {-LARGEST_SCORE}, or one that is no number")
+    if (costs >= LARGEST_SCORE).any() or (finals[finals < np.inf] >= LARGEST_SCORE).any():
+        arrays = arrays.changed(np.where(finals < LARGEST_SCORE, finals, np.inf))
+        possible = arrays.take(costs < LARGEST_SCORE).fst()
+        return possible.set_input_symbols(fst.input_symbols()).set_output_symbols(
+            fst.output_symbols()
+        )
+    return fst
+
+
+def read_bytes(path: Path, size: int = -1) -> bytes:
+    try:
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
+            return stream.read(size)
+    except (OSError, EOFError, zlib.error) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise WfstdecError(f"cannot read {path}: {reason}") from None

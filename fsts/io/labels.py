@@ -1,0 +1,130 @@
+"""What the labels on one side of a user's FST spell."""
+
+import re
+import sys
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import pynini
+
+from wfstdec.errors import WfstdecError
+from wfstdec.fsts.io.text_format import EPSILONS
+from wfstdec.text.vocabulary import WORD_START, Vocabulary
+
+LabelKind = Literal["bytes", "utf8", "words", "pieces"]
+
+IGNORED = (*EPSILONS, "<s>", "</s>", "!NULL", "!SENT_START", "!SENT_END")
+# The name of the tables in lattices that wfstdec writes. It holds the format's version.
+PIECES_TABLE = "wfstdec.pieces.v1"
+_BYTE = re.compile(rb"<0x([0-9A-F]{2})>")
+_SPACES = bytes.maketrans(b"\t\n\r\v\f", b"     ")
+_SPACE_SYMBOLS = ("<space>", "<SPACE>", " ")
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Pieces that `model` has are spelled as it spells them."""
+
+    kind: LabelKind
+    table: pynini.SymbolTable | None = None
+    ignored: Collection[str] = IGNORED
+    model: Vocabulary | None = None
+    tidy: bool = False  # every kind of white space is a space
+
+    @classmethod
+    def of(
+        cls,
+        table: pynini.SymbolTable | None,
+        kind: LabelKind | None = None,
+        ignored: Collection[str] = (),
+        model: Vocabulary | None = None,
+        tidy: bool = False,
+    ) -> Self:
+        if kind in ("words", "pieces") and table is None:
+            raise WfstdecError(f"its labels are {kind}, and it has no symbols: set the key symbols")
+        name = _name(table)
+        if name.startswith("wfstdec.pieces.") and name != PIECES_TABLE:
+            raise WfstdecError(f"its format is {name}: it needs a later wfstdec")
+        # A table of our own escapes whatever looks like a special symbol.
+        model = None if name == PIECES_TABLE else model
+        return cls(kind or _evident_kind(table), table, {*IGNORED, *ignored}, model, tidy)
+
+    @property
+    def are_symbols(self) -> bool:
+        return self.kind in ("words", "pieces")
+
+    def spellings(self, labels: Iterable[int]) -> dict[int, bytes]:
+        """Always has epsilon's."""
+        found = {label: self._spelling(label) for label in labels if label}
+        if self.tidy or self.are_symbols:
+            found = {label: own.translate(_SPACES) for label, own in found.items()}
+        return {0: b""} | found
+
+    def _spelling(self, label: int) -> bytes:
+        if self.are_symbols:
+            return self._symbol_spelling(label)
+        if str(label) in self.ignored:
+            return b""
+        if self.kind == "bytes" and label < 256:
+            return bytes([label])
+        if self.kind == "utf8" and label <= sys.maxunicode and not 0xD800 <= label < 0xE000:
+            return chr(label).encode()
+        raise WfstdecError(
+            f"unknown symbol: label {label} is no {'byte' if self.kind == 'bytes' else 'character'}"
+            ". Set the key labels, symbols or ignore; in pynini, escape text that has brackets"
+        )
+
+    def _symbol_spelling(self, label: int) -> bytes:
+        assert self.table is not None
+        if not self.table.member(label):
+            raise WfstdecError(f"unknown symbol: label {label} is not in the symbol table")
+        try:
+            symbol = self.table.find(label)
+        except UnicodeDecodeError:
+            raise WfstdecError(f"the symbol of label {label} is not valid UTF-8") from None
+        if symbol in self.ignored:
+            return b""
+        if self.kind == "words":
+            return f" {symbol}".encode()
+        if symbol in _SPACE_SYMBOLS:
+            return b" "
+        if self.model and symbol in self.model.ids and self.model.ids[symbol] != self.model.unk:
+            return self.model.spellings[self.model.ids[symbol]]
+        return _BYTE.sub(lambda m: bytes([int(m[1], 16)]), symbol.replace(WORD_START, " ").encode())
+
+
+def piece_symbol(spelling: bytes) -> str:
+    """A symbol with no white space in it, which `pieces` labels read back as `spelling`."""
+    text = spelling.decode(errors="surrogateescape")
+    is_special = text in (*IGNORED, *_SPACE_SYMBOLS[:2]) or bool(_BYTE.search(spelling))
+
+    def written(character: str) -> str:
+        is_plain = character.isprintable() and character != WORD_START
+        if is_plain and not (is_special and character in "<!"):
+            return character.replace(" ", WORD_START)
+        return "".join(f"<0x{byte:02X}>" for byte in character.encode(errors="surrogateescape"))
+
+    return "".join(map(written, text))
+
+
+def _name(table: pynini.SymbolTable | None) -> str:
+    """It is usually a path, which need not be UTF-8."""
+    try:
+        return table.name() if table else ""
+    except UnicodeDecodeError:
+        return ""
+
+
+def _evident_kind(table: pynini.SymbolTable | None) -> LabelKind:
+    if table is None:
+        return "bytes"
+    if _name(table) == PIECES_TABLE:
+        return "pieces"
+    try:
+        symbols = [symbol for _, symbol in table]
+    except UnicodeDecodeError:
+        raise WfstdecError("its symbols are not valid UTF-8") from None
+    spaces = (*_SPACE_SYMBOLS, "<0x20>")
+    is_split = any(s.startswith((WORD_START, "Ġ")) or s in spaces for s in symbols)
+    return "pieces" if is_split else "words"

@@ -1,0 +1,211 @@
+"""A user's FST as an automaton. It is determinised only along the texts that a search reads,
+which always ends, even where determinising all of it would not.
+
+An *item* is the rest of a label's spelling and the state after it. Weights are pushed to the
+start, so a prefix scores as its best completion, and no step after the first can gain.
+"""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Collection, Mapping
+from functools import cached_property, lru_cache
+
+import numpy as np
+import pynini
+
+from wfstdec.errors import WfstdecError
+from wfstdec.fsts.build.printable import printable_part
+from wfstdec.fsts.io.arrays import ArcArrays, Array, is_cyclic
+from wfstdec.fsts.io.labels import Labels
+from wfstdec.fsts.runtime.automata.base import SPACE, Automaton
+from wfstdec.fsts.runtime.automata.literals import Literals
+
+_Item = tuple[bytes, int]
+_Arcs = dict[int, list[tuple[_Item, float]]]  # by their first byte
+_SILENT = -1
+
+
+class _Subset:
+    """Items, each with its cost above the best one's."""
+
+    def __init__(self, costs: dict[_Item, float]) -> None:
+        self.costs = costs
+        self._hash = hash(frozenset(costs.items()))
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, _Subset) and self.costs == other.costs)
+
+    @cached_property
+    def at_states(self) -> list[tuple[int, float]]:
+        return [(state, cost) for (rest, state), cost in self.costs.items() if not rest]
+
+    @cached_property
+    def within_labels(self) -> _Arcs:
+        arcs: _Arcs = {}
+        for (rest, state), cost in self.costs.items():
+            if rest:
+                arcs.setdefault(rest[0], []).append(((rest[1:], state), cost))
+        return arcs
+
+
+class Acceptor(Automaton):
+    """Reads the output side of `fst`. A text scores as its best path.
+
+    With tidy labels, or symbols, a path's spaces are printed as a model's would be.
+    Otherwise a path that could not be printed as it stands is left out.
+    """
+
+    prescribes_text = True
+
+    def __init__(self, fst: pynini.Fst, labels: Labels) -> None:
+        self._tidies = labels.tidy or labels.are_symbols
+        fst = pynini.project(fst, "output").connect()
+        if not fst.num_states():
+            raise WfstdecError("the FST is empty: no path leads from its start to a final state")
+        arrays = ArcArrays.of(fst)
+        self._spellings = labels.spellings(np.unique(arrays.arcs["olabel"]).tolist())
+        if not self._tidies and (part := printable_part(fst, self._spellings)) is not fst:
+            fst, arrays = part, ArcArrays.of(part)
+        numbers = np.array(sorted(self._spellings))
+        spellings = [self._spellings[number] for number in numbers.tolist()]
+        which = np.searchsorted(numbers, arrays.arcs["olabel"])
+        sizes = np.array([len(own) for own in spellings], int)[which]
+        is_blank = np.array([not own.strip() for own in spellings], bool)[which] & self._tidies
+        is_blank |= sizes == 0
+        if (end_costs := arrays.take(is_blank).costs_to_end()) is None:
+            raise WfstdecError("a cycle of epsilons has a negative cost, so no path is the best")
+
+        self._arrays, self._arcs = arrays, dict[int, _Arcs]()
+        self._has_epsilons = not sizes.all()
+        self._cached_move = lru_cache(maxsize=1024)(self._moved)
+        self._literals = Literals(arrays, self._spellings, labels.are_symbols)
+        self._is_pushed = self._push(end_costs)
+        self._distances = self._byte_counts(sizes)
+        self._has_words = all(own.split(b" ") == [b"", own[1:]] for own in spellings if own)
+        if is_cyclic(fst):
+            self.room = int(self._distances[arrays.start])
+        else:
+            self.room = int(-self._byte_counts(-sizes)[arrays.start])
+            self.is_list = not self._literals.has_classes
+        self.start_key, score = self._closed({(b"", arrays.start): 0.0}, after_space=True)
+        self.start_score += score
+
+    def move(self, key: _Subset, byte: int) -> tuple[_Subset, float] | None:
+        if byte != SPACE or SPACE in key.within_labels or not key.at_states:
+            return self._moved(key, byte)
+        # Every word that ends in the same states goes on alike, and there may be many next words.
+        best = min(cost for _, cost in key.at_states)
+        ended = _Subset({(b"", state): cost - best for state, cost in key.at_states})
+        moved = self._cached_move(ended, byte)
+        return moved and (moved[0], moved[1] - best)
+
+    def _moved(self, key: _Subset, byte: int) -> tuple[_Subset, float] | None:
+        costs: dict[_Item, float] = {}
+        groups = [(self._arcs_of(state).get(byte, ()), cost) for state, cost in key.at_states]
+        for arcs, before in (*groups, (key.within_labels.get(byte, ()), 0.0)):
+            for item, cost in arcs:
+                if before + cost < costs.get(item, math.inf):
+                    costs[item] = before + cost
+        if not costs:
+            return None
+        subset, score = self._closed(costs, after_space=byte == SPACE)
+        is_dead = byte == SPACE and self._tidies and not self._first_bytes(subset) - {SPACE}
+        return None if is_dead else (subset, score)
+
+    def final(self, key: _Subset) -> float:
+        items = key.costs.items()
+        ends = (c + self._end_costs[s] for (rest, s), c in items if not rest or rest.isspace())
+        return -float(min(ends, default=math.inf))
+
+    def distance(self, key: _Subset) -> float:
+        if self.final(key) > -math.inf:
+            return 0.0
+        return float(min(len(rest) + self._distances[state] for rest, state in key.costs))
+
+    def advancing(self, key: _Subset) -> Collection[int]:
+        now = self.distance(key)
+        moves = ((byte, self.move(key, byte)) for byte in self._first_bytes(key) if now)
+        return [byte for byte, moved in moves if moved and self.distance(moved[0]) < now]
+
+    def next_bytes(self, key: _Subset) -> Collection[int] | None:
+        if any(self._literals.is_open[state] for state, _ in key.at_states):
+            return None
+        return self._first_bytes(key)
+
+    def next_words(self, key: _Subset) -> Mapping[bytes, float] | None:
+        if not (self._has_words and self._is_pushed):
+            return None
+        scores: dict[bytes, float] = defaultdict(lambda: -math.inf)
+        for (word, _), cost in key.costs.items():
+            scores[word] = max(scores[word], -cost)
+        return scores
+
+    def size(self, key: _Subset) -> int:
+        return 1 + len(key.at_states)
+
+    @property
+    def characters(self) -> Collection[str]:
+        return self._literals.characters
+
+    @property
+    def words(self) -> Collection[str] | None:
+        return self._literals.words
+
+    def _push(self, end_costs: Array) -> bool:
+        """A cycle that gains leaves no best completion, and the weights then stay in place."""
+        arrays = self._arrays
+        self._costs, self._end_costs = arrays.arcs["cost"].astype(float), end_costs
+        if not (self._costs.any() or end_costs[end_costs < math.inf].any()):
+            return True
+        if (ahead := arrays.costs_to_end()) is None:
+            self.space_range = self.byte_range = -math.inf, math.inf
+            return False
+        self._costs = np.maximum(
+            self._costs + ahead[arrays.arcs["target"]] - ahead[arrays.sources], 0
+        )
+        self._end_costs = np.maximum(end_costs - ahead, 0)
+        self.start_score = -float(ahead[arrays.start])
+        self.space_range = self.byte_range = -math.inf, 0.0
+        return True
+
+    def _byte_counts(self, sizes: Array) -> Array:
+        finals = np.where(self._arrays.finals < math.inf, 0, math.inf)
+        counts = self._arrays.changed(finals, cost=sizes).costs_to_end()
+        assert counts is not None
+        return counts
+
+    def _arcs_of(self, state: int) -> _Arcs:
+        if (arcs := self._arcs.get(state)) is None:
+            own, arcs = slice(*self._arrays.bounds[state : state + 2]), {}
+            table = self._arrays.arcs[own]
+            columns = table["olabel"].tolist(), table["target"].tolist(), self._costs[own].tolist()
+            for label, target, cost in zip(*columns, strict=True):
+                text = self._spellings[label]
+                arcs.setdefault(text[0] if text else _SILENT, []).append(((text[1:], target), cost))
+            self._arcs[state] = arcs
+        return arcs
+
+    def _first_bytes(self, key: _Subset) -> set[int]:
+        every = (self._arcs_of(state) for state, _ in key.at_states)
+        return set(key.within_labels).union(*every) - {_SILENT}
+
+    def _closed(self, costs: dict[_Item, float], after_space: bool) -> tuple[_Subset, float]:
+        """Adds all that is reached without printing, and takes out the best cost as a score."""
+        unprinted = (_SILENT,) * self._has_epsilons + (SPACE,) * (after_space and self._tidies)
+        items = costs if unprinted else ()
+        waiting = deque(item for item in items if not item[0] or item[0][0] in unprinted)
+        while waiting:
+            rest, state = item = waiting.popleft()
+            own = {rest[0]: [((rest[1:], state), 0.0)]} if rest else self._arcs_of(state)
+            for reached, cost in (arc for byte in unprinted for arc in own.get(byte, ())):
+                # The margin keeps rounding from making a free cycle gain.
+                if costs[item] + cost < costs.get(reached, math.inf) - 1e-6:
+                    costs[reached] = costs[item] + cost
+                    if not reached[0] or reached[0][0] in unprinted:
+                        waiting.append(reached)
+        if best := min(costs.values()):
+            costs = {item: cost - best for item, cost in costs.items()}
+        return _Subset(costs), -best

@@ -1,0 +1,119 @@
+"""What the lattice predictor runs on.
+
+An automaton reads printed text: UTF-8, with single spaces between words and none at the ends.
+Its weights are scores. It describes a state by a hashable *key*, and a `Node` remembers the moves.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Hashable, Mapping
+from typing import Any
+
+from wfstdec.core.protocol import FORBIDDEN
+
+SPACE = 0x20
+_MAX_NODES = 200_000
+
+
+class Automaton(ABC):
+    start_key: Hashable
+    start_score = 0.0
+    # The lowest and highest finite score of a space or the end, and of any other byte.
+    space_range = byte_range = (0.0, 0.0)
+    # Only the end can be forbidden, and only a space or the end can score.
+    is_flat = False
+    # It gives all of the text, and not only a condition on it.
+    prescribes_text = False
+    # It accepts few enough texts to list, so there is no need to steer towards an end.
+    is_list = False
+    # It asks for text that a model might otherwise leave out.
+    is_demanding = False
+    # The bytes that a length limit should leave room for.
+    room = 0
+    _nodes: dict[Hashable, "Node"] | None = None
+
+    @abstractmethod
+    def move(self, key: Any, byte: int) -> tuple[Hashable, float] | None:
+        """The next state and the score, or None if no accepted text goes on so."""
+
+    @abstractmethod
+    def final(self, key: Any) -> float:
+        """The score of ending here."""
+
+    def distance(self, key: Any) -> float:
+        """About the fewest bytes to an end. A word boundary that is owed counts as a fraction."""
+        return 0.0
+
+    def progress(self, key: Any) -> float:
+        """What the distance would go up by, if the phrase that is under way were left."""
+        return 0.0
+
+    def owes_boundary(self, key: Any) -> bool:
+        """Whether the distance counts the end of a word, before its phrase can start."""
+        return False
+
+    def advancing(self, key: Any) -> Collection[int]:
+        """The bytes that lower the distance."""
+        return ()
+
+    def next_bytes(self, key: Any) -> Collection[int] | None:
+        """The bytes that may follow, or None where the state is *open* to most."""
+        return None
+
+    def next_words(self, key: Any) -> Mapping[bytes, float] | None:
+        """At the start of a word: the whole words that may follow, if they are at hand."""
+        return None
+
+    def size(self, key: Any) -> int:
+        """The work of one move."""
+        return 1
+
+    @property
+    def characters(self) -> Collection[str]:
+        """Those that it names one by one, and not as members of a large class."""
+        return {character for word in self.words or () for character in word}
+
+    @property
+    def words(self) -> Collection[str] | None:
+        """The words that it names, or None if they are too many."""
+        return ()
+
+    def root(self) -> "Node":
+        """A full cache is left to the searches that still use it, and a new one is begun."""
+        if self._nodes is None or len(self._nodes) > _MAX_NODES:
+            self._nodes = {}
+        return self._nodes.setdefault(self.start_key, Node(self, self._nodes, self.start_key))
+
+    def score(self, text: str) -> float:
+        node, score = self.root().read(b" ".join(text.encode().split()))
+        return self.start_score + score + self.final(node.key) if node else FORBIDDEN
+
+
+class Node:
+    """Threads may share one: at worst, two of them work out the same move."""
+
+    __slots__ = ("_arcs", "_nodes", "automaton", "key", "notes")
+
+    def __init__(self, automaton: Automaton, nodes: dict[Hashable, "Node"], key: Hashable) -> None:
+        self.automaton, self._nodes, self.key = automaton, nodes, key
+        self._arcs: dict[int, tuple[Node, float] | None] = {}
+        self.notes: dict[Hashable, Any] = {}  # what its readers have found out
+
+    def step(self, byte: int) -> "tuple[Node, float] | None":
+        if byte in self._arcs:
+            return self._arcs[byte]
+        arc = None
+        if moved := self.automaton.move(self.key, byte):
+            key, score = moved
+            if (node := self._nodes.get(key)) is None:
+                node = self._nodes[key] = Node(self.automaton, self._nodes, key)
+            arc = node, score
+        self._arcs[byte] = arc
+        return arc
+
+    def read(self, text: bytes) -> "tuple[Node | None, float]":
+        node, total = self, 0.0
+        for byte in text:
+            if (arc := node.step(byte)) is None:
+                return None, FORBIDDEN
+            node, total = arc[0], total + arc[1]
+        return node, total

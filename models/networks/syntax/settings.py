@@ -1,0 +1,75 @@
+"""The `[syntax]` table of a recipe."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+
+from wfstdec.text.settings import Settings
+
+Control = Literal["none", "random", "dummy"]
+_OVER_PHRASES = ("n-ary-tree-lstm", "tree-gru", "bidirectional-tree-gru")
+
+
+class Syntax(Settings):
+    control: Control = "none"
+    factors: tuple[Literal["lemma", "upos", "xpos", "feats", "deprel"], ...] = ()
+    factor_width: PositiveInt = 16
+    factor_values: PositiveInt = 8000
+    neighbourhood: Literal["none", "concatenated", "attended"] = "none"
+    neighbourhood_width: PositiveInt = 64
+    encoder: Literal[
+        "none",
+        "child-sum-tree-lstm",
+        "n-ary-tree-lstm",
+        "tree-gru",
+        "bidirectional-tree-gru",
+        "gcn",
+    ] = "none"
+    tree_width: PositiveInt | None = None
+    gcn_layers: PositiveInt = 2
+    edge_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    coverage: Literal["none", "plain", "tree"] = "none"
+    coverage_width: PositiveInt = 50
+    parent_head_layer: NonNegativeInt | None = None
+    parent_head_weight: PositiveFloat = 1.0
+    tag_decoder: bool = False
+    tag_decoder_weight: PositiveFloat = 1.0
+
+    @property
+    def has_phrases(self) -> bool:
+        return self.encoder in _OVER_PHRASES
+
+    @property
+    def changes_encoder(self) -> bool:
+        return bool(self.factors) or self.neighbourhood != "none" or self.encoder != "none"
+
+    @property
+    def changes_network(self) -> bool:
+        return bool(self.training_needs) or self.coverage != "none" or self.tag_decoder
+
+    @property
+    def columns(self) -> list[str]:
+        """Those of the source that it embeds."""
+        return list(dict.fromkeys([*self.factors, *["deprel"] * (self.encoder == "gcn")]))
+
+    @property
+    def decoding_needs(self) -> list[str]:
+        """What a source must have, as `Sentence.has` names it. A control makes up its own."""
+        return self._encoder_needs if self.control == "none" else []
+
+    @property
+    def training_needs(self) -> list[str]:
+        return self._encoder_needs + ["heads"] * (self.parent_head_layer is not None)
+
+    @property
+    def _encoder_needs(self) -> list[str]:
+        reads_heads = self.encoder in ("child-sum-tree-lstm", "gcn") or self.neighbourhood != "none"
+        return ["heads"] * reads_heads + ["tree"] * self.has_phrases + self.columns
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        if self.coverage == "tree" and not self.has_phrases:
+            raise ValueError(f"tree coverage needs one of the encoders {', '.join(_OVER_PHRASES)}")
+        if "tree" in self.training_needs and not {*self.training_needs} <= {"tree", "xpos"}:
+            raise ValueError("a source file has bracketed trees or CoNLL-U, and this needs both")
+        return self

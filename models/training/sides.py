@@ -1,0 +1,114 @@
+"""Reads the two sides of a recipe's parallel text."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from wfstdec.errors import WfstdecError
+from wfstdec.models.recipe import Recipe, TargetSide
+from wfstdec.syntax.representation import words_of
+from wfstdec.syntax.sentence_files import NO_PARSE, Record, is_comment, read_sentences, records
+from wfstdec.syntax.sentences import Sentence
+from wfstdec.syntax.trees import Tree, TreeError, parse_tree
+from wfstdec.text.files import read_lines, require_equal_lengths
+
+Split = Literal["train", "dev"]
+
+
+class Target(NamedTuple):
+    words: Sequence[str]
+    tags: Sequence[str] = ()
+    lemmas: Sequence[str] = ()
+    tree: Tree | None = None
+
+
+class ParallelFiles:
+    """Sentences come one at a time. A failed parse is None."""
+
+    def __init__(self, recipe: Recipe, data: Path, split: Split) -> None:
+        self._source, self._target = recipe.source, recipe.target
+        self.source_path: Path = data / getattr(recipe.source, split)
+        self.target_path: Path = data / getattr(recipe.target, split)
+        tags = getattr(recipe.target, f"{split}_tags")
+        self._tags_path: Path | None = data / tags if tags else None
+
+    def check_alignment(self) -> None:
+        # Target trees are one to a line, so that a blank line can stand for a failed parse.
+        target_format = self._target.format.replace("ptb", "text")
+        files = [(self.source_path, self._source.format), (self.target_path, target_format)]
+        files += [(self._tags_path, "text")] if self._tags_path else []
+        lengths = {
+            str(path): sum(1 for _ in (read_lines(path) if form == "text" else records(path, form)))
+            for path, form in files
+        }
+        try:
+            require_equal_lengths(lengths)
+        except WfstdecError as error:
+            hint = "; trees must be one to a line, as `wfstdec convert --to ptb` writes them"
+            raise WfstdecError(f"{error}{hint if self._target.format == 'ptb' else ''}") from None
+        if not any(lengths.values()):
+            raise WfstdecError(f"{self.source_path} is empty")
+
+    def sources(self) -> Iterator[str | Sentence | None]:
+        if self._source.format == "text":
+            return read_lines(self.source_path)
+        return map(_checked, read_sentences(self.source_path, self._source.format))
+
+    def targets(self) -> Iterator[Target | None]:
+        side, path = self._target, self.target_path
+        found: Iterator[Target | None]
+        if side.format == "ptb":
+            found = map(_of_tree, read_lines(path))
+        elif side.format == "conllu":
+            found = (_of_conllu(_checked(each), side) for each in read_sentences(path, "conllu"))
+        elif side.format == "columns":
+            found = (_of_columns(record, side, path) for record in records(path, "columns"))
+        else:
+            found = (Target([word.text for word in words_of(line)]) for line in read_lines(path))
+        return self._retagged(found, self._tags_path) if self._tags_path else found
+
+    def _retagged(self, targets: Iterator[Target | None], path: Path) -> Iterator[Target | None]:
+        for number, (target, line) in enumerate(zip(targets, read_lines(path), strict=True), 1):
+            tags = [tag.text for tag in words_of(line)]
+            if target and len(tags) != len(target.words):
+                raise WfstdecError(
+                    f"{path}, line {number}: {len(tags)} tag(s) for the {len(target.words)} "
+                    f"word(s) of that sentence of {self.target_path}"
+                )
+            yield target and target._replace(tags=tags)
+
+
+def _checked(sentence: str | Sentence) -> Sentence | None:
+    assert isinstance(sentence, Sentence)
+    if sentence.error and not sentence.error.endswith(NO_PARSE):
+        raise WfstdecError(sentence.error)
+    return sentence if sentence.words else None
+
+
+def _of_tree(line: str) -> Target | None:
+    try:
+        tree = parse_tree(line)
+    except TreeError:
+        return None
+    return Target(tree.words(), [n.label for n in tree.nodes() if n.word is not None], tree=tree)
+
+
+def _of_conllu(sentence: Sentence | None, side: TargetSide) -> Target | None:
+    if not sentence:
+        return None
+    columns = (sentence.columns[name] for name in str(side.tag_column).split("+"))
+    tags = ["+".join(parts).replace(" ", "_") for parts in zip(*columns, strict=True)]
+    pairs = zip(sentence.words, sentence.columns["lemma"], strict=True)
+    return Target(sentence.words, tags, [word if lemma == "_" else lemma for word, lemma in pairs])
+
+
+def _of_columns(record: Record, side: TargetSide, path: Path) -> Target | None:
+    words, tags, column = [], [], int(side.tag_column)
+    for number, line in record:
+        if not is_comment(line):
+            fields = line.split("\t") if "\t" in line else line.split()
+            if len(fields) < column or not (fields[0].strip() and fields[column - 1].strip()):
+                raise WfstdecError(f"{path}, line {number}: no word with a tag in column {column}")
+            words.append(fields[0].strip())
+            tags.append("_".join(fields[column - 1].split()))
+    return Target(words, tags)

@@ -1,0 +1,1 @@
+"""Turns a predictor of one representation into a predictor of another. Start with `joining`."""

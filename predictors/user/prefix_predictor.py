@@ -1,0 +1,85 @@
+"""The simple way to write a predictor: score the next token, given the source and a prefix."""
+
+import math
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from wfstdec.core.protocol import Predictor, Scorer, Source
+from wfstdec.errors import WfstdecError
+
+_MAX_CACHED_SCORES = 2**24
+
+
+class PrefixPredictor(Predictor):
+    """Set `vocabulary`, and write `log_probs` or, for many prefixes at once, `batch_log_probs`.
+
+    They are never called from two threads at once, and must depend on their arguments alone.
+    """
+
+    step_range = (-math.inf, 0.0)
+
+    def log_probs(self, source: str, prefix: list[int]) -> Any:
+        """A score for each token of the vocabulary, as a list, an array or a tensor."""
+        raise NotImplementedError("write log_probs(source, prefix) or batch_log_probs")
+
+    def batch_log_probs(self, sources: list[str], prefixes: list[list[int]]) -> Any:
+        """A row of scores for each source and prefix. Prefixes may differ in length."""
+        return (self.log_probs(*pair) for pair in zip(sources, prefixes, strict=True))
+
+    def start(self, sources: Sequence[Source]) -> Scorer:
+        # A subclass need not call `__init__`.
+        lock = vars(self).setdefault("_prefix_lock", _Lock())
+        return _PrefixScorer(self, lock, sources)
+
+
+class _Lock:
+    """Lets its owner be copied or pickled, which a bare lock would not."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _Lock, ()
+
+
+class _PrefixScorer(Scorer):
+    def __init__(self, owner: PrefixPredictor, lock: _Lock, sources: Sequence[Source]) -> None:
+        self._owner, self._lock = owner, lock.lock
+        self._size = len(owner.vocabulary)
+        self._prefixes: list[tuple[str, tuple[int, ...]]] = [(s.text, ()) for s in sources]
+        self._rows: dict[int, Tensor] = {}
+        self.roots = torch.arange(len(sources))
+
+    def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
+        first = len(self._prefixes)
+        for state, token in zip(states.tolist(), tokens.tolist(), strict=True):
+            text, prefix = self._prefixes[state]
+            self._prefixes.append((text, (*prefix, token)))
+        return torch.arange(first, len(self._prefixes), device=states.device)
+
+    def score(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
+        distinct, inverse = states.unique(return_inverse=True)
+        rows = self._scored(distinct.tolist()).to(states.device)
+        return rows[inverse] if candidates is None else rows[inverse[:, None], candidates]
+
+    def _scored(self, states: list[int]) -> Tensor:
+        if len(self._rows) * self._size > _MAX_CACHED_SCORES:
+            self._rows = {state: self._rows[state] for state in states if state in self._rows}
+        if new := [state for state in states if state not in self._rows]:
+            texts, prefixes = zip(*(self._prefixes[state] for state in new), strict=True)
+            with self._lock, torch.no_grad():
+                found = self._owner.batch_log_probs(list(texts), list(map(list, prefixes)))
+                # A copy, since the owner may use the same buffer again.
+                rows = [torch.as_tensor(row).to("cpu", torch.float32, copy=True) for row in found]
+            shapes = {(len(rows), *row.shape) for row in rows}
+            if shapes != {(len(new), self._size)}:
+                raise WfstdecError(
+                    f"gave scores of shape {next(iter(shapes), (0,))} for {len(new)} prefix(es): "
+                    f"give {self._size} for each, one for each token of its vocabulary"
+                )
+            self._rows.update(zip(new, rows, strict=True))
+        return torch.stack([self._rows[state] for state in states])

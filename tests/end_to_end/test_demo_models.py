@@ -1,0 +1,55 @@
+"""The bundled models, which are also stored examples of model format version 1."""
+
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import sacrebleu
+
+from wfstdec import Decoder
+
+ROOT = Path(__file__).parents[2]
+PLAIN, SYNTAX = "nmt:demo-plain", "nmt:demo-derivation"
+
+
+@pytest.mark.parametrize("predictors", [PLAIN, SYNTAX, f"{PLAIN},{SYNTAX}", f"{SYNTAX},{PLAIN}"])
+def test_japanese_is_read_with_or_without_spaces(predictors):
+    results = Decoder(predictors).decode(["彼は医者です。", "彼 は 医者 で す 。"])
+    assert [result.text for result in results] == ["he is a doctor ."] * 2
+
+
+def test_each_ensemble_beats_both_of_its_models(shared_data):
+    lines, references = (
+        (shared_data / "enja" / f"dev.{side}").read_text().splitlines() for side in ("ja", "en")
+    )
+
+    def bleu(predictors):
+        texts = [result.text for result in Decoder(predictors).decode(lines)]
+        return sacrebleu.corpus_bleu(texts, [references], tokenize="none", force=True).score
+
+    assert min(bleu(f"{PLAIN},{SYNTAX}"), bleu(f"{SYNTAX},{PLAIN}")) > max(
+        bleu(PLAIN), bleu(SYNTAX)
+    )
+
+
+def test_the_wheel_has_one_import_name_and_runs_the_ensemble(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    source = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=ignored)
+    build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source]
+    subprocess.run(build, check=True, capture_output=True)
+    (wheel,) = tmp_path.glob("*.whl")
+    zipfile.ZipFile(wheel).extractall(site := tmp_path / "site")
+
+    command = [sys.executable, "-m", "wfstdec", "decode", "--predictors", f"{SYNTAX},{PLAIN}"]
+    result = subprocess.run(command, cwd=site, input="彼は医者です。".encode(), capture_output=True)
+
+    assert result.stdout == b"he is a doctor .\n"
+    assert [path.name for path in site.iterdir() if path.suffix != ".dist-info"] == ["wfstdec"]
+    assert (site / "wfstdec" / "py.typed").is_file()
+    demo = site / "wfstdec" / "models" / "demo"
+    assert sum(path.stat().st_size for path in demo.rglob("*")) <= 16_000_000
+    assert json.loads((demo / "demo-plain" / "config.json").read_text())["format_version"] == 1

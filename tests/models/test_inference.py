@@ -1,0 +1,78 @@
+"""The fast paths against their portable twins. They rest on private PyTorch operators."""
+
+import platform
+
+import pytest
+import torch
+
+from wfstdec.core.kernels import backends
+from wfstdec.core.kernels.attention import Reading, attention
+from wfstdec.models.inference.linear import Placement
+from wfstdec.models.inference.network import Norm
+
+CPU = torch.device("cpu")
+
+
+@pytest.fixture
+def both_ways(monkeypatch):
+    def call(function):
+        fast = function()
+        monkeypatch.setenv("WFSTDEC_PORTABLE", "1")
+        return fast, function()
+
+    torch.manual_seed(0)
+    monkeypatch.delenv("WFSTDEC_PORTABLE", raising=False)
+    return call
+
+
+@pytest.mark.skipif(platform.machine() not in ("x86_64", "AMD64"), reason="oneDNN is for x86")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8])
+def test_the_private_operators_still_work(dtype, both_ways):
+    assert both_ways(lambda: backends.has_onednn(CPU, dtype)) == (True, False)
+
+
+@pytest.mark.parametrize("relu", [False, True])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"),
+    [("float32", 1e-5), ("float16", 3e-3), ("bfloat16", 0.03), ("int8", 0.06)],
+)
+def test_products(both_ways, dtype, tolerance, relu):
+    weight, bias, states = torch.randn(37, 50) / 7, torch.randn(37), torch.randn(5, 50)
+    states[1], states[2] = 0, states[2].relu()
+    expected = (states @ weight.T + bias).clamp(min=0 if relu else -torch.inf)
+    placement = Placement(CPU, getattr(torch, dtype))
+    for found in both_ways(lambda: placement.linear(weight, bias)(states, relu)):
+        torch.testing.assert_close(found, expected, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
+def test_a_head_keeps_the_probabilities_and_can_choose_columns(both_ways, dtype):
+    spread = torch.logspace(-2, 1, 50)
+    weight, states = (torch.randn(300, 50) / 7 + 3) / spread, torch.randn(5, 50) * spread
+    columns = torch.randint(300, (5, 3))
+    for head in both_ways(lambda: Placement(CPU, dtype).head(weight, None)):
+        logits, expected = head(states), (states @ weight.T).log_softmax(1)
+        torch.testing.assert_close(logits.log_softmax(1), expected, atol=0.08, rtol=0)
+        scores, normalisers = head.log_softmax(states)
+        torch.testing.assert_close(scores, logits.log_softmax(1), atol=1e-4, rtol=0)
+        torch.testing.assert_close(normalisers, logits.logsumexp(1))
+        chosen = head.chosen(states, columns)
+        torch.testing.assert_close(chosen, logits.gather(1, columns), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_attention(both_ways, has_bias):
+    queries, memory = torch.randn(6, 54) * 3, torch.randn(20, 54)
+    memory[19] = torch.nan
+    lists, counts = torch.randint(19, (4, 7)), torch.tensor([7, 1, 3, 5])
+    lists[torch.arange(7) >= counts[:, None]] = 19
+    rows = torch.tensor([3, 0, 3, 1, 0, 3])
+    reading = Reading(lists, rows, counts[rows], torch.arange(6))
+    bias = torch.randn(5, 3) if has_bias else None
+    fast, portable = both_ways(lambda: attention(reading, 3, 6, bias)(queries, memory))
+    torch.testing.assert_close(fast, portable)
+
+
+def test_rms_norm(both_ways):
+    norm, states = Norm(torch.randn(19), None, 1e-2), torch.randn(4, 19)
+    torch.testing.assert_close(*both_ways(lambda: norm(states)))

@@ -1,0 +1,150 @@
+"""BLEU, chrF and the paired bootstrap between systems, all computed by sacreBLEU."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from sacrebleu.metrics import BLEU, CHRF
+from sacrebleu.significance import PairedTest
+
+from wfstdec.errors import WfstdecError
+from wfstdec.text.files import display_name, read_lines, require_equal_lengths
+from wfstdec.text.spreadsheets import QUOTES_COUNT, seems_quoted
+
+_EXTRAS = {"ja-mecab": "ja", "ko-mecab": "ko"}
+
+
+@dataclass(frozen=True)
+class MetricScore:
+    """`mean` and `ci`, half the width of its 95% interval, are taken over bootstrap resamples."""
+
+    score: float
+    mean: float | None = None
+    ci: float | None = None
+    p_value: float | None = None
+
+    def __str__(self) -> str:
+        text = f"{self.score:.2f}"
+        if self.mean is not None:
+            text += f" ({self.mean:.2f} ± {self.ci:.2f})"
+        if self.p_value is not None:
+            text += f" p = {self.p_value:.4f}"
+        return text
+
+
+@dataclass(frozen=True)
+class SystemScores:
+    name: str
+    scores: dict[str, MetricScore]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Scores and signatures are keyed by metric. The first system is the baseline."""
+
+    systems: list[SystemScores]
+    signatures: dict[str, str]
+    warnings: list[str]
+
+    def as_json(self) -> str:
+        return json.dumps(asdict(self), ensure_ascii=False, indent=2)
+
+    def as_text(self) -> str:
+        rows = [["system", *self.signatures]]
+        rows += [[system.name, *map(str, system.scores.values())] for system in self.systems]
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        signatures = [f"{metric}: {signature}" for metric, signature in self.signatures.items()]
+        return "\n".join([*table, "", *signatures])
+
+
+def evaluate_files(
+    reference_paths: Sequence[Path],
+    system_paths: Sequence[Path | None],
+    *,
+    tokenize: str = "13a",
+    lowercase: bool = False,
+    resamples: int = 1000,
+) -> Evaluation:
+    """Scores each system, and tests any after the first against it. None is standard input."""
+    metrics = {"BLEU": _bleu(tokenize, lowercase), "chrF2": CHRF(lowercase=lowercase)}
+    # A pipe can be read only once, however often it is named.
+    texts = {path: _read_text(path) for path in dict.fromkeys([*reference_paths, *system_paths])}
+    require_equal_lengths({display_name(path): len(lines) for path, lines in texts.items()})
+    references = [texts[path] for path in reference_paths]
+    systems = [(display_name(path), texts[path]) for path in system_paths]
+
+    if len(systems) == 1:
+        results = {
+            name: [metric.corpus_score(systems[0][1], references)]
+            for name, metric in metrics.items()
+        }
+        signatures = {name: metric.get_signature() for name, metric in metrics.items()}
+    else:
+        _require_seed()
+        try:
+            signatures, results = PairedTest(systems, metrics, references, "bs", resamples)()
+        except (MemoryError, OverflowError, ValueError):  # NumPy's, for too large an array
+            raise WfstdecError(
+                f"{resamples:,} resamples of {len(references[0]):,} lines do not fit in memory: "
+                "lower --resamples"
+            ) from None
+    return Evaluation(
+        [
+            SystemScores(name, {metric: _metric_score(results[metric][row]) for metric in metrics})
+            for row, (name, _) in enumerate(systems)
+        ],
+        {metric: str(signature) for metric, signature in signatures.items()},
+        [*_warnings(systems, tokenize), *_quoted_files(texts)],
+    )
+
+
+def _require_seed() -> None:
+    seed = os.environ.get("SACREBLEU_SEED", "1")
+    if seed.lower() != "none" and not seed.strip().isdecimal():
+        raise WfstdecError(f"SACREBLEU_SEED must be a whole number or None, not {seed!r}")
+
+
+def _bleu(tokenize: str, lowercase: bool) -> Any:
+    try:
+        # `force` silences a warning whose advice names no option here; `_warnings` gives it.
+        return BLEU(tokenize=tokenize, lowercase=lowercase, force=True)
+    except RuntimeError:
+        if tokenize not in _EXTRAS:
+            raise
+        command = f"pip install 'sacrebleu[{_EXTRAS[tokenize]}]'"
+        raise WfstdecError(f"the tokenizer {tokenize} needs MeCab: {command}") from None
+
+
+def _read_text(path: Path | None) -> list[str]:
+    lines = [line.rstrip() for line in read_lines(path)]
+    if not lines:
+        raise WfstdecError(f"{display_name(path)} is empty")
+    return lines
+
+
+def _metric_score(result: Any) -> MetricScore:
+    """From sacreBLEU's `Score`, or its `Result` of a test, which holds NumPy numbers."""
+    values = [getattr(result, name, None) for name in ("mean", "ci", "p_value")]
+    return MetricScore(float(result.score), *(v if v is None else float(v) for v in values))
+
+
+def _quoted_files(texts: dict[Path | None, list[str]]) -> Iterator[str]:
+    """Quotes may be text, so those that a spreadsheet seems to have added are only pointed out."""
+    quoted = [path for path, lines in texts.items() if seems_quoted(lines)]
+    for path in quoted if len(quoted) < len(texts) else ():
+        yield f"{display_name(path)} {QUOTES_COUNT}"
+
+
+def _warnings(systems: list[tuple[str, list[str]]], tokenize: str) -> Iterator[str]:
+    baseline = systems[0][1]
+    for name, lines in systems[1:]:
+        if lines == baseline:
+            # sacreBLEU counts resampled differences strictly above 0, so p is as low as it can be.
+            yield f"{name} is the same text as the baseline: ignore its p-values"
+    for name, lines in systems:
+        if tokenize != "none" and 2 * sum(line.endswith(" .") for line in lines) > len(lines):
+            yield f"{name} looks tokenised: detokenise it, or give --tokenize none"

@@ -1,0 +1,1 @@
+"""The protocol of predictors, ensembles, results and devices. Start with `protocol`."""

@@ -1,0 +1,36 @@
+"""Chooses where models run."""
+
+import os
+
+import torch
+
+from wfstdec.core.processes import is_launched
+from wfstdec.errors import WfstdecError
+
+
+def resolve_device(name: str) -> torch.device:
+    """`auto` takes a CUDA GPU if there is one. Any other name is PyTorch's.
+
+    Under torchrun, each process of a machine takes the next GPU.
+    """
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and is_launched() and torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        name = f"cuda:{torch.cuda.current_device()}"
+    try:
+        probe = torch.zeros(1, device=name)
+        probe.item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        reason = str(error).splitlines()[0].partition(". ")[0]
+        raise WfstdecError(f"device {name!r} is not available: {reason}") from None
+    return probe.device
+
+
+def is_out_of_memory(error: BaseException | None) -> bool:
+    """PyTorch has a type of error for that on a GPU, but not on the CPU."""
+    if error is None:
+        return False
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
+    return "DefaultCPUAllocator" in str(error) or is_out_of_memory(error.__cause__)

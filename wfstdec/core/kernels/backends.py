@@ -1,0 +1,86 @@
+"""Says which fast paths this machine has. `WFSTDEC_PORTABLE=1` turns them all off."""
+
+import importlib
+import os
+from functools import cache
+from types import ModuleType
+
+import torch
+from torch.nn import functional as F
+
+
+def kernels_for(device: torch.device) -> ModuleType | None:
+    """The compiled loops, if Numba is installed."""
+    return _kernels() if _may_be_fast(device) else None
+
+
+def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether PyTorch's private operators for packed weights are there, and work."""
+    return _may_be_fast(device) and _onednn_works(dtype)
+
+
+def _may_be_fast(device: torch.device) -> bool:
+    return device.type == "cpu" and os.environ.get("WFSTDEC_PORTABLE") != "1"
+
+
+@cache
+def _kernels() -> ModuleType | None:
+    try:
+        return importlib.import_module("wfstdec.core.kernels.cpu")
+    except ImportError:
+        return None
+
+
+def pack(weight: torch.Tensor) -> torch.Tensor:
+    # The layout for this many rows is as good for few, and much better for many.
+    rows = 256
+    if weight.dtype == torch.int8:
+        return torch.ops.onednn.qlinear_prepack(weight, [rows, weight.shape[1]])
+    return torch.ops.mkldnn._reorder_linear_weight(weight, rows)
+
+
+def float_product(
+    states: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor | None, relu: bool = False
+) -> torch.Tensor:
+    after = "relu" if relu else "none"
+    products = torch.ops.mkldnn._linear_pointwise(_rounded(states), packed, bias, after, [], "")
+    return products[: len(states)]
+
+
+def integer_product(
+    codes: torch.Tensor, packed: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor
+) -> torch.Tensor:
+    products = torch.ops.onednn.qlinear_pointwise(
+        _rounded(codes), 1.0, 0, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+    )
+    return products[: len(codes)]
+
+
+def _rounded(rows: torch.Tensor) -> torch.Tensor:
+    """Pads to one of a few sizes, since oneDNN compiles and keeps a megabyte or so for each."""
+    step = 1 << max(len(rows).bit_length() - 4, 2 * (len(rows) > 8))
+    return F.pad(rows, (0, 0, 0, missing)) if (missing := -len(rows) % step) else rows
+
+
+@cache
+def highest_exact_code() -> int:
+    """255, or 127 on a CPU without VNNI, whose sums of two products saturate at 16 bits."""
+    return 255 if _integer_product_is_exact(255) else 127
+
+
+@cache
+def _onednn_works(dtype: torch.dtype) -> bool:
+    try:
+        if dtype == torch.int8:
+            return _integer_product_is_exact(127)
+        ones = torch.ones(64, 64, dtype=dtype)
+        return bool((float_product(ones, pack(ones), None) == 64).all())
+    except (AttributeError, RuntimeError):
+        return False
+
+
+def _integer_product_is_exact(code: int) -> bool:
+    codes = torch.full((64, 64), code, dtype=torch.uint8)
+    packed = pack(torch.full((64, 64), 127, dtype=torch.int8))
+    found = integer_product(codes, packed, torch.ones(64), torch.zeros(64, dtype=torch.long))
+    return bool((found == code * 127 * 64).all())

@@ -1,0 +1,1 @@
+"""`Decoder`: loads predictors, bridges them, and searches in batches. Start with `decoder`."""

@@ -1,0 +1,154 @@
+"""The Python interface: text in, results out."""
+
+import copy
+import itertools
+import logging
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from wfstdec.core.results import Result
+from wfstdec.decoding.advice import Coverage
+from wfstdec.decoding.constraints import Constraints
+from wfstdec.decoding.loading import Given
+from wfstdec.decoding.solver import Solver
+from wfstdec.decoding.system import System
+from wfstdec.decoding.targets import ForcedScorer, TargetForm
+from wfstdec.decoding.tasks import Input, TaskMaker
+from wfstdec.decoding.windows import Line, Windows
+from wfstdec.errors import WfstdecError
+from wfstdec.models.folder import TranslationModel
+from wfstdec.options import Options
+from wfstdec.predictors.nmt import Nmt
+from wfstdec.text.files import require_equal_lengths
+
+_log = logging.getLogger("wfstdec")
+
+
+class Decoder:
+    """Translates and scores with a weighted combination of predictors.
+
+    A predictor is a SPEC, several joined by commas, a `Predictor`, or a `pynini.Fst`. `settings`
+    holds each predictor's keys by its name. The `options` are those of `wfstdec decode`, with
+    underscores.
+    """
+
+    def __init__(
+        self,
+        predictors: Given | Sequence[Given],
+        *,
+        weights: Sequence[float] | None = None,
+        settings: Mapping[str, Mapping[str, Any]] | None = None,
+        **options: Any,
+    ) -> None:
+        self._options = chosen = Options.checked(options, "options")
+        listed: Sequence[Any] = predictors if isinstance(predictors, list | tuple) else [predictors]
+        self._system = system = System(listed, weights, settings or {}, chosen)
+        self._forced = ForcedScorer(system)
+        self._solver = Solver(system, self._forced, chosen)
+        self._coverage = Coverage([group.ensemble for group in system.groups[1:]], system.texts)
+        if chosen.nbest > self._solver.beam and not chosen.is_exact:
+            _log.warning(
+                f"warning: a beam of {self._solver.beam} may find fewer than {chosen.nbest} outputs"
+            )
+
+    @property
+    def aligned_files(self) -> dict[str, int]:
+        """The line counts, by name, of the predictors' files that must match the input."""
+        return self._system.aligned_files(())
+
+    def decode(self, lines: Iterable[Input] | None, **per_line: Iterable[Any]) -> list[Result]:
+        """One result for each line. A line that fails has an `error`, and raises nothing.
+
+        A line is a string or, for a model that reads annotation, a `Sentence`.
+
+        `per_line` gives a text predictor, by its name, a value for each line, as in
+        `terms=[["Hund"], []]`. With None for `lines` there is no source, and the predictors' data
+        sets the number of lines.
+        """
+        given = _listed(per_line)
+        lines = [None] * self._system.line_count(given) if lines is None else _whole(lines)
+        self._require_aligned(len(lines), given)
+        return list(self.stream(lines, **given))
+
+    def stream(
+        self,
+        lines: Iterable[Input],
+        *,
+        first_id: int = 0,
+        window: int | None = None,
+        **per_line: Any,
+    ) -> Iterator[Result]:
+        """Like `decode`, but holds only `window` lines at a time, which it sorts into batches."""
+        numbered = (Line(*each) for each in enumerate(lines, first_id))
+        return _results(self._windows("plain", _listed(per_line), first_id), numbered, window)
+
+    def score(
+        self,
+        lines: Iterable[Input] | None,
+        targets: Iterable[str],
+        *,
+        form: TargetForm = "plain",
+        first_id: int | None = None,
+        **per_line: Iterable[Any],
+    ) -> list[Result]:
+        """Scores a given translation of each line. `first_id` marks a part of a longer input."""
+        if form not in get_args(TargetForm):
+            raise WfstdecError(f"form must be one of {', '.join(get_args(TargetForm))}")
+        targets, given = _whole(targets), _listed(per_line)
+        lines = [None] * len(targets) if lines is None else _whole(lines)
+        if first_id is None:
+            self._require_aligned(len(lines), given)
+        require_equal_lengths({"the input": len(lines), "the target": len(targets)})
+        numbered = map(Line, itertools.count(first_id or 0), lines, targets)
+        return list(_results(self._windows(form, given, first_id or 0), numbered))
+
+    def _reweighted(
+        self, weights: Mapping[str, float], factors: Mapping[str, float], **options: Any
+    ) -> Self:
+        """Shares the loaded predictors, so the `options` are only those of the search."""
+        other = copy.copy(self)
+        other._options = Options.checked(dict(self._options) | options, "options")
+        other._system = self._system.reweighted(weights, factors)
+        other._forced = ForcedScorer(other._system)
+        other._solver = Solver(other._system, other._forced, other._options)
+        return other
+
+    def _files(self) -> list[Path]:
+        """All that the predictors read, which no output may replace."""
+        texts = (path for member in self._system.texts for path in member.source.files)
+        return [*map(Path, self.aligned_files), *texts, *self._system.mapping_files]
+
+    def _require_aligned(self, count: int, given: Mapping[str, Sequence[Any]]) -> None:
+        counts = {name: len(values) for name, values in given.items()}
+        require_equal_lengths({"the input": count, **counts, **self._system.aligned_files(given)})
+
+    def _windows(self, form: TargetForm, given: Mapping[str, Any], first_id: int) -> Windows:
+        system, options = self._system, self._options
+        constraints = Constraints(system, given, first_id)
+        maker = TaskMaker(system, constraints, self._forced, options)
+        return Windows(
+            maker, self._solver, constraints, self._coverage, form, options, system.device
+        )
+
+
+def _results(windows: Windows, lines: Iterator[Line], size: int | None = None) -> Iterator[Result]:
+    while window := list(itertools.islice(lines, size or windows.size)):
+        yield from windows.in_order(window)
+
+
+def _whole(lines: Iterable[Any]) -> list[Any]:
+    if isinstance(lines, str | Mapping) or not isinstance(lines, Iterable):
+        got = "one string" if isinstance(lines, str) else f"one {type(lines).__name__}"
+        raise WfstdecError(f"expected a list with an entry for each line, and got {got}")
+    return list(lines)
+
+
+def _listed(per_line: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
+    return {name: _whole(values) for name, values in per_line.items() if values is not None}
+
+
+def translate_greedily(model: TranslationModel, sources: Sequence[Input]) -> list[str]:
+    """The trainer's dev translations, made on the device where the model is."""
+    decoder = Decoder(Nmt(model), search="greedy", device=str(model.network.output_bias.device))
+    return [result.text for result in decoder.decode(sources)]

@@ -1,0 +1,61 @@
+"""Turns what a search found into hypotheses: text, trees, and an n-best list."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from wfstdec.core.ensemble import EnsembleScorer
+from wfstdec.core.results import Hypothesis, PredictorScore
+from wfstdec.decoding.system import System
+from wfstdec.errors import WfstdecError
+from wfstdec.search.beam import Finished
+from wfstdec.syntax.delinearise import delinearise
+from wfstdec.syntax.trees import ROOT, Tree, TreeError, escape
+
+
+class HypothesisMaker:
+    def __init__(self, system: System, with_trees: bool) -> None:
+        self._system = system
+        self._tree_group = next((g for g in system.groups if g.syntax and with_trees), None)
+        if with_trees and not self._tree_group:
+            raise WfstdecError("to print trees, add a model of trees, derivations or tagged words")
+
+    def nbest(
+        self, scorer: EnsembleScorer, finished: Sequence[Sequence[Finished]], size: int
+    ) -> list[list[Hypothesis]]:
+        """Each sentence's best hypotheses that print differently. Of equals, the best stands."""
+        wanted = [ends[:1] if size == 1 else ends for ends in finished]
+        flat = [(sentence, end) for sentence, ends in enumerate(wanted) for end in ends]
+        states = scorer.roots.new_tensor([end.state for _, end in flat])
+        lists: list[dict[tuple[str, str | None], Hypothesis]] = [{} for _ in finished]
+        for (sentence, end), ids, scores in zip(
+            flat, scorer.prefixes(states), scorer.inner_scores(states), strict=True
+        ):
+            if len(lists[sentence]) < size:
+                made = self.make(scorer.ensemble.vocabulary.text(ids), end.score, scores)
+                made = replace(made, truncated=end.truncated)
+                lists[sentence].setdefault((made.text, made.tree), made)
+        return [list(distinct.values()) for distinct in lists]
+
+    def make(self, text: str, score: float, scores: dict[str, PredictorScore]) -> Hypothesis:
+        ordered = {name: scores[name] for name in self._system.names} | scores
+        return Hypothesis(text, score, False, ordered, self._tree(scores))
+
+    def blank(self, text_names: Sequence[str]) -> Hypothesis:
+        names = [*self._system.names, *text_names]
+        return self.make("", 0.0, {name: PredictorScore(0.0, []) for name in names})
+
+    def _tree(self, scores: dict[str, PredictorScore]) -> str | None:
+        if not self._tree_group or not (syntax := self._tree_group.syntax):
+            return None
+        tokens = scores[self._tree_group.ensemble.members[0].name].tokens
+        symbols = syntax.decode(syntax.vocabulary.ids[token] for token in tokens)
+        if syntax.form != "pos":
+            try:
+                return str(delinearise(symbols, syntax.form))
+            except TreeError:
+                return None
+        if [symbol.is_word for symbol in symbols] != [False, True] * max(len(symbols) // 2, 1):
+            return None
+        pairs = zip(symbols[::2], symbols[1::2], strict=True)
+        # A supertag may hold brackets.
+        return str(Tree(ROOT, [Tree(escape(tag.text), word=word.text) for tag, word in pairs]))

@@ -1,0 +1,138 @@
+"""Scores given translations. Given the text, each representation can be scored on its own."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import torch
+
+from wfstdec.core.ensemble import Ensemble
+from wfstdec.core.protocol import FORBIDDEN, Source
+from wfstdec.core.results import PredictorScore
+from wfstdec.decoding.system import Group, System
+from wfstdec.errors import WfstdecError
+from wfstdec.syntax.delinearise import delinearise, read_symbols, split_tokens
+from wfstdec.syntax.linearise import Symbol, linearise
+from wfstdec.syntax.representation import words_of
+from wfstdec.syntax.trees import Tree, parse_tree
+from wfstdec.text.vocabulary import BYTES, Vocabulary
+
+TargetForm = Literal["plain", "ptb", "tree", "derivation", "pos", "tokens"]
+
+
+class Forced(NamedTuple):
+    """Tokens for one group. If they are not of its vocabulary, its inner beam reads them."""
+
+    vocabulary: Vocabulary
+    ids: list[int]
+
+
+class Target(NamedTuple):
+    text: str
+    groups: list[Forced]
+
+
+class ForcedScorer:
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._ensembles: dict[tuple[int, int, int], Ensemble] = {}
+
+    def read(self, line: str, form: TargetForm) -> Target:
+        """Fixes every token that the line determines."""
+        groups = self._system.groups
+        if form == "tokens":
+            vocabulary = self._system.vocabulary
+            ids = [_token_id(vocabulary, token) for token in split_tokens(line)]
+            text = vocabulary.text(ids)
+            others = [self._spelt(group, text) for group in groups[1:]]
+            return Target(text, self._mapped([Forced(vocabulary, ids), *others]))
+        symbols, tree = self._symbols(line, form)
+        text = " ".join(symbol.text for symbol in symbols if symbol.is_word)
+        forced = []
+        for group in groups:
+            syntax = group.syntax if group.writes_like(groups[0]) else None
+            if syntax and (tree or syntax.form == form):
+                own = linearise(tree, syntax.form) if tree else symbols
+                forced.append(Forced(syntax.vocabulary, syntax.encode(own)))
+            else:
+                forced.append(self._spelt(group, text))
+        return Target(text, self._mapped(forced))
+
+    def _mapped(self, forced: list[Forced]) -> list[Forced]:
+        """A user's transducer between tokens reads those of the external predictor."""
+        for index, group in enumerate(self._system.groups):
+            if group.mapping and group.mapping.maps_tokens:
+                if forced[0].vocabulary != self._system.vocabulary:
+                    raise WfstdecError(f"{group.mapping.name} maps tokens: use --from tokens")
+                forced[index] = forced[0]
+        return forced
+
+    def require_room(self, source: Source, target: Target) -> None:
+        for group, forced in zip(self._system.groups, target.groups, strict=True):
+            for member in group.ensemble.members if forced.vocabulary is not BYTES else ():
+                if len(forced.ids) >= (room := member.predictor.max_length(source)):
+                    raise WfstdecError(
+                        f"{member.name}: the target has {len(forced.ids)} tokens, "
+                        f"and there is room for {room - 1}: split the line"
+                    )
+
+    def score(
+        self, sources: Sequence[Source], targets: Sequence[Target], inner_beam: int
+    ) -> list[tuple[float, dict[str, PredictorScore]]]:
+        """Each target's weighted sum, and each predictor's own score."""
+        totals = torch.zeros(len(sources), device=self._system.device)
+        reports: list[dict[str, PredictorScore]] = [{} for _ in sources]
+        for index in range(len(self._system.groups)):
+            ensemble = self._ensemble(index, targets[0].groups[index].vocabulary, inner_beam)
+            scorer = ensemble.start(sources)
+            states = scorer.roots.clone()
+            sequences = [[*target.groups[index].ids, ensemble.vocabulary.eos] for target in targets]
+            for position in range(max(map(len, sequences))):
+                open_rows = [row for row, ids in enumerate(sequences) if position < len(ids)]
+                rows = states.new_tensor(open_rows)
+                tokens = states.new_tensor([sequences[row][position] for row in open_rows])
+                totals[rows] += scorer.score(states[rows], tokens[:, None])[:, 0]
+                going_on = tokens != ensemble.vocabulary.eos
+                states[rows[going_on]] = scorer.extend(states[rows[going_on]], tokens[going_on])
+                scorer.retain(states)
+            for report, found in zip(reports, scorer.inner_scores(states), strict=True):
+                report |= found | report
+        return list(
+            zip(totals.nan_to_num(FORBIDDEN, neginf=FORBIDDEN).tolist(), reports, strict=True)
+        )
+
+    def _symbols(self, line: str, form: TargetForm) -> tuple[list[Symbol], Tree | None]:
+        if form == "ptb":
+            tree = parse_tree(line)
+            return linearise(tree, "plain"), tree
+        if form in ("plain", "tokens"):
+            return words_of(line), None
+        syntaxes = [group.syntax for group in self._system.groups if group.syntax]
+        tags = {tag for syntax in syntaxes for tag in syntax.labels.tags}
+        symbols = read_symbols(line, form, tags) if tags else read_symbols(line, form)
+        return symbols, None if form == "pos" else delinearise(symbols, form)
+
+    def _ensemble(self, index: int, vocabulary: Vocabulary, inner_beam: int) -> Ensemble:
+        own = self._system.groups[index].ensemble
+        if vocabulary == own.vocabulary and self._system.groups[index].mapping is None:
+            return own
+        if (key := (index, id(vocabulary), inner_beam)) not in self._ensembles:
+            wrapped = self._system.bridged(self._system.groups[index], vocabulary, inner_beam)
+            self._ensembles[key] = Ensemble([wrapped], own.device)
+        return self._ensembles[key]
+
+    def _spelt(self, group: Group, text: str) -> Forced:
+        """The model's own split of the text, if it writes it as it stands; else its bytes."""
+        is_as_written = group.writes_like(self._system.groups[0])
+        for member in group.ensemble.members if is_as_written else ():
+            if (ids := member.predictor.encode(text)) is not None:
+                syntax = group.syntax
+                return Forced(
+                    syntax.subwords.vocabulary if syntax else group.ensemble.vocabulary, ids
+                )
+        return Forced(BYTES, list(text.encode()))
+
+
+def _token_id(vocabulary: Vocabulary, token: str) -> int:
+    if vocabulary.ids.get(token, vocabulary.eos) == vocabulary.eos:
+        raise WfstdecError(f"{token!r} is not a token of the external predictor")
+    return vocabulary.ids[token]

@@ -1,0 +1,109 @@
+"""Checks each input line, and sets the limits of its search."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+from wfstdec.core.protocol import UNLIMITED, Source
+from wfstdec.decoding.constraints import Constraints
+from wfstdec.decoding.system import System
+from wfstdec.decoding.targets import ForcedScorer, Target, TargetForm
+from wfstdec.errors import WfstdecError
+from wfstdec.options import Options
+from wfstdec.predictors.user.guarded import blaming
+from wfstdec.syntax.sentences import Sentence
+from wfstdec.text.files import is_valid_text
+
+_LENGTH_WITH_NO_SOURCE = 200
+_MOST_CHARACTERS_PER_TOKEN = 100
+
+# None stands for a line of a job that has no source.
+Input = str | Sentence | None
+
+
+class Task(NamedTuple):
+    source: Source
+    source_length: int
+    target: Target | None
+    # Constraints may raise the source's `max_length` up to this.
+    most_length: int = 0
+
+
+class Skipped(NamedTuple):
+    """A line that needs no search. With no error, it is blank."""
+
+    line: int
+    error: str | None
+
+
+def source_of(line: Input, number: int, max_nonterminals: int) -> Source:
+    source = Source("", number, max_nonterminals=max_nonterminals)
+    if isinstance(line, Sentence):
+        return replace(source, text=line.text, annotation=line)
+    return replace(source, text=line or "")
+
+
+class TaskMaker:
+    def __init__(
+        self, system: System, constraints: Constraints, forced: ForcedScorer, options: Options
+    ) -> None:
+        self._system, self._constraints = system, constraints
+        self._forced, self._options = forced, options
+
+    def make(
+        self, number: int, line: Input, target: str | None, form: TargetForm
+    ) -> Task | Skipped:
+        if line is None and (readers := self._system.source_readers(self._constraints.members)):
+            raise WfstdecError(f"{readers[0]} reads the source, and there is none")
+        source = source_of(line, number, self._options.max_nonterminals)
+        if isinstance(line, Sentence) and line.error:
+            return Skipped(number, line.error)
+        if isinstance(line, str):
+            self._system.check_bare_text()
+        if not is_valid_text(source.text + (target or "")):
+            return Skipped(number, "not valid UTF-8")
+        if line is not None and not source.text.strip() and not (target or "").strip():
+            if names := self._constraints.refusing_blank(source):
+                return Skipped(number, f"the source is blank, and {names[0]} asks for some text")
+            return Skipped(number, None)
+        try:
+            return self._task(source, line is not None, target, form)
+        except WfstdecError as error:
+            return Skipped(number, str(error))
+
+    def _task(self, source: Source, has_source: bool, target: str | None, form: TargetForm) -> Task:
+        options, longest = self._options, max(len(source.text), len(target or "") // 4)
+        # Refused before any tokenizer spends its time and memory on it.
+        if longest > _MOST_CHARACTERS_PER_TOKEN * options.max_source_length:
+            raise WfstdecError(
+                f"the line has over {_MOST_CHARACTERS_PER_TOKEN} characters for each of the "
+                f"{options.max_source_length} tokens of --max-source-length"
+            )
+        lengths, room = self._lengths(source)
+        known = lengths or [len(source.text.split())]
+        if max(known) > (limit := options.max_source_length):
+            raise WfstdecError(
+                f"the source has {max(known)} tokens, and --max-source-length is {limit}"
+            )
+        if target is None:
+            usual = 3 * known[0] + 10 if has_source or lengths else _LENGTH_WITH_NO_SOURCE
+            longest = min(options.max_length or max(usual, options.min_length + 10), room)
+            source = replace(source, min_length=options.min_length, max_length=longest)
+            most = longest if options.max_length else min(room, max(longest, 4 * limit))
+            return Task(source, known[0], None, most)
+        read = self._forced.read(target, form)
+        self._forced.require_room(source, read)
+        if (size := max(len(forced.ids) for forced in read.groups)) > 4 * limit:
+            raise WfstdecError(
+                f"the target has {size} tokens, over 4 times --max-source-length ({limit})"
+            )
+        return Task(source, known[0], read)
+
+    def _lengths(self, source: Source) -> tuple[list[int], int]:
+        """The source's lengths to those that read it, and the longest output that is allowed."""
+        lengths, room = [], UNLIMITED
+        for number, member in enumerate(self._system.members):
+            with blaming(member.name):
+                lengths.append(member.predictor.source_length(source))
+                if number < len(self._system.groups[0].ensemble.members):
+                    room = min(room, member.predictor.max_length(source))
+        return [length for length in lengths if length is not None], room

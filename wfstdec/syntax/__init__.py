@@ -1,0 +1,1 @@
+"""Trees, their linear forms, and annotated sentences."""

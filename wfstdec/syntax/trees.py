@@ -1,0 +1,165 @@
+"""Constituency trees, and the Penn Treebank's bracketed notation."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from wfstdec.errors import WfstdecError
+from wfstdec.limits import TREE_DEPTH
+from wfstdec.text.spreadsheets import unquoted
+
+ROOT = "ROOT"
+
+_TRACE = "-NONE-"
+_ROOT_LABELS = ("", ROOT, "TOP", "S1")
+_TOKEN = re.compile(r"[()]|[^\s()]+", re.ASCII)
+_FUNCTION_TAGS = re.compile(r"(?<=[^-=])[-=].*")
+_BRACKETS = {"-LRB-": "(", "-RRB-": ")", "-LSB-": "[", "-RSB-": "]", "-LCB-": "{", "-RCB-": "}"}
+_ESCAPED_BRACKET = re.compile("|".join(_BRACKETS))
+
+
+class TreeError(WfstdecError):
+    """Text that is not a tree. `line` is 1-based, where the reader knows it."""
+
+    def __init__(self, reason: str, line: int | None = None) -> None:
+        super().__init__(reason)
+        self.line = line
+
+
+@dataclass
+class Tree:
+    """A phrase, which has children, or a tag, which has a word. No walk over it recurses."""
+
+    label: str
+    children: list["Tree"] = field(default_factory=list)
+    word: str | None = None
+
+    def nodes(self) -> Iterator["Tree"]:
+        """All nodes, parents first, from left to right."""
+        stack = [self]
+        while stack:
+            node = stack.pop()
+            yield node
+            stack.extend(reversed(node.children))
+
+    def brackets(self) -> Iterator["Tree | None"]:
+        """Each node where it opens, and None where one closes."""
+        stack: list[Tree | None] = [self]
+        while stack:
+            yield (node := stack.pop())
+            if node is not None:
+                stack += [None, *reversed(node.children)]
+
+    def words(self) -> list[str]:
+        return [node.word for node in self.nodes() if node.word is not None]
+
+    def __str__(self) -> str:
+        parts = []
+        for node in self.brackets():
+            word = "" if node is None or node.word is None else f" {escape(node.word)}"
+            parts.append(")" if node is None else f" ({node.label}{word}")
+        return "".join(parts)[1:]
+
+    def __repr__(self) -> str:
+        return f"<Tree {self}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tree) and all(
+            (a.label, a.word, len(a.children)) == (b.label, b.word, len(b.children))
+            for a, b in zip(self.nodes(), other.nodes(), strict=True)
+        )
+
+
+def escape(word: str) -> str:
+    return word.replace("(", "-LRB-").replace(")", "-RRB-")
+
+
+def unescape(word: str) -> str:
+    return _ESCAPED_BRACKET.sub(lambda match: _BRACKETS[match[0]], word)
+
+
+def read_trees(lines: Iterable[str]) -> Iterator[tuple[int, Tree | None]]:
+    """Yields each tree, which may span lines, with the number of its first line.
+
+    Function tags and traces are dropped, and the top node is `ROOT`. A tree with no words,
+    such as the `(())` of a failed parse, is None.
+    """
+    stack: list[Tree] = []
+    first_line, max_depth = 0, TREE_DEPTH.value
+    expects_label = False
+    for number, line in enumerate(lines, 1):
+        # No tree starts with a quote, so there it is a spreadsheet's.
+        is_cell = not stack and line.startswith('"(')
+        for token in _TOKEN.findall(unquoted(line.rstrip()) if is_cell else line):
+            if token == "(":
+                if not stack:
+                    first_line = number
+                _open(stack, max_depth, first_line, number)
+            elif not stack:
+                raise TreeError(f"{token!r} is outside any tree", number)
+            elif token == ")":
+                node = stack.pop()
+                is_failed_parse = not stack and node.label in _ROOT_LABELS
+                if node.label and node.word is None and not node.children and not is_failed_parse:
+                    raise TreeError(f"({node.label}) has no word", number)
+                if stack and node.children and not node.label:
+                    # Most often the next tree of a treebank, after a lost closing bracket.
+                    reason = f"the bracket that closes on line {number} has no label"
+                    raise TreeError(f"{reason}, or this tree was left open", first_line)
+                if not stack:
+                    yield first_line, _rooted(_without_annotations(node))
+            elif expects_label:
+                stack[-1].label = token
+            elif stack[-1].children or stack[-1].word is not None:
+                raise TreeError(f"the word {token!r} has no tag of its own", number)
+            else:
+                stack[-1].word = unescape(token)
+            if expects_label and token == ROOT and len(stack) > 2:
+                raise TreeError(
+                    f"the tree is still open at the {ROOT} of line {number}", first_line
+                )
+            expects_label = token == "("
+    if stack:
+        raise TreeError(f"the tree lacks {len(stack)} closing bracket(s)", first_line)
+
+
+def parse_tree(line: str) -> Tree:
+    """Reads exactly one tree."""
+    trees = [tree for _, tree in read_trees([line])]
+    if len(trees) > 1:
+        raise TreeError(f"expected one tree, found {len(trees)}")
+    if not trees or trees[0] is None:
+        raise TreeError("the tree has no words")
+    return trees[0]
+
+
+def _open(stack: list[Tree], max_depth: int, first_line: int, line: int) -> None:
+    gains_root = bool(stack) and stack[0].label not in _ROOT_LABELS
+    if len(stack) + gains_root >= max_depth:
+        raise TreeError(f"the tree is deeper than {TREE_DEPTH}", first_line)
+    node = Tree("")
+    if stack:
+        if stack[-1].word is not None:
+            raise TreeError(f"the word {stack[-1].word!r} has no tag of its own", line)
+        stack[-1].children.append(node)
+    stack.append(node)
+
+
+def _without_annotations(tree: Tree) -> Tree | None:
+    def is_kept(node: Tree) -> bool:
+        return bool(node.children) if node.word is None else node.label != _TRACE
+
+    for node in reversed(list(tree.nodes())):
+        if node.word is None:
+            node.label = _FUNCTION_TAGS.sub("", node.label)
+            node.children = list(filter(is_kept, node.children))
+    return tree if is_kept(tree) else None
+
+
+def _rooted(tree: Tree | None) -> Tree | None:
+    if tree is None:
+        return None
+    tops = [tree]
+    while len(tops) == 1 and tops[0].label in _ROOT_LABELS and tops[0].children:
+        tops = tops[0].children
+    return Tree(ROOT, tops)

@@ -1,0 +1,1 @@
+"""Reading and writing files and spreadsheets, and the tokens that spell text."""

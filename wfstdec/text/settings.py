@@ -1,0 +1,83 @@
+"""Validated settings, from TOML files and `--set KEY=VALUE`."""
+
+import json
+import re
+import tomllib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import pydantic
+
+from wfstdec.errors import WfstdecError
+from wfstdec.text.files import read_lines
+
+# Why a line that was typed may not be TOML.
+_SLIPS = (
+    (r"=\s*\[?\s*[“”‘’]", "its quotes must be straight ones"),
+    (r'"[^"]*\\', "text with backslashes goes in single quotes"),
+    (r"=\s*(True|False|TRUE|FALSE)\b", "true and false are in lower case"),
+    (r"=\s*(?!true|false)[^\W\d]", "text goes in quotes"),
+)
+
+
+class Settings(pydantic.BaseModel):
+    """A table of settings, in which an unknown key is an error."""
+
+    model_config = pydantic.ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
+
+    @classmethod
+    def checked(cls, values: Mapping[str, Any], origin: object) -> Self:
+        """Validates `values`. An error starts with `origin`, and names the first bad key."""
+        try:
+            return cls.model_validate(values)
+        except pydantic.ValidationError as error:
+            problems = error.errors()
+            # A misspelt key is also a missing one; the misspelling is the cause.
+            first = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
+            key = ".".join(map(str, first["loc"]))
+            if first["type"] == "extra_forbidden":
+                hint = "; keys are in lower case" * (key != key.lower())
+                raise WfstdecError(f"{origin}: unknown key {key!r}{hint}") from None
+            reason = first["msg"].removeprefix("Value error, ")
+            raise WfstdecError(": ".join(filter(None, [str(origin), key, reason]))) from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    return _parsed(path, tomllib.loads)
+
+
+def read_json(path: Path) -> Any:
+    return _parsed(path, json.loads)
+
+
+def _parsed(path: Path, parse: Callable[[str], Any]) -> Any:
+    lines = list(read_lines(path))
+    try:
+        return parse("\n".join(lines))
+    except RecursionError:
+        raise WfstdecError(f"{path}: its brackets are nested too deeply") from None
+    except ValueError as error:  # the parser's own, or Python's for a number of many digits
+        found = re.search(r"at line (\d+)", str(error))
+        line = lines[int(found[1]) - 1] if found else lines[-1] if "at end" in str(error) else ""
+        hint = next((f"; {advice}" for slip, advice in _SLIPS if re.search(slip, line)), "")
+        raise WfstdecError(f"{path}: {error}{hint}") from None
+
+
+def assign(table: dict[str, Any], assignment: str) -> None:
+    """Applies `A.B=VALUE` to nested tables. The value is TOML, or else a string."""
+    key, equals, text = assignment.partition("=")
+    if not equals or not key.strip():
+        raise WfstdecError(f"--set {assignment!r}: expected KEY=VALUE")
+    try:
+        parsed = tomllib.loads(f"value = {text}")
+    except (ValueError, RecursionError):
+        parsed = {}
+    # Text of several lines may parse as further keys, which would be dropped.
+    value = parsed["value"] if len(parsed) == 1 else text
+    *parents, last = key.strip().split(".")
+    for parent in parents:
+        table = table.setdefault(parent, {})
+        if not isinstance(table, dict):
+            raise WfstdecError(f"--set {assignment!r}: {parent} is not a table")
+    table[last] = value
