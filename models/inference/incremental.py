@@ -9,7 +9,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from wfstdec.core.kernels.attention import Reading, attention
+from wfstdec.core.kernels.attention import BlockTable, attention
 from wfstdec.core.tensors import spans
 from wfstdec.models.inference.network import Network
 from wfstdec.models.inference.slots import SlotPool, Stepper
@@ -30,16 +30,16 @@ class IncrementalDecoder(Stepper):
         tokens = torch.tensor([token for ids in sources for token in ids], device=network.device)
         lengths = tokens.new_tensor([len(ids) for ids in sources])
         sentences, positions = spans(torch.zeros_like(lengths), lengths)
-        reading = Reading(_rows(lengths), sentences, lengths[sentences], positions)
-        attend = attention(reading, encoder.heads, encoder.head_size, encoder.relative_bias)
+        table = BlockTable(_rows(lengths), sentences, lengths[sentences], positions)
+        attend = attention(table, encoder.heads, encoder.head_size, encoder.relative_bias)
         encoded = encoder.run(tokens, positions, lambda _, projected: attend(projected, projected))
         return cls(network, encoded, lengths)
 
     def step(self, slots: Tensor, tokens: Tensor, positions: Tensor, sentences: Tensor) -> Tensor:
         decoder = self._decoder
         shape = decoder.heads, decoder.head_size
-        prefixes = Reading(self.pool.paths, slots, positions + 1, positions)
-        sources = Reading(self._sources, sentences, self._lengths[sentences], positions)
+        prefixes = BlockTable(self.pool.paths, slots, positions + 1, positions)
+        sources = BlockTable(self._sources, sentences, self._lengths[sentences], positions)
         attend = attention(prefixes, *shape, decoder.relative_bias)
 
         def attend_to_prefix(layer: int, projected: Tensor) -> Tensor:

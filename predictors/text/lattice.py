@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wfstdec.core.guide import Guide, GuidingPredictor, Outlook
+from wfstdec.core.guide import ConstraintProgress, Guide, GuidingPredictor
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.results import PredictorScore
 from wfstdec.fsts.io.arrays import Array
@@ -31,7 +31,7 @@ _MOST_REFUSALS = 100
 # Many terms wait for the same word to end. If that counted for a byte or more, writing one byte of
 # a term would look like a step away from the end.
 _MOST_BOUNDARIES = 3
-_DEAD_END = Outlook(math.inf, math.inf)
+_DEAD_END = ConstraintProgress(math.inf, math.inf)
 
 
 class Lattice(GuidingPredictor):
@@ -100,8 +100,10 @@ class _LatticeScorer(Guide):
         ]
         self.roots = torch.arange(len(sources), device=lattice.device)
         self.is_active = list(map(bool, every))
-        self.is_demanding = [any(automaton.is_demanding for automaton in own) for own in every]
-        self.is_listed = [any(automaton.is_list for automaton in own) for own in every]
+        self.requires_text = [any(automaton.requires_text for automaton in own) for own in every]
+        self.is_finite_language = [
+            any(automaton.is_finite_language for automaton in own) for own in every
+        ]
         self._plans: dict[Place, _Plan] = {}
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
@@ -160,15 +162,15 @@ class _LatticeScorer(Guide):
                     total += known[place, token]
             totals.append(total)
         for (node, trie), count in refusals.items():
-            if count > _MOST_REFUSALS and not node.automaton.is_list:
+            if count > _MOST_REFUSALS and not node.automaton.is_finite_language:
                 places.allowed(node, trie, at_any_cost=True)
         return torch.tensor(totals, device=states.device).float()
 
-    def outlooks(self, states: Tensor, tokens: Tensor | None = None) -> list[Outlook]:
+    def progress_of(self, states: Tensor, tokens: Tensor | None = None) -> list[ConstraintProgress]:
         if tokens is None:
-            return [_outlook(self._states[state]) for state in states.tolist()]
+            return [_progress(self._states[state]) for state in states.tolist()]
         return [
-            _outlook(self._after(state, token)[0], has_ended=token == self._eos)
+            _progress(self._after(state, token)[0], has_ended=token == self._eos)
             for state, token in self._pairs(states, tokens)
         ]
 
@@ -269,13 +271,17 @@ class _LatticeScorer(Guide):
         return found
 
 
-def _outlook(state: _State, has_ended: bool = False) -> Outlook:
+def _progress(state: _State, has_ended: bool = False) -> ConstraintProgress:
     if state.places is None:
         return _DEAD_END
     parts = []
     for place in state.places:
         left, progress = (0.0, 0.0) if has_ended else (place.distance, place.progress)
-        parts.append(Outlook(left, -len(state.text) if place.is_list else left, progress))
-    joint = Outlook.joint(parts)
+        parts.append(
+            ConstraintProgress(
+                left, -len(state.text) if place.is_finite_language else left, progress
+            )
+        )
+    joint = ConstraintProgress.joint(parts)
     shared = sum(place.owes_boundary for place in state.places) - _MOST_BOUNDARIES
     return joint._replace(distance=joint.distance - shared * BOUNDARY) if shared > 0 else joint

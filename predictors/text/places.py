@@ -25,10 +25,14 @@ class Row(NamedTuple):
 class Place:
     """Where the text stands between two tokens: the way in for each side, and the end's score."""
 
-    __slots__ = ("distance", "end", "entries", "is_list", "owes_boundary", "progress")
+    __slots__ = ("distance", "end", "entries", "is_finite_language", "owes_boundary", "progress")
 
     def __init__(self, entries: tuple[_Entry, _Entry], end: float, node: Node) -> None:
-        self.entries, self.end, self.is_list = entries, end, node.automaton.is_list
+        self.entries, self.end, self.is_finite_language = (
+            entries,
+            end,
+            node.automaton.is_finite_language,
+        )
         self.distance = node.automaton.distance(node.key)
         self.progress = node.automaton.progress(node.key)
         self.owes_boundary = node.automaton.owes_boundary(node.key)

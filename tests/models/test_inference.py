@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from wfstdec.core.kernels import backends
-from wfstdec.core.kernels.attention import Reading, attention
+from wfstdec.core.kernels.attention import BlockTable, attention
 from wfstdec.models.inference.linear import Placement
 from wfstdec.models.inference.network import Norm
 
@@ -67,9 +67,9 @@ def test_attention(both_ways, has_bias):
     lists, counts = torch.randint(19, (4, 7)), torch.tensor([7, 1, 3, 5])
     lists[torch.arange(7) >= counts[:, None]] = 19
     rows = torch.tensor([3, 0, 3, 1, 0, 3])
-    reading = Reading(lists, rows, counts[rows], torch.arange(6))
+    table = BlockTable(lists, rows, counts[rows], torch.arange(6))
     bias = torch.randn(5, 3) if has_bias else None
-    fast, portable = both_ways(lambda: attention(reading, 3, 6, bias)(queries, memory))
+    fast, portable = both_ways(lambda: attention(table, 3, 6, bias)(queries, memory))
     torch.testing.assert_close(fast, portable)
 
 

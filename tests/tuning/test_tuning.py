@@ -11,7 +11,8 @@ import pytest
 import sacrebleu
 import toy
 
-from wfstdec import Decoder, WfstdecError, loading
+from wfstdec import Decoder, WfstdecError
+from wfstdec.decoding import loading
 from wfstdec.options import Job
 from wfstdec.tuning import TuningOptions, config_text, tune
 from wfstdec.tuning.metric import Metric

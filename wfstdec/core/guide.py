@@ -14,7 +14,7 @@ from torch import Tensor
 from wfstdec.core.protocol import Predictor, Scorer
 
 
-class Outlook(NamedTuple):
+class ConstraintProgress(NamedTuple):
     """All are in bytes."""
 
     distance: float  # to a legal end
@@ -26,21 +26,23 @@ class Outlook(NamedTuple):
     )
 
     @staticmethod
-    def joint(parts: "Iterable[Outlook]") -> "Outlook":
+    def joint(parts: "Iterable[ConstraintProgress]") -> "ConstraintProgress":
         """Phrases that start alike cannot all be finished at once, so only the furthest counts."""
         distance = debt = progress = furthest = 0.0
         for part in parts:
             distance, debt, progress = distance + part[0], debt + part[1], progress + part[2]
             furthest = max(furthest, part.progress)
-        return Outlook(distance + progress - furthest, debt + progress - furthest, furthest)
+        return ConstraintProgress(
+            distance + progress - furthest, debt + progress - furthest, furthest
+        )
 
 
 class Guide(Scorer):
     """A search adds `constrain` to the cheap scores, and then `remainder` for its shortlist."""
 
     is_active: Sequence[bool]  # for each sentence
-    is_demanding: Sequence[bool]
-    is_listed: Sequence[bool]
+    requires_text: Sequence[bool]
+    is_finite_language: Sequence[bool]
 
     @abstractmethod
     def constrain(self, states: Tensor, scores: Tensor) -> Tensor:
@@ -54,7 +56,7 @@ class Guide(Scorer):
         """The (N,) unweighted scores that the last `constrain` left out."""
 
     @abstractmethod
-    def outlooks(self, states: Tensor, tokens: Tensor | None = None) -> list[Outlook]:
+    def progress_of(self, states: Tensor, tokens: Tensor | None = None) -> list[ConstraintProgress]:
         """At the states, or after one more token each."""
 
     @abstractmethod

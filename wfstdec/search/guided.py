@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 
 from wfstdec.core.ensemble import EnsembleScorer
-from wfstdec.core.guide import Guide, Outlook
+from wfstdec.core.guide import ConstraintProgress, Guide
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.tensors import where
 from wfstdec.search.beam import BeamSearch, Finished, Visits, _Beams
@@ -37,7 +37,7 @@ _PACE_MARGIN = 3.0
 class _Candidate(NamedTuple):
     number: int
     total: float
-    outlook: Outlook
+    outlook: ConstraintProgress
     text: bytes
     is_overdue: bool
 
@@ -101,10 +101,10 @@ class GuidedSearch(BeamSearch):
         """`rows` are the models' (B * K, V) scores, before any constraint."""
         eos, states = scorer.ensemble.vocabulary.eos, beams.state.flatten()[live]
         columns = live, states, *scorer.last_steps(states), beams.length.flatten()[live]
-        outlooks = _outlooks(scorer, states)
-        ending = _rows_whose_best_is(eos, rows) if any(o.debt >= 1 for o in outlooks) else set()
+        progress_of = _progress_of(scorer, states)
+        ending = _rows_whose_best_is(eos, rows) if any(o.debt >= 1 for o in progress_of) else set()
         for at, state, parent, token, length, outlook in zip(
-            *(column.tolist() for column in columns), outlooks, strict=True
+            *(column.tolist() for column in columns), progress_of, strict=True
         ):
             self._texts[state] = b"" if parent < 0 else self._text(scorer, parent, token)
             self._lengths[state] = length + 1
@@ -118,8 +118,8 @@ class GuidedSearch(BeamSearch):
         if (sentence := int(beams.sentence[row])) in self._paces:
             return
         total, length = float(beams.total[row, place]), int(beams.length[row, place]) + 1
-        is_listed = any(guide.is_listed[sentence] for guide in _guides(scorer))
-        if not is_listed and total >= float(beams.total[row].max()) - _PACE_MARGIN:
+        is_finite_language = any(guide.is_finite_language[sentence] for guide in _guides(scorer))
+        if not is_finite_language and total >= float(beams.total[row].max()) - _PACE_MARGIN:
             self._paces[sentence] = Pace.of_free_ending(total, length, owed, self._length_share)
 
     def _best(
@@ -128,8 +128,8 @@ class GuidedSearch(BeamSearch):
         """The first 2K candidates in the order that the rankings give."""
         size, kept = scores.shape[2], min(2 * self.beam, self.beam * scores.shape[2])
         live = totals > FORBIDDEN
-        now = totals.new_zeros(*totals.shape, len(Outlook._fields))
-        now[live] = totals.new_tensor(_outlooks(scorer, beams.state[live]))
+        now = totals.new_zeros(*totals.shape, len(ConstraintProgress._fields))
+        now[live] = totals.new_tensor(_progress_of(scorer, beams.state[live]))
         distance, debt, _ = now.unbind(2)
         paces = map(self._paces.get, beams.sentence.tolist())
         deadlines = totals.new_tensor([pace.deadline if pace else math.inf for pace in paces])
@@ -148,7 +148,7 @@ class GuidedSearch(BeamSearch):
         found: list[dict[int, _Candidate]] = [{} for _ in range(len(totals))]
         columns = (column.tolist() for column in (rows, indices, sums, states, tokens))
         for row, index, total, state, token, outlook in zip(
-            *columns, _outlooks(scorer, states, tokens), strict=True
+            *columns, _progress_of(scorer, states, tokens), strict=True
         ):
             text = self._text(scorer, state, token)
             found[row][index] = _Candidate(index, total, outlook, text, state in self._overdue)
@@ -212,7 +212,7 @@ class GuidedSearch(BeamSearch):
             elif each.total >= rival - _MARGIN_PER_PLACE * self.beam:
                 seconds.append(each)
         prices = PRICES[: self.beam]
-        if self.beam == 1 and any(guide.is_demanding[sentence] for guide in guides):
+        if self.beam == 1 and any(guide.requires_text[sentence] for guide in guides):
             prices = [LONE_PRICE]
         ordered = _in_turn(list(firsts.values()), prices, is_tight)
         for each in ordered[: self.beam]:
@@ -264,13 +264,13 @@ def _in_turn(candidates: list[_Candidate], prices: list[float], is_tight: bool) 
     return list({each.number: each for turn in turns for each in turn}.values())
 
 
-def _outlooks(
+def _progress_of(
     scorer: EnsembleScorer, states: Tensor, tokens: Tensor | None = None
-) -> list[Outlook]:
-    every = [guide.outlooks(own, tokens) for guide, own in scorer.guides(states)]
+) -> list[ConstraintProgress]:
+    every = [guide.progress_of(own, tokens) for guide, own in scorer.guides(states)]
     if len(every) == 1:
         return every[0]
-    return list(map(Outlook.joint, zip(*every, strict=True)))
+    return list(map(ConstraintProgress.joint, zip(*every, strict=True)))
 
 
 def _guides(scorer: EnsembleScorer) -> list[Guide]:

@@ -89,7 +89,7 @@ class Acceptor(Automaton):
             self.room = int(self._distances[arrays.start])
         else:
             self.room = int(-self._byte_counts(-sizes)[arrays.start])
-            self.is_list = not self._literals.has_classes
+            self.is_finite_language = not self._literals.has_classes
         self.start_key, score = self._closed({(b"", arrays.start): 0.0}, after_space=True)
         self.start_score += score
 

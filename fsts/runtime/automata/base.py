@@ -24,9 +24,9 @@ class Automaton(ABC):
     # It gives all of the text, and not only a condition on it.
     prescribes_text = False
     # It accepts few enough texts to list, so there is no need to steer towards an end.
-    is_list = False
+    is_finite_language = False
     # It asks for text that a model might otherwise leave out.
-    is_demanding = False
+    requires_text = False
     # The bytes that a length limit should leave room for.
     room = 0
     _nodes: dict[Hashable, "Node"] | None = None

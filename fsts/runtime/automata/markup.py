@@ -36,7 +36,7 @@ class Copy(Automaton):
     half written.
     """
 
-    is_demanding = True
+    requires_text = True
 
     def __init__(self, placeholders: Sequence[str], rest: str, whole_words: bool) -> None:
         counts = Counter(placeholders)

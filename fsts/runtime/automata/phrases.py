@@ -22,7 +22,7 @@ _Rest = tuple[int, bytes] | None
 class Term(Automaton):
     """The text holds any of the alternatives, `count` times in all, with no word stuck to it."""
 
-    is_flat = is_demanding = True
+    is_flat = requires_text = True
 
     def __init__(self, alternatives: Iterable[str], count: int = 1) -> None:
         self._scanner = Scanner(alternatives, is_spaced)
@@ -93,7 +93,7 @@ class Ban(Automaton):
 class Prefix(Automaton):
     """The text starts so. A state is the bytes owed, or else part of the next character."""
 
-    is_demanding = True
+    requires_text = True
 
     def __init__(self, text: str, whole_words: bool) -> None:
         self._text, self._needs_boundary = text, whole_words and joins(text[-1])

@@ -17,7 +17,7 @@ _TOKEN = re.compile(r"\w+(?=n['’]t\b)|n['’]t\b|['’]\w+|\w+(?:[-.,]\d\w*|-\
 class Bag(Automaton):
     """The text is these words, in any order."""
 
-    is_list = prescribes_text = True
+    is_finite_language = prescribes_text = True
 
     def __init__(self, words: Sequence[str]) -> None:
         self._words = words

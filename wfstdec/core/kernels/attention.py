@@ -18,23 +18,23 @@ from wfstdec.core.tensors import places_in_groups
 Attend = Callable[[Tensor, Tensor], Tensor]
 
 
-class Reading(NamedTuple):
+class BlockTable(NamedTuple):
     lists: Tensor  # (lists, T): slots
     rows: Tensor  # (N,): each row's list
     counts: Tensor  # (N,): the list's length
     positions: Tensor  # (N,)
 
 
-def attention(reading: Reading, heads: int, size: int, bias: Tensor | None) -> Attend:
+def attention(table: BlockTable, heads: int, size: int, bias: Tensor | None) -> Attend:
     """Prepares what all layers share. Queries are scaled already.
 
     `bias` is (2R + 1, H), by the key's position less the query's, from -R to R.
     """
-    if not (kernels := kernels_for(reading.rows.device)):
-        return _Gathered(reading, heads, size, bias)
+    if not (kernels := kernels_for(table.rows.device)):
+        return _Gathered(table, heads, size, bias)
     kernel = kernels.attention(heads, size)
     shifts = torch.zeros(1, heads) if bias is None else bias
-    arrays = [each.contiguous().numpy() for each in (*reading, shifts)]
+    arrays = [each.contiguous().numpy() for each in (*table, shifts)]
 
     def attend(queries: Tensor, memory: Tensor) -> Tensor:
         mixed = torch.empty(len(queries), heads * size)
@@ -47,28 +47,28 @@ def attention(reading: Reading, heads: int, size: int, bias: Tensor | None) -> A
 class _Gathered:
     """Lays rows out by list, as query positions, so that a list is copied once."""
 
-    def __init__(self, reading: Reading, heads: int, size: int, bias: Tensor | None) -> None:
+    def __init__(self, table: BlockTable, heads: int, size: int, bias: Tensor | None) -> None:
         self._heads, self._width = heads, heads * size
-        lists, order = reading.rows.sort(stable=True)
+        lists, order = table.rows.sort(stable=True)
         ranks = places_in_groups(lists)
         places = torch.empty_like(order).index_copy_(0, order, ranks)
         groups = torch.empty_like(order).index_copy_(0, order, (ranks == 0).cumsum(0) - 1)
         # All three sizes come from the device in one wait.
         last_group, last_place, length = (
-            torch.stack([groups, places, reading.counts]).amax(1).tolist()
+            torch.stack([groups, places, table.counts]).amax(1).tolist()
         )
         self._grid = last_group + 1, last_place + 1
         self._cells = groups * self._grid[1] + places
-        present = groups.new_empty(self._grid[0]).scatter_(0, groups, reading.rows)
+        present = groups.new_empty(self._grid[0]).scatter_(0, groups, table.rows)
         keys = torch.arange(length, device=groups.device)
-        padding = keys >= torch.empty_like(present).scatter_(0, groups, reading.counts)[:, None]
-        slots = reading.lists[present, : len(keys)]
+        padding = keys >= torch.empty_like(present).scatter_(0, groups, table.counts)[:, None]
+        slots = table.lists[present, : len(keys)]
         # Padding repeats a real slot: an unwritten one could hold NaN, which no mask hides.
         self._slots = torch.where(padding, slots[:, :1], slots).flatten()
         self._mask = torch.where(padding, -torch.inf, 0.0)[:, None, None]  # (G, 1, 1, T)
         if bias is not None:
             reach = len(bias) // 2
-            distances = keys - self._laid_out(reading.positions[:, None])  # (G, Q, T)
+            distances = keys - self._laid_out(table.positions[:, None])  # (G, Q, T)
             shifts = bias[distances.clamp(-reach, reach) + reach].permute(0, 3, 1, 2)
             self._mask = (self._mask + shifts).contiguous()
 
