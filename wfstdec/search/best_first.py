@@ -17,6 +17,7 @@ from wfstdec.core.ensemble import EnsembleScorer
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.tensors import where
 from wfstdec.search.beam import Finished
+from wfstdec.search.candidates import add_costly_scores
 from wfstdec.search.token_rules import TokenRules
 
 _FIRST_CHILDREN = 8
@@ -70,18 +71,6 @@ class BestFirstSearch:
             _Sentence(self, scorer, source, floor).search(root)
             for root, source, floor in zip(scorer.roots.tolist(), sources, floors, strict=True)
         ]
-
-
-def add_costly_scores(
-    scorer: EnsembleScorer, states: Tensor, scores: Tensor, floors: Tensor
-) -> None:
-    """Completes (N, V) cheap scores in place. Any below its row's floor may become forbidden."""
-    if scorer.ensemble.costly:
-        needed = floors[:, None] - scores
-        asked = (scores > FORBIDDEN) & (needed <= scorer.ensemble.highest_costly_step)
-        rows, tokens = asked.nonzero().unbind(1)
-        scores.masked_fill_(~asked, FORBIDDEN)
-        scores[asked] += scorer.costly_scores(states[rows], tokens, needed[asked].float())
 
 
 class _Sentence:

@@ -63,6 +63,18 @@ def best_candidates(
     return best, chosen
 
 
+def add_costly_scores(
+    scorer: EnsembleScorer, states: Tensor, scores: Tensor, floors: Tensor
+) -> None:
+    """Completes (N, V) cheap scores in place. Any below its row's floor may become forbidden."""
+    if scorer.ensemble.costly:
+        needed = floors[:, None] - scores
+        asked = (scores > FORBIDDEN) & (needed <= scorer.ensemble.highest_costly_step)
+        rows, tokens = asked.nonzero().unbind(1)
+        scores.masked_fill_(~asked, FORBIDDEN)
+        scores[asked] += scorer.costly_scores(states[rows], tokens, needed[asked].float())
+
+
 def top(totals: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """The best sums of a place's total and a token's score, and their candidates.
 
