@@ -1,4 +1,4 @@
-"""Attention from rows to lists of slots in a memory of keys and values.
+"""Attention from rows to lists of slots in a memory of keys and values: paged attention.
 
 A list is a source sentence or an output prefix, and several rows may read one list.
 Shapes: N rows, G lists in use, Q rows for each, T keys, W width, H heads, D = W / H.
@@ -19,69 +19,116 @@ Attend = Callable[[Tensor, Tensor], Tensor]
 
 
 class BlockTable(NamedTuple):
-    lists: Tensor  # (lists, T): slots
+    lists: Tensor  # (lists, T): slots, which past a row's count may be unwritten
     rows: Tensor  # (N,): each row's list
-    counts: Tensor  # (N,): the list's length
+    counts: Tensor  # (N,): the list's length, at least 1
     positions: Tensor  # (N,)
 
 
-def attention(table: BlockTable, heads: int, size: int, bias: Tensor | None) -> Attend:
-    """Prepares what all layers share. Queries are scaled already.
+def attention(
+    table: BlockTable, heads: int, size: int, bias: Tensor | None, fixed_shape: bool = False
+) -> Attend:
+    """Prepares what all layers share. Queries are scaled already, and the result has their dtype.
 
     `bias` is (2R + 1, H), by the key's position less the query's, from -R to R.
+    With `fixed_shape` nothing waits for the device, so the calls can be captured in a graph.
     """
-    if not (kernels := kernels_for(table.rows.device)):
-        return _Gathered(table, heads, size, bias)
-    kernel = kernels.attention(heads, size)
-    shifts = torch.zeros(1, heads) if bias is None else bias
+    kernels = kernels_for(table.rows.device)
+    if kernels:
+        return _on_cpu(kernels.attention(heads, size), table, heads, size, bias)
+    gather = GatherByRow if fixed_shape else GatherByList
+    return gather(table, heads, size, bias)
+
+
+def _on_cpu(
+    kernel: Callable[..., None], table: BlockTable, heads: int, size: int, bias: Tensor | None
+) -> Attend:
+    shifts = torch.zeros(1, heads) if bias is None else bias.float()
     arrays = [each.contiguous().numpy() for each in (*table, shifts)]
 
     def attend(queries: Tensor, memory: Tensor) -> Tensor:
+        if queries.dtype != torch.float32 or memory.dtype != torch.float32:
+            # Numba has no 16-bit floats.
+            return GatherByList(table, heads, size, bias)(queries, memory)
         mixed = torch.empty(len(queries), heads * size)
-        kernel(queries.numpy(), memory.numpy(), *arrays, mixed.numpy())
+        kernel(queries.contiguous().numpy(), memory.contiguous().numpy(), *arrays, mixed.numpy())
         return mixed
 
     return attend
 
 
-class _Gathered:
-    """Lays rows out by list, as query positions, so that a list is copied once."""
+class _Gather:
+    """Copies G lists out of the memory, and attends to each from its Q queries."""
 
-    def __init__(self, table: BlockTable, heads: int, size: int, bias: Tensor | None) -> None:
-        self._heads, self._width = heads, heads * size
-        lists, order = table.rows.sort(stable=True)
-        ranks = places_in_groups(lists)
-        places = torch.empty_like(order).index_copy_(0, order, ranks)
-        groups = torch.empty_like(order).index_copy_(0, order, (ranks == 0).cumsum(0) - 1)
-        # All three sizes come from the device in one wait.
-        last_group, last_place, length = (
-            torch.stack([groups, places, table.counts]).amax(1).tolist()
-        )
-        self._grid = last_group + 1, last_place + 1
-        self._cells = groups * self._grid[1] + places
-        present = groups.new_empty(self._grid[0]).scatter_(0, groups, table.rows)
-        keys = torch.arange(length, device=groups.device)
-        padding = keys >= torch.empty_like(present).scatter_(0, groups, table.counts)[:, None]
-        slots = table.lists[present, : len(keys)]
+    def __init__(
+        self,
+        slots: Tensor,  # (G, T)
+        counts: Tensor,  # (G,)
+        positions: Tensor,  # (G, Q)
+        heads: int,
+        size: int,
+        bias: Tensor | None,
+    ) -> None:
+        self._heads = heads
+        self._size = size
+        self._width = heads * size
+        key_positions = torch.arange(slots.shape[1], device=slots.device)
+        padding = key_positions >= counts[:, None]
         # Padding repeats a real slot: an unwritten one could hold NaN, which no mask hides.
-        self._slots = torch.where(padding, slots[:, :1], slots).flatten()
-        self._mask = torch.where(padding, -torch.inf, 0.0)[:, None, None]  # (G, 1, 1, T)
+        self._slots = torch.where(padding, slots[:, :1], slots)
+        mask = torch.zeros_like(padding, dtype=torch.float32).masked_fill_(padding, -torch.inf)
+        self._mask = mask[:, None, None]  # (G, 1, 1, T)
         if bias is not None:
             reach = len(bias) // 2
-            distances = keys - self._laid_out(table.positions[:, None])  # (G, Q, T)
+            distances = key_positions - positions[:, :, None]  # (G, Q, T)
             shifts = bias[distances.clamp(-reach, reach) + reach].permute(0, 3, 1, 2)
-            self._mask = (self._mask + shifts).contiguous()
+            self._mask = (self._mask + shifts).contiguous()  # (G, H, Q, T)
+
+    def _attend(self, queries: Tensor, memory: Tensor) -> Tensor:
+        """From (G, Q, W) queries to (G * Q, W) results."""
+        query = queries.float().unflatten(2, (self._heads, self._size)).transpose(1, 2)
+        gathered = memory.index_select(0, self._slots.flatten())[:, -2 * self._width :]
+        listed = gathered.float().view(*self._slots.shape, 2, self._heads, self._size)
+        key, value = listed.permute(2, 0, 3, 1, 4).unbind()  # (G, H, T, D)
+        mixed = F.scaled_dot_product_attention(query, key, value, self._mask, scale=1.0)
+        return mixed.transpose(1, 2).reshape(-1, self._width).to(queries.dtype)
+
+
+class GatherByRow(_Gather):
+    """Copies a whole list for each row, so no shape depends on what the table holds."""
+
+    def __init__(self, table: BlockTable, heads: int, size: int, bias: Tensor | None) -> None:
+        slots = table.lists.index_select(0, table.rows)
+        super().__init__(slots, table.counts, table.positions[:, None], heads, size, bias)
 
     def __call__(self, queries: Tensor, memory: Tensor) -> Tensor:
-        query = self._laid_out(queries[:, : self._width]).unflatten(2, (self._heads, -1))
-        gathered = memory.index_select(0, self._slots)[:, -2 * self._width :]
-        listed = gathered.view(self._grid[0], -1, 2, *query.shape[2:])
-        key, value = listed.permute(2, 0, 3, 1, 4).unbind()  # (G, H, T, D)
-        mixed = F.scaled_dot_product_attention(
-            query.transpose(1, 2), key, value, self._mask, scale=1.0
-        )
-        return mixed.transpose(1, 2).reshape(-1, self._width).index_select(0, self._cells)
+        return self._attend(queries[:, None, : self._width], memory)
+
+
+class GatherByList(_Gather):
+    """Lays rows out by list, as query positions, so that a list is copied once.
+
+    An encoder needs this: a copy for each row would grow with the square of a sentence's length.
+    """
+
+    def __init__(self, table: BlockTable, heads: int, size: int, bias: Tensor | None) -> None:
+        lists, order = table.rows.sort(stable=True)
+        sorted_ranks = places_in_groups(lists)
+        ranks = torch.empty_like(order).index_copy_(0, order, sorted_ranks)
+        groups = torch.empty_like(order).index_copy_(0, order, (sorted_ranks == 0).cumsum(0) - 1)
+        # All three sizes come from the device in one wait.
+        last_group, last_rank, length = torch.stack([groups, ranks, table.counts]).amax(1).tolist()
+        self._grid = (last_group + 1, last_rank + 1)
+        self._cells = groups * self._grid[1] + ranks
+        present = table.rows.new_empty(self._grid[0]).scatter_(0, groups, table.rows)
+        counts = table.counts.new_empty(self._grid[0]).scatter_(0, groups, table.counts)
+        positions = self._laid_out(table.positions)
+        super().__init__(table.lists[present, :length], counts, positions, heads, size, bias)
+
+    def __call__(self, queries: Tensor, memory: Tensor) -> Tensor:
+        mixed = self._attend(self._laid_out(queries[:, : self._width]), memory)
+        return mixed.index_select(0, self._cells)
 
     def _laid_out(self, rows: Tensor) -> Tensor:
-        grid = rows.new_zeros(self._grid[0] * self._grid[1], rows.shape[1])
+        grid = rows.new_zeros(self._grid[0] * self._grid[1], *rows.shape[1:])
         return grid.index_copy_(0, self._cells, rows).unflatten(0, self._grid)
