@@ -13,7 +13,7 @@ from torch import Tensor
 from wfstdec.core.ensemble import EnsembleScorer
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.tensors import where
-from wfstdec.search.candidates import best_candidates
+from wfstdec.search.shortlist import best_candidates
 from wfstdec.search.token_rules import TokenRules
 
 StopRule = Literal["transformers", "safe", "first"]

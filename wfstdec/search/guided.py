@@ -21,8 +21,8 @@ from wfstdec.core.guide import ConstraintProgress, Guide
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.tensors import where
 from wfstdec.search.beam import BeamSearch, Finished, Visits, _Beams
-from wfstdec.search.candidates import best_candidates
 from wfstdec.search.pacing import Pace
+from wfstdec.search.shortlist import best_candidates
 
 # In nats a byte, for the rankings in their turn. Chosen on the dev sets of two language pairs.
 PRICES = [0.0, 3.0, 0.7, 1.4]

@@ -14,7 +14,8 @@ from wfstdec.core.ensemble import EnsembleScorer
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.tensors import best_of_equals, where
 from wfstdec.search.beam import BeamSearch, Finished, Visits, _Beams
-from wfstdec.search.candidates import add_costly_scores, best_candidates
+from wfstdec.search.candidates import add_costly_scores
+from wfstdec.search.shortlist import best_candidates
 
 
 @dataclass(frozen=True)
