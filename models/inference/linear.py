@@ -1,6 +1,7 @@
 """Matrix products at each precision. Shapes: N rows, I inputs, O outputs, K chosen outputs."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -9,23 +10,26 @@ from torch.nn import functional as F
 
 from wfstdec.core.kernels import backends
 
+# From (N,) token ids to their (N, I) float32 rows.
+Lookup = Callable[[Tensor], Tensor]
+
 
 class Linear(ABC):
     outputs: int
-    # Whether `chosen` works, and agrees with the whole product.
+    # Whether `chosen` rounds as the whole product does.
     can_choose = False
 
     @abstractmethod
     def __call__(self, states: Tensor, relu: bool = False) -> Tensor:
-        """(N, I) to (N, O), both float32."""
+        """(N, I) to (N, O): float32, but for a 16-bit product off the CPU, which stays so."""
 
     def chosen(self, states: Tensor, columns: Tensor) -> Tensor:
         """Only the (N, K) `columns` of the product."""
-        return self(states).gather(1, columns)
+        return self(states).gather(1, columns).float()
 
     def log_softmax(self, states: Tensor) -> tuple[Tensor, Tensor]:
         """The product less the (N,) normalisers that make it log-probabilities; and those."""
-        logits = self(states)
+        logits = self(states).float()
         normalisers = logits[:, 0].clone()
         if kernels := backends.kernels_for(logits.device):
             kernels.log_softmax(logits.numpy(), normalisers.numpy())
@@ -56,6 +60,14 @@ class Placement:
         centred = weight if self.dtype == torch.float32 else weight - weight.mean(0)
         return self._made(centred, bias, is_head=True)
 
+    def embedding(self, weight: Tensor) -> Lookup:
+        table = self.tensor(weight)
+        return lambda tokens: F.embedding(tokens, table)
+
+    def tied(self, weight: Tensor, bias: Tensor | None) -> tuple[Lookup, Linear]:
+        """An embedding and an output layer that share their weights."""
+        return self.embedding(weight), self.head(weight, bias)
+
     def _made(self, weight: Tensor, bias: Tensor | None, is_head: bool) -> Linear:
         bias = None if bias is None else self.tensor(bias).flatten()
         if self.dtype == torch.int8:
@@ -75,19 +87,20 @@ class _FloatLinear(Linear):
         self._bias = None if bias is None else bias.to(dtype)
         # In 16 bits, a dot product rounds differently from the matrix product.
         self.can_choose = is_head and dtype == torch.float32
-        self._plain = weight if self.can_choose else None
+        self._plain = weight if is_head else None
 
     def __call__(self, states: Tensor, relu: bool = False) -> Tensor:
         states = states.to(self._dtype)
         if self._is_packed:
             return backends.float_product(states, self._weight, self._bias, relu).float()
-        products = F.linear(states, self._weight, self._bias).float()
+        products = F.linear(states, self._weight, self._bias)
+        products = products.float() if products.is_cpu else products
         return products.relu_() if relu else products
 
     def chosen(self, states: Tensor, columns: Tensor) -> Tensor:
         if self._plain is None:
             return super().chosen(states, columns)
-        products = F.embedding(columns, self._plain).mul_(states[:, None]).sum(2)
+        products = F.embedding(columns, self._plain).float().mul_(states[:, None]).sum(2)
         return products if self._bias is None else products.add_(self._bias[columns])
 
 

@@ -90,7 +90,7 @@ class Stack:
         return block.first(block.norm(states) if self.norm_first else states, relu)
 
     def _leave(self, block: Block, states: Tensor, inner: Tensor) -> Tensor:
-        states = block.second(inner).add_(states)
+        states = states + block.second(inner)
         return states if self.norm_first else block.norm(states)
 
 

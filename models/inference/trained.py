@@ -83,9 +83,12 @@ def _tabulated(embedding: Embedding) -> Callable[[Tensor, Tensor], Tensor]:
         return embedding.waves(torch.arange(1 << bits, device=embedding.weight.device))
 
     def embed(tokens: Tensor, positions: Tensor) -> Tensor:
-        own = waves(int(positions.max()).bit_length()).index_select(0, positions)
-        return own.add_(
-            embedding.weight.index_select(0, tokens), alpha=embedding.embedding_dim**0.5
-        )
+        if positions.is_cpu:
+            states = waves(int(positions.max()).bit_length()).index_select(0, positions)
+        else:
+            # Sizing the table would wait for the device.
+            states = embedding.waves(positions)
+        rows = embedding.weight.index_select(0, tokens)
+        return states.add_(rows, alpha=embedding.embedding_dim**0.5)
 
     return embed

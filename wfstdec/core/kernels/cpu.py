@@ -5,8 +5,9 @@ Shapes: N rows, W width, H heads, D = W / H, T keys.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
@@ -16,15 +17,22 @@ from numpy.typing import NDArray
 from wfstdec.core.kernels.vectors import add_scaled, dot
 
 Array = NDArray[Any]
+Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
 # Sums may be reordered, but infinities keep their meaning.
-_compiled = numba.njit(
-    nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract", "nsz", "arcp"}
-)
+_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
 
-@_compiled
-def _exp(value: Any) -> Any:
+def compiled(function: Kernel) -> Kernel:
+    """Compiles on the first call, and keeps the code on disk if there is a place to write it."""
+    kernel = numba.njit(function, nogil=True, error_model="numpy", fastmath=_FAST_MATH)
+    with suppress(RuntimeError):  # Numba found no folder that it may write to.
+        kernel.enable_caching()
+    return cast(Kernel, kernel)
+
+
+@compiled
+def exp(value: Any) -> Any:
     """For values up to 0. A call of the C library's `exp` would not be vectorised."""
     exponent = max(value * f32(1.4426950408889634), f32(-126))
     whole = np.floor(exponent + f32(0.5))
@@ -35,19 +43,20 @@ def _exp(value: Any) -> Any:
     return series * np.int32((np.int32(whole) + 127) << 23).view(f32)
 
 
-@_compiled
-def _ordered(bits: Any) -> Any:
+@compiled
+def ordered(bits: Any) -> Any:
     """Swaps a float's bits with an integer that sorts alike. Float maxima are not vectorised."""
     return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
-@_compiled
-def _extremes(values: Array) -> tuple[Any, Any]:
+@compiled
+def extremes(values: Array) -> tuple[Any, Any]:
     bits, low, high = values.view(np.int32), np.int32(2**31 - 1), np.int32(-(2**31))
     for index in range(len(bits)):
-        ordered = _ordered(bits[index])
-        low, high = min(low, ordered), max(high, ordered)
-    return np.int32(_ordered(low)).view(f32), np.int32(_ordered(high)).view(f32)
+        key = ordered(bits[index])
+        low = min(low, key)
+        high = max(high, key)
+    return np.int32(ordered(low)).view(f32), np.int32(ordered(high)).view(f32)
 
 
 @cache
@@ -55,7 +64,7 @@ def attention(heads: int, size: int) -> Callable[..., None]:
     """The kernel for heads of one size. It reads contiguous arrays where they lie."""
     width = heads * size
 
-    @_compiled
+    @compiled
     def attend(
         queries: Array,  # (N, W or more)
         memory: Array,  # (slots, 2W or more): keys and values are its last columns
@@ -84,7 +93,7 @@ def attention(heads: int, size: int) -> Callable[..., None]:
                 for head in range(heads):
                     weights[place, head] -= peaks[head]
             for index in range(count * heads):
-                flat[index] = _exp(flat[index])
+                flat[index] = exp(flat[index])
             totals[:] = 0
             for place in range(count):
                 for head in range(heads):
@@ -101,7 +110,7 @@ def attention(heads: int, size: int) -> Callable[..., None]:
     return attend
 
 
-@_compiled
+@compiled
 def normalise_by_rms(states: Array, gains: Array, epsilon: float, normalised: Array) -> None:
     for row in range(len(states)):
         squares = f32(0)
@@ -112,18 +121,18 @@ def normalise_by_rms(states: Array, gains: Array, epsilon: float, normalised: Ar
             normalised[row, index] = states[row, index] * scale * gains[index]
 
 
-@_compiled
+@compiled
 def quantise(states: Array, levels: int, codes: Array, grids: Array) -> None:
     """Writes each row as `lowest + step * code`. `grids` is (N, 2): the steps and the lowest."""
     for row in range(len(states)):
-        lowest, highest = _extremes(states[row])
+        lowest, highest = extremes(states[row])
         step = max((highest - lowest) / f32(levels), f32(1e-30))
         grids[row, 0], grids[row, 1] = step, lowest
         for index in range(states.shape[1]):
             codes[row, index] = np.int32((states[row, index] - lowest) / step + f32(0.5))
 
 
-@_compiled
+@compiled
 def dequantise(products: Array, grids: Array, sums: Array, bias: Array, floor: float) -> None:
     least = f32(floor)
     for row in range(len(products)):
@@ -133,20 +142,20 @@ def dequantise(products: Array, grids: Array, sums: Array, bias: Array, floor: f
             products[row, index] = max(value, least)
 
 
-@_compiled
+@compiled
 def log_softmax(logits: Array, normalisers: Array) -> None:
     """In place. Each row's normaliser is what was subtracted from it."""
     for row in range(len(logits)):
         values, total = logits[row], f32(0)
-        _, peak = _extremes(values)
+        _, peak = extremes(values)
         for index in range(len(values)):
-            total += _exp(values[index] - peak)
+            total += exp(values[index] - peak)
         normalisers[row] = normaliser = peak + np.log(total)
         for index in range(len(values)):
             values[index] -= normaliser
 
 
-@_compiled
+@compiled
 def dequantise_log_softmax(
     products: Array, grids: Array, sums: Array, bias: Array, normalisers: Array
 ) -> None:
