@@ -87,7 +87,7 @@ class _FloatLinear(Linear):
         self._bias = None if bias is None else bias.to(dtype)
         # In 16 bits, a dot product rounds differently from the matrix product.
         self.can_choose = is_head and dtype == torch.float32
-        self._plain = weight if is_head else None
+        self._plain = weight if self.can_choose or (is_head and not weight.is_cpu) else None
 
     def __call__(self, states: Tensor, relu: bool = False) -> Tensor:
         states = states.to(self._dtype)
