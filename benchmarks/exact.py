@@ -11,7 +11,7 @@ import click
 from measuring import Run, device, device_option, print_header, print_row, read
 
 from wfstdec import Decoder, Result
-from wfstdec.search.exact import TOLERANCE
+from wfstdec.search.best_first import TOLERANCE
 
 PLAIN, SYNTAX = "nmt:demo-plain", "nmt:demo-derivation"
 # The predictors, the lines, and the inner beams, which only syntax inside has a use for.

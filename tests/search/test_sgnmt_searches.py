@@ -12,6 +12,7 @@ from wfstdec.core.ensemble import Ensemble, Member
 from wfstdec.search.best_first import BestFirstSearch
 from wfstdec.search.slot_keeping import SlotKeepingSearch
 from wfstdec.search.token_rules import TokenRules
+from wfstdec.sgnmt.prefix_tree import PrefixTree
 
 CPU, EOS = torch.device("cpu"), 1
 THREE_WORDS = Vocabulary.of_words("abc")
@@ -42,6 +43,17 @@ def listed(scorer, ends):
     return {tuple(prefix): end.score for prefix, end in zip(prefixes, ends, strict=True)}
 
 
+def best_first(models, sources, max_nodes=100_000, **options):
+    """Each sentence's outputs with their scores, and whether they are proven."""
+    scorer, rules = start(models, sources)
+    tree = PrefixTree(scorer)
+    vocabulary = models[0].vocabulary
+    search = BestFirstSearch(vocabulary, rules, max_nodes, heuristic=tree, tolerance=0, **options)
+    for outcome in search.run(tree, sources):
+        ends = [end._replace(state=tree.parent(end.state)) for end in outcome.finished]
+        yield listed(scorer, ends), outcome.is_proven
+
+
 def enumerated(models, source, power=0, count=None):
     """With at most one non-terminal in a row."""
     vocabulary = models[0].vocabulary
@@ -60,7 +72,7 @@ def enumerated(models, source, power=0, count=None):
     ("vocabulary", "max_length"),
     [
         (THREE_WORDS, 5),
-        (Vocabulary.of_words("abcdefghijklmn"), 3),
+        (Vocabulary.of_words("abcdefghijklmnopqrst"), 3),
         (Vocabulary.of_words("ab").with_nonterminals(["X"]), 4),
     ],
 )
@@ -70,23 +82,19 @@ def enumerated(models, source, power=0, count=None):
 def test_best_first_finds_the_exact_nbest(vocabulary, max_length, power, highest, costly):
     models = [Random(0, vocabulary), Random(1, vocabulary, highest, costly)]
     sources = [Source("x", 0, 0, max_length, 1), Source("y", 1, 1, max_length - 1, 1)]
-    scorer, rules = start(models, sources)
-    found = BestFirstSearch(rules, 12, power, nodes_per_call=3).run(scorer, sources)
+    found = best_first(models, sources, nbest=12, length_penalty=power)
     for source, (ends, proven) in zip(sources, found, strict=True):
         assert proven
-        assert listed(scorer, ends) == pytest.approx(
-            enumerated(models, source, power, 12), abs=1e-4
-        )
+        assert ends == pytest.approx(enumerated(models, source, power, 12), abs=1e-4)
 
 
 def test_best_first_lists_all_above_a_floor_and_keeps_to_its_budget():
     models, sources = [Random(0)], [Source("x", max_length=5)]
-    scorer, rules = start(models, sources)
     above = {s: score for s, score in enumerated(models, sources[0]).items() if score > -5}
-    ((ends, proven),) = BestFirstSearch(rules, None).run(scorer, sources, [-5])
+    ((ends, proven),) = best_first(models, sources, nbest=None, lower_bound=-5)
     assert proven
-    assert listed(scorer, ends) == pytest.approx(above, abs=1e-4)
-    ((ends, proven),) = BestFirstSearch(rules, None, max_nodes=7).run(scorer, sources)
+    assert ends == pytest.approx(above, abs=1e-4)
+    ((ends, proven),) = best_first(models, sources, max_nodes=7, nbest=None)
     assert (len(ends), proven) == (7, False)
 
 

@@ -13,7 +13,7 @@ from wfstdec.decoding.hypotheses import HypothesisMaker
 from wfstdec.options import Options
 from wfstdec.predictors.bridge.unfolding.assembly import unfold
 from wfstdec.predictors.bridge.unfolding.sums import Direct, Sum
-from wfstdec.search.exact import TOLERANCE, ExactSearch
+from wfstdec.search.best_first import TOLERANCE, BestFirstSearch
 
 # The share of the nodes that may go to finding each representation's best score on its own.
 _OPTIMA_SHARE = 0.5
@@ -21,7 +21,7 @@ _OPTIMA_SHARE = 0.5
 
 class Proof(NamedTuple):
     hypotheses: list[Hypothesis]
-    ceiling: float = 0.0  # no output that was missed scores more
+    upper_bound: float = 0.0  # no output that was missed scores more
 
     def merged(self, more: Sequence[Hypothesis], size: int) -> "Proof":
         """Of two that print alike, the better stands."""
@@ -32,13 +32,13 @@ class Proof(NamedTuple):
 
     def is_complete(self, size: int) -> bool:
         is_full = len(self.hypotheses) == size
-        return self._holds(self.hypotheses[-1]) if is_full else self.ceiling == FORBIDDEN
+        return self._holds(self.hypotheses[-1]) if is_full else self.upper_bound == FORBIDDEN
 
     def marked(self) -> list[Hypothesis]:
         return [replace(each, proven=self._holds(each)) for each in self.hypotheses]
 
     def _holds(self, hypothesis: Hypothesis) -> bool:
-        return hypothesis.score + TOLERANCE >= self.ceiling
+        return hypothesis.score + TOLERANCE >= self.upper_bound
 
 
 class Prover:
@@ -48,19 +48,19 @@ class Prover:
     def prove(
         self, space: Constrained, sources: Sequence[Source], known: Sequence[Proof], nodes: int
     ) -> list[Proof]:
-        options, vocabulary = self._options, space.ensemble.vocabulary
+        options = self._options
+        vocabulary = space.ensemble.vocabulary
         stand_ins = len(vocabulary) - self._external_size if space.usable is None else 0
         paths, directs = unfold(space.ensemble, sources, stand_ins)
         spent = _find_optima(directs, nodes, len(sources))
-        search = ExactSearch(
-            vocabulary.eos,
-            len(vocabulary),
+        search = BestFirstSearch(
+            vocabulary,
             space.rules,
             nodes,
             options.nbest,
             options.length_penalty,
-            lambda states: self._printed(paths, states),
-            space.usable,
+            identify=lambda states: self._printed(paths, states),
+            usable=space.usable,
         )
         scores: list[dict[Hashable, float]] = [
             {(each.text, each.tree): each.score for each in proof.hypotheses} for proof in known
@@ -68,14 +68,13 @@ class Prover:
         outcomes = search.run(paths, sources, scores, spent)
         ends = [end for outcome in outcomes for end in outcome.finished]
         states = paths.roots.new_tensor([end.state for end in ends])
+        texts = map(vocabulary.text, paths.prefixes(states))
         made = (
-            replace(self._maker.make(vocabulary.text(ids), end.score, own), truncated=end.truncated)
-            for end, ids, own in zip(
-                ends, paths.prefixes(states), paths.reports(states), strict=True
-            )
+            replace(self._maker.make(text, end.score, report), truncated=end.truncated)
+            for end, text, report in zip(ends, texts, paths.reports(states), strict=True)
         )
         return [
-            Proof(proof.hypotheses, outcome.ceiling).merged(
+            Proof(proof.hypotheses, outcome.upper_bound).merged(
                 [next(made) for _ in outcome.finished], options.nbest
             )
             for proof, outcome in zip(known, outcomes, strict=True)
@@ -93,12 +92,16 @@ def _find_optima(directs: Sequence[Direct], nodes: int, sentences: int) -> list[
     """Searches each representation on its own, free of all limits. Returns the nodes spent."""
     scoring = [direct for direct in directs if direct.ensemble.step_range[0] < 0]
     spent = [0] * sentences
-    for direct in scoring if len(scoring) > 1 else ():
-        vocabulary, share = direct.ensemble.vocabulary, int(nodes * _OPTIMA_SHARE / len(scoring))
-        search = ExactSearch(vocabulary.eos, len(vocabulary), None, share)
-        outcomes = search.run(direct, direct.sources)
-        best = [max([own.ceiling, *(end.score for end in own.finished)]) for own in outcomes]
+    if len(scoring) < 2:
+        return spent
+    share = int(nodes * _OPTIMA_SHARE / len(scoring))
+    for direct in scoring:
+        search = BestFirstSearch(direct.ensemble.vocabulary, rules=None, max_nodes=share)
+        best = []
+        for sentence, outcome in enumerate(search.run(direct, direct.sources)):
+            best.append(max([outcome.upper_bound, *(end.score for end in outcome.finished)]))
+            spent[sentence] += outcome.nodes
         optima = direct.optima.new_tensor(best).nan_to_num(neginf=0)
+        # The margin keeps it an upper bound, in spite of rounding and of the search's tolerance.
         direct.optima = (optima + 3 * TOLERANCE).clamp(max=0)
-        spent = [before + own.nodes for before, own in zip(spent, outcomes, strict=True)]
     return spent

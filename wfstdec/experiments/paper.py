@@ -9,7 +9,7 @@ from wfstdec.experiments.corpus import Bundled
 from wfstdec.experiments.scoring import MISSING, Cells, table
 from wfstdec.experiments.workspace import System, Workspace, predictor_name, say
 from wfstdec.options import Job
-from wfstdec.search.exact import TOLERANCE
+from wfstdec.search.best_first import TOLERANCE
 from wfstdec.tuning.tuner import TuningOptions, tune
 
 TITLE = "Multi-representation ensembles and delayed SGD updates"

@@ -1,190 +1,284 @@
-"""SGNMT's exact searches, which unlike `exact` allow steps that score above zero.
+"""Best-first (A*) search over single paths, for a batch of sentences.
 
-They are exact over the scores that the predictors give. An inner beam may itself be inexact.
-Shapes: N prefixes, V tokens.
+Each round expands the paths with the highest upper bounds, of every sentence together. How many
+depends on that sentence alone, and so does its result. A *total* is a sum of moves, and a *score*
+is a total after the length penalty.
+
+Shapes: B sentences, N paths, V tokens.
 """
 
-import heapq
-import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from wfstdec.core.ensemble import EnsembleScorer
 from wfstdec.core.protocol import FORBIDDEN, Source
-from wfstdec.core.tensors import where
+from wfstdec.core.tensors import best_in_groups, group_maxima, places_in_groups, where
+from wfstdec.core.unfolded import Moves, Unfolded
 from wfstdec.search.beam import Finished
-from wfstdec.search.candidates import add_costly_scores
+from wfstdec.search.nbest import NBestList
 from wfstdec.search.token_rules import TokenRules
+from wfstdec.text.vocabulary import Vocabulary
 
-_FIRST_CHILDREN = 8
-_RETAIN_EVERY = 64
-_NO_TOKEN = -1
-
-
-class Found(NamedTuple):
-    finished: list[Finished]  # best first
-    proven: bool  # false if the budget ran out
-
-
-class Outlook(NamedTuple):
-    """A closer bound on what is to come than the ensemble's `step_range` gives."""
-
-    best_rest: Callable[[Tensor], Tensor]  # the most that some members add after each state
-    highest_step: float  # of the other members
+# Scores this close count as equal, since float32 sums depend on the batch they were made in.
+TOLERANCE = 1e-4
+# Only a path's best children enter the queue. The path is queued again to stand for the others.
+_FIRST_WIDTH = 16
+_WIDTH_GROWTH = 16
+_FEWEST_PER_ROUND = 8
+_MOST_PER_ROUND = 1024
+_MAX_DENSE_SCORES = 2**21
+_RETAIN_EVERY = 8192
 
 
-class _Node(NamedTuple):
-    """The prefix is `state` and then `token`, if there is one."""
+class Heuristic(Protocol):
+    """Upper bounds on what paths can still gain, in a space with no epsilon moves."""
 
-    state: int
-    token: int
-    total: float
-    length: int  # tokens that spell text
-    run: int  # non-terminals since the last of those
-    phase: int  # of the token rules
-    # Children enter the queue a few at a time, or a large vocabulary would fill the memory.
-    queued: tuple[int, ...] = ()
+    def from_any_state(self, steps_left: Tensor) -> Tensor: ...
+
+    def from_states(self, states: Tensor, steps_left: Tensor) -> Tensor: ...
+
+
+class Outcome(NamedTuple):
+    finished: list[Finished]  # those that beat what was known, best first
+    upper_bound: float  # on the score of all that the budget left unexplored
+    is_proven: bool  # none of that could have entered the n best
+    nodes: int
+
+
+class _Paths(NamedTuple):
+    sentence: Tensor  # (N,), as are the rest
+    state: Tensor
+    total: Tensor
+    upper_bound: Tensor  # on the final total, through any child that is not yet in the queue
+    width: Tensor  # how many of its best children its next expansion makes
+    length: Tensor  # tokens that spell text
+    run: Tensor  # non-terminals since the last of those
+    phase: Tensor  # of the token rules
+    has_ended: Tensor
+
+    def take(self, index: Tensor) -> "_Paths":
+        return _Paths(*(column.index_select(0, index) for column in self))
+
+    @staticmethod
+    def joined(parts: Sequence["_Paths"]) -> "_Paths":
+        return _Paths(*map(torch.cat, zip(*parts, strict=True)))
 
 
 @dataclass(frozen=True)
 class BestFirstSearch:
-    rules: TokenRules
+    vocabulary: Vocabulary
+    rules: TokenRules | None  # None allows any output, of any length
+    max_nodes: int  # expansions for one sentence
     nbest: int | None = 1  # None lists every output
     length_penalty: float = 0.0
-    max_nodes: int = 100_000  # prefixes expanded for one sentence
-    nodes_per_call: int = 32
-    outlook: Outlook | None = None
+    # Gives equal keys to the states of complete paths that count as one output.
+    identify: Callable[[Tensor], Sequence[Hashable]] = Tensor.tolist
+    usable: Tensor | None = None  # (B, V): each sentence's own tokens
+    heuristic: Heuristic | None = None  # with None, no move may score above zero
+    lower_bound: float = FORBIDDEN  # an output must score more than this
+    tolerance: float = TOLERANCE  # and must beat another by this much to displace it
 
     def run(
         self,
-        scorer: EnsembleScorer,
+        space: Unfolded,
         sources: Sequence[Source],
-        floors: Sequence[float] | None = None,
-    ) -> list[Found]:
-        """The best outputs of each sentence, among those that score above its floor."""
-        floors = floors or [FORBIDDEN] * len(sources)
-        return [
-            _Sentence(self, scorer, source, floor).search(root)
-            for root, source, floor in zip(scorer.roots.tolist(), sources, floors, strict=True)
-        ]
+        known: Sequence[Mapping[Hashable, float]] | None = None,
+        spent: Sequence[int] | None = None,
+    ) -> list[Outcome]:
+        """`known` has the scores of outputs found before, and `spent` the nodes used before."""
+        known = known or [{}] * len(sources)
+        nbests = [NBestList(self.nbest, scores, self.tolerance) for scores in known]
+        return _Run(self, space, sources, nbests, spent or [0] * len(sources)).search()
 
 
-class _Sentence:
+class _Run:
     def __init__(
-        self, search: BestFirstSearch, scorer: EnsembleScorer, source: Source, floor: float
+        self,
+        search: BestFirstSearch,
+        space: Unfolded,
+        sources: Sequence[Source],
+        nbests: Sequence[NBestList],
+        spent: Sequence[int],
     ) -> None:
-        self._search, self._scorer, self._source = search, scorer, source
-        self._floor = floor  # what an output must beat
-        self._pool: list[Finished] = []  # a heap, with the worst on top
-        self._queue: list[tuple[float, int, int, _Node]] = []
-        self._arrivals = itertools.count()
-        run = source.max_nonterminals if len(search.rules.nonterminals) else 0
-        self._steps_per_token = 1 + run
-        # The most that can be gained with each token of text, or with the end of sentence.
-        self._gain = max(scorer.ensemble.step_range[1], 0) * self._steps_per_token
+        self._search = search
+        self._space = space
+        self._nbests = nbests
+        self._spent = space.roots.new_tensor(spent)
+        self._min_length = space.roots.new_tensor([source.min_length for source in sources])
+        self._max_length = space.roots.new_tensor([source.max_length for source in sources])
+        self._max_run = space.roots.new_tensor([source.max_nonterminals for source in sources])
+        # The score that a path must beat, and the best bound of one that the budget has lost.
+        self._thresholds = space.root_scores().new_tensor([self._threshold(n) for n in nbests])
+        self._best_lost = torch.full_like(self._thresholds, FORBIDDEN)
+        self._best_totals: dict[tuple[int, bool], float] = {}
 
-    def search(self, root: int) -> Found:
-        self._push(torch.inf, _Node(root, _NO_TOKEN, 0.0, 0, 0, 0))
-        budget, calls = self._search.max_nodes, 0
-        while budget > 0 and self._is_open():
-            nodes: list[_Node] = []
-            while len(nodes) < min(budget, self._search.nodes_per_call) and self._is_open():
-                nodes.append(heapq.heappop(self._queue)[-1])
-            budget -= sum(not node.queued for node in nodes)
-            states = self._expand(nodes)
-            if (calls := calls + 1) % _RETAIN_EVERY == 0:
-                self._scorer.retain(states)
-        return Found(sorted(self._pool, key=lambda end: -end.score), not self._is_open())
+    def search(self) -> list[Outcome]:
+        chunk_size = max(1, _MAX_DENSE_SCORES // len(self._search.vocabulary))
+        since_retain = 0
+        due, waiting = self._pop(self._roots())
+        while len(due.state):
+            chunks = torch.arange(len(due.state), device=due.state.device).split(chunk_size)
+            children = _Paths.joined([self._expand(due.take(rows)) for rows in chunks])
+            # Of equal bounds the newest go first, so that a search without scores ends.
+            queue = _Paths.joined([self._record_complete(children), waiting])
+            since_retain += len(due.state)
+            if since_retain > _RETAIN_EVERY:
+                self._space.retain(torch.cat([queue.state, self._space.roots]))
+                since_retain = 0
+            due, waiting = self._pop(queue)
+        columns = self._best_lost, self._best_lost <= self._thresholds, self._spent
+        rows = zip(self._nbests, *(column.tolist() for column in columns), strict=True)
+        return [Outcome(nbest.best_first(), *values) for nbest, *values in rows]
 
-    def _is_open(self) -> bool:
-        return bool(self._queue) and -self._queue[0][0] > self._floor
+    def _roots(self) -> _Paths:
+        states = self._space.roots
+        totals = self._space.root_scores()
+        zeros = torch.zeros_like(states)
+        sentences = torch.arange(len(states), device=states.device)
+        widths = zeros + _FIRST_WIDTH
+        roots = _Paths(sentences, states, totals, totals, widths, zeros, zeros, zeros, zeros > 0)
+        return self._with_heuristic(roots)
 
-    def _push(self, bound: float, node: _Node) -> None:
-        # Among equal bounds the longest goes first, so that a search without scores ends.
-        heapq.heappush(self._queue, (-bound, -node.length, next(self._arrivals), node))
+    def _pop(self, queue: _Paths) -> tuple[_Paths, _Paths]:
+        """The paths to expand in this round, and those that wait. The rest are dropped."""
+        bounds = self._score_bounds(queue)
+        viable = where(bounds > self._thresholds[queue.sentence])
+        order = viable[best_in_groups(queue.sentence[viable], bounds[viable], len(bounds))]
+        sentence = queue.sentence[order]
+        rank = places_in_groups(sentence)
 
-    def _expand(self, nodes: list[_Node]) -> Tensor:
-        """Records the nodes' endings and queues their best children. Returns their states."""
-        scorer, rules = self._scorer, self._search.rules
-        columns = [(n.state, n.token, n.length, n.run, n.phase) for n in nodes]
-        states, token, length, run, phase = scorer.roots.new_tensor(columns).T.contiguous()
-        if len(rows := where(token != _NO_TOKEN)):
-            states[rows] = scorer.extend(states[rows], token[rows])
-        before = states.new_tensor([node.total for node in nodes], dtype=torch.float64)
-        scores = scorer.score(states, cheap_only=True)
-        rules.forbid(
-            scores,
-            phase,
-            may_end=length >= self._source.min_length,
-            text_left=self._source.max_length - 1 - length,
-            nonterminals_left=self._source.max_nonterminals - run,
-        )
-        eos = scorer.ensemble.vocabulary.eos
-        for row, node in enumerate(nodes):
-            if node.queued:
-                scores[row, [eos, *node.queued]] = FORBIDDEN
-        add_costly_scores(scorer, states, scores, self._least_total(length) - before)
-        totals = scores.double().add_(before[:, None])
+        is_lost = rank >= (self._search.max_nodes - self._spent)[sentence]
+        best_lost = group_maxima(sentence[is_lost], bounds[order[is_lost]], len(self._nbests))
+        self._best_lost = self._best_lost.maximum(best_lost)
 
-        for node, state, total in zip(nodes, states.tolist(), totals[:, eos].tolist(), strict=True):
-            self._finish(state, total, node.length + 1)
-        totals[:, eos] = FORBIDDEN
-        bounds = self._bounds(totals, length[:, None] + ~rules.is_nonterminal, self._gain)
-        for node, state, *own in zip(nodes, states.tolist(), totals, bounds, strict=True):
-            self._queue_children(node._replace(state=state, token=_NO_TOKEN), *own)
-        return states
+        # Rounds grow with the work done, so that a long search makes large batches.
+        round_sizes = (self._spent // 4).clamp(_FEWEST_PER_ROUND, _MOST_PER_ROUND)
+        is_due = (rank < round_sizes[sentence]) & ~is_lost
+        self._spent += torch.bincount(sentence[is_due], minlength=len(self._nbests))
+        return queue.take(order[is_due]), queue.take(order[~is_due & ~is_lost])
 
-    def _finish(self, state: int, total: float, length: int) -> None:
-        if (score := total / length**self._search.length_penalty) > self._floor:
-            truncated = length >= self._source.max_length
-            heapq.heappush(self._pool, Finished(score, state, truncated, total))
-            if self._search.nbest and len(self._pool) > self._search.nbest:
-                heapq.heappop(self._pool)
-            if len(self._pool) == self._search.nbest:
-                self._floor = self._pool[0].score
+    def _expand(self, parents: _Paths) -> _Paths:
+        """Their best children, and the parents again where they have more."""
+        later_gain = torch.zeros_like(parents.total)
+        if self._search.heuristic:
+            later_gain = self._search.heuristic.from_any_state(self._steps_left(parents) - 1)
+        floors = self._least_totals(parents) - parents.total - later_gain
+        token_bounds, epsilons = self._space.expand(parents.state, floors)
+        self._forbid(token_bounds, parents)
 
-    def _queue_children(self, node: _Node, totals: Tensor, bounds: Tensor) -> None:
-        rules = self._search.rules
-        hopeful = where(bounds > self._floor)
-        count = max(_FIRST_CHILDREN, 3 * len(node.queued))
-        tokens = hopeful[bounds[hopeful].topk(min(count + 1, len(hopeful))).indices]
-        if len(tokens) > count:
-            tokens, first_left_out = tokens[:count], tokens[count]
-            rest = node._replace(queued=(*node.queued, *tokens.tolist()))
-            self._push(float(bounds[first_left_out]), rest)
-        if (outlook := self._search.outlook) and len(tokens):
-            children = self._scorer.extend(torch.full_like(tokens, node.state), tokens)
-            closer = self._bounds(
-                totals[tokens] + outlook.best_rest(children),
-                node.length + (~rules.is_nonterminal[tokens]).long(),
-                max(outlook.highest_step, 0) * self._steps_per_token,
+        is_first_time = parents.width[epsilons.row] == _FIRST_WIDTH
+        children = [self._after_moves(parents, epsilons.take(where(is_first_time)))]
+        requeued = []
+        for width in parents.width.unique().tolist():
+            rows = where(parents.width == width)
+            bounds = token_bounds if len(rows) == len(floors) else token_bounds[rows]
+            best, tokens = bounds.topk(min(width + 1, bounds.shape[1]))
+            is_viable = best > floors[rows, None]
+            # An ending is recorded at once, so it is of use even where the budget has run out.
+            is_ending = (tokens == self._search.vocabulary.eos) & (best > FORBIDDEN)
+            row, column = (is_viable | is_ending)[:, :width].nonzero().unbind(1)
+            children.append(self._after_tokens(parents.take(rows[row]), tokens[row, column]))
+            if best.shape[1] > width:
+                rest = parents.take(rows)
+                bound = rest.upper_bound.minimum(rest.total + best[:, width] + later_gain[rows])
+                rest = rest._replace(upper_bound=bound, width=rest.width * _WIDTH_GROWTH)
+                requeued.append(rest.take(where(is_viable[:, width])))
+        kept = self._recombine(self._with_heuristic(_Paths.joined(children)))
+        return _Paths.joined([kept, *requeued])
+
+    def _forbid(self, scores: Tensor, paths: _Paths) -> None:
+        if self._search.usable is not None:
+            scores.masked_fill_(~self._search.usable[paths.sentence], FORBIDDEN)
+        if self._search.rules:
+            self._search.rules.forbid(
+                scores,
+                paths.phase,
+                may_end=paths.length >= self._min_length[paths.sentence],
+                text_left=self._max_length[paths.sentence] - 1 - paths.length,
+                nonterminals_left=self._max_run[paths.sentence] - paths.run,
             )
-            bounds = bounds.scatter_reduce(0, tokens, closer, "amin")
-        columns = bounds, totals, rules.is_nonterminal, rules.next_phase[node.phase]
-        for token, bound, total, is_nonterminal, phase in zip(
-            tokens.tolist(), *(column[tokens].tolist() for column in columns), strict=True
-        ):
-            length, run = (node.length, node.run + 1) if is_nonterminal else (node.length + 1, 0)
-            self._push(bound, _Node(node.state, token, total, length, run, phase))
 
-    def _bounds(self, totals: Tensor, length: Tensor, gain: float) -> Tensor:
-        """The highest final score of anything that grows from prefixes of these totals."""
-        longest, power = self._source.max_length, self._search.length_penalty
-        if gain:
-            hopes = totals + gain * (longest - length).double()
-            totals = hopes.where(totals > FORBIDDEN, FORBIDDEN)
-        if not power:
-            return totals
-        return (totals / (length + 1).double() ** power).maximum(totals / longest**power)
+    def _after_moves(self, parents: _Paths, moves: Moves) -> _Paths:
+        paths = parents.take(moves.row)
+        total = paths.total + moves.score
+        width = torch.full_like(paths.width, _FIRST_WIDTH)
+        return paths._replace(state=moves.state, total=total, upper_bound=total, width=width)
 
-    def _least_total(self, length: Tensor) -> Tensor:
-        """What the child of a prefix of each length must total, to have a hope."""
-        longest, power = self._source.max_length, self._search.length_penalty
-        least = (self._floor * (length + 1).double() ** power).clamp(
-            max=self._floor * longest**power
+    def _after_tokens(self, parents: _Paths, tokens: Tensor) -> _Paths:
+        moves = self._space.step(parents.state, tokens)
+        tokens = tokens[moves.row]
+        has_ended = tokens == self._search.vocabulary.eos
+        paths = self._after_moves(parents, moves)._replace(has_ended=has_ended)
+        rules = self._search.rules
+        if rules is None:
+            return paths
+        is_nonterminal = rules.is_nonterminal[tokens]
+        return paths._replace(
+            length=paths.length + (~is_nonterminal & ~has_ended),
+            run=torch.where(is_nonterminal, paths.run + 1, 0),
+            phase=rules.next_phase[paths.phase, tokens],
         )
-        return least - self._gain * (longest - length).double()
+
+    def _with_heuristic(self, paths: _Paths) -> _Paths:
+        if self._search.heuristic is None:
+            return paths
+        rows = where(~paths.has_ended)
+        gains = self._search.heuristic.from_states(paths.state[rows], self._steps_left(paths)[rows])
+        return paths._replace(upper_bound=paths.total.index_add(0, rows, gains))
+
+    def _recombine(self, paths: _Paths) -> _Paths:
+        """Keeps the viable paths that are the best way yet to their states."""
+        paths = paths.take(where(self._score_bounds(paths) > self._thresholds[paths.sentence]))
+        keys = zip(paths.state.tolist(), paths.has_ended.tolist(), strict=True)
+        kept = []
+        for row, (key, total) in enumerate(zip(keys, paths.total.tolist(), strict=True)):
+            if total > self._best_totals.get(key, FORBIDDEN) + TOLERANCE / 10:
+                self._best_totals[key] = total
+                kept.append(row)
+        return paths.take(paths.state.new_tensor(kept))
+
+    def _record_complete(self, paths: _Paths) -> _Paths:
+        """Moves the complete paths to the n-best lists, and returns the others."""
+        is_complete = paths.has_ended & self._space.is_settled(paths.state)
+        if not is_complete.any():
+            return paths
+        ends = paths.take(where(is_complete))
+        truncated = ends.length + 1 >= self._max_length[ends.sentence]
+        columns = ends.sentence, self._score_bounds(ends), ends.state, truncated, ends.total
+        keys = self._search.identify(ends.state)
+        for key, sentence, *values in zip(keys, *(each.tolist() for each in columns), strict=True):
+            self._nbests[sentence].add(key, Finished(*values))
+        for sentence in ends.sentence.unique().tolist():
+            self._thresholds[sentence] = self._threshold(self._nbests[sentence])
+        return paths.take(where(~is_complete))
+
+    def _threshold(self, nbest: NBestList) -> float:
+        return max(nbest.prune(), self._search.lower_bound)
+
+    def _steps_left(self, paths: _Paths) -> Tensor:
+        """The most tokens that each path can still read, with the end of sentence."""
+        steps = self._max_length[paths.sentence] - paths.length
+        if self._search.vocabulary.nonterminals:
+            steps *= 1 + self._max_run[paths.sentence]
+        return steps
+
+    def _divisors(self, paths: _Paths) -> Tensor:
+        """The (2, N) length penalties of each path's shortest and longest completion."""
+        shortest = paths.length + 1
+        longest = torch.where(paths.has_ended, shortest, self._max_length[paths.sentence])
+        return torch.stack([shortest, longest]).to(paths.total) ** self._search.length_penalty
+
+    def _score_bounds(self, paths: _Paths) -> Tensor:
+        if not self._search.length_penalty:
+            return paths.upper_bound
+        return (paths.upper_bound / self._divisors(paths)).amax(0)
+
+    def _least_totals(self, paths: _Paths) -> Tensor:
+        """The final total that makes a child worth queuing. Below a lost path, it would be lost."""
+        least = self._thresholds.maximum(self._best_lost - TOLERANCE)[paths.sentence]
+        if not self._search.length_penalty:
+            return least
+        return (least * self._divisors(paths)).amin(0)

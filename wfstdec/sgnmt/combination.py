@@ -10,13 +10,13 @@ from torch import Tensor
 from wfstdec.core.ensemble import Ensemble, EnsembleScorer, Member
 from wfstdec.core.protocol import Scorer
 from wfstdec.errors import WfstdecError
-from wfstdec.search.best_first import Outlook
 from wfstdec.search.token_rules import TokenRules
 from wfstdec.sgnmt.automata import Automaton, AutomatonPredictor, AutomatonScorer
 from wfstdec.sgnmt.candidates import Candidates, Normalised, union
 from wfstdec.sgnmt.flags import Flags
 from wfstdec.sgnmt.ids import WINDOW, id_vocabulary
 from wfstdec.sgnmt.parts import CPU, Build, Leaf, Part
+from wfstdec.sgnmt.prefix_tree import Lookahead
 
 
 class Shape(NamedTuple):
@@ -73,7 +73,7 @@ class CombinedScorer(EnsembleScorer):
     def part_states(self, states: Tensor) -> list[Tensor]:
         return [own for _, own in self._each(states)[1:]]
 
-    def outlook(self) -> Outlook | None:
+    def lookahead(self) -> Lookahead | None:
         """Lattices know their best way to the end, which spares an exact search most prefixes."""
         members = self.ensemble.members
         knowing = {
@@ -90,7 +90,7 @@ class CombinedScorer(EnsembleScorer):
             return total
 
         others = (each.step_range[1] for index, each in enumerate(members) if index not in knowing)
-        return Outlook(best_rest, sum(others)) if knowing else None
+        return Lookahead(best_rest, sum(others)) if knowing else None
 
     def part_scores(self, states: Tensor, tokens: Tensor) -> Tensor:
         """The (N, parts) unweighted scores of one token each."""

@@ -15,8 +15,10 @@ from wfstdec.search.slot_keeping import SlotKeepingSearch
 from wfstdec.search.token_rules import TokenRules
 from wfstdec.sgnmt.combination import Combination, CombinedScorer, Shape
 from wfstdec.sgnmt.flags import Flags
+from wfstdec.sgnmt.prefix_tree import PrefixTree
 
 EXACT_DECODERS = ("dfs", "simpledfs", "astar")
+_MAX_NODES = 100_000  # without --max_node_expansions
 _MAX_SCORES = 2**24  # of one step of a batch
 # A line that no path of the inner beams completes is tried again, with beams this much wider.
 _WIDENINGS = (1, 4, 16)
@@ -95,25 +97,37 @@ class Searcher:
     def _exact(
         self, scorer: CombinedScorer, rules: TokenRules, source: Source, task: Task
     ) -> Outcome:
-        flags, limited = self._flags, source
-        enumerates = flags.decoder == "dfs" and not flags.early_stopping
-        nbest, outlook = flags.nbest or (None if enumerates else 1), scorer.outlook()
-        search = BestFirstSearch(rules, nbest, self._length_penalty, outlook=outlook)
-        if budget := flags.max_node_expansions:
-            search = replace(search, max_nodes=max(budget, -budget * task.source_length))
-        highest_step = outlook.highest_step if outlook else scorer.ensemble.step_range[1]
+        flags = self._flags
+        limited = source
+        lookahead = scorer.lookahead()
+        highest_step = lookahead.highest_step if lookahead else scorer.ensemble.step_range[1]
         # Where a longer output can score better, only a length limit bounds the search.
         favours_length = highest_step > 0 or self._length_penalty
         if flags.decoder != "dfs" and not favours_length:
             source = replace(source, max_length=UNLIMITED)
-        floor = FORBIDDEN if enumerates else task.lower_bound - _BOUND_SLACK
-        ((ends, proven),) = search.run(scorer, [source], [floor])
-        ends = [end._replace(truncated=False) for end in ends]
-        if proven:
+        tree = PrefixTree(scorer, lookahead)
+        enumerates = flags.decoder == "dfs" and not flags.early_stopping
+        # A negative budget is a multiple of the source's length.
+        budget = max(flags.max_node_expansions, -flags.max_node_expansions * task.source_length)
+        search = BestFirstSearch(
+            scorer.ensemble.vocabulary,
+            rules,
+            max_nodes=budget if flags.max_node_expansions else _MAX_NODES,
+            nbest=flags.nbest or (None if enumerates else 1),
+            length_penalty=self._length_penalty,
+            heuristic=tree,
+            lower_bound=FORBIDDEN if enumerates else task.lower_bound - _BOUND_SLACK,
+            tolerance=0.0,
+        )
+        (found,) = search.run(tree, [source])
+        ends = [
+            end._replace(state=tree.parent(end.state), truncated=False) for end in found.finished
+        ]
+        if found.is_proven:
             reason = "there is no path"
             if source.max_length < UNLIMITED:
                 reason += f" of up to {source.max_length} tokens"
-            if floor > FORBIDDEN:
+            if search.lower_bound > FORBIDDEN:
                 reason += f" that reaches the lower bound of {task.lower_bound}"
             return self._outcome(scorer, 0, ends, reason)
         # Best-first search may have finished nothing by now, where a beam would have.
