@@ -15,7 +15,6 @@ from wfstdec.models.inference.incremental import IncrementalDecoder
 from wfstdec.models.inference.linear import Placement
 from wfstdec.models.inference.slots import Stepper
 from wfstdec.models.pretrained import native
-from wfstdec.models.pretrained.generic import GenericModel
 from wfstdec.models.pretrained.inputs import Inputs, Wording
 from wfstdec.models.pretrained.loading import Checkpoint
 from wfstdec.models.pretrained.spelling import Spellings, splits_targets
@@ -40,24 +39,24 @@ class HuggingFace(Model):
         super().__init__(source)
         self.checkpoint = checkpoint
         config, tokenizer = checkpoint.config, checkpoint.tokenizer
-        is_native = config.is_encoder_decoder and native.is_native(config)
-        as_loaded = is_native or placement.dtype == torch.int8
-        model = checkpoint.model(torch.float32 if as_loaded else placement.dtype)
-        generation = model.generation_config
+        generation = checkpoint.generation_config()
         self._inputs = inputs = Inputs(tokenizer, config, generation, wording)
         self.reads_source = inputs.reads_source
         self._positions = _positions(config, "decoder")
         self._source_positions = _positions(config, "encoder")
         self._stepper: Callable[[Sequence[Sequence[int]]], Stepper]
-        if is_native:
-            network = native.prepare(model, placement)
-            self._stepper, size = (
-                partial(IncrementalDecoder.of_tokens, network),
-                network.head.outputs,
-            )
+        if native.is_native(checkpoint):
+            network = native.load(checkpoint, placement)
+            self._stepper = partial(IncrementalDecoder.of_tokens, network)
+            size = network.head.outputs
         else:
-            generic = GenericModel(model, placement)
-            self._stepper, size = generic.start, generic.size
+            # This imports transformers' model code, which takes seconds and over 100 MB.
+            from wfstdec.models.pretrained.generic import GenericModel
+
+            dtype = torch.float32 if placement.dtype == torch.int8 else placement.dtype
+            generic = GenericModel(checkpoint.model(dtype), placement)
+            self._stepper = generic.start
+            size = generic.size
 
         is_prompted = inputs.reads_source and not inputs.is_seq2seq
         eos, *other_ends = _ends(tokenizer, generation, inputs.reads_source)

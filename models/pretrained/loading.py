@@ -3,16 +3,18 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from huggingface_hub.errors import HFValidationError, RepositoryNotFoundError
 from transformers.models.auto import modeling_auto as auto
-from transformers.utils import logging
+from transformers.utils import cached_file, logging
 
 from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
+from wfstdec.models.pretrained.weights import MissingWeightsError, Weights
 
 
 class Checkpoint:
@@ -39,18 +41,49 @@ class Checkpoint:
         if len(self.tokenizer) <= len(self.tokenizer.added_tokens_decoder) + 1:
             raise WfstdecError(f"{name} has no tokenizer: save one there with `save_pretrained`")
 
+    @property
+    def has_plain_weights(self) -> bool:
+        """Whether its tensors are all there is to it, with no need of transformers to read them."""
+        config = self.config
+        runs_code = self._keys["trust_remote_code"] and hasattr(config, "auto_map")
+        is_quantised = getattr(config, "quantization_config", None)
+        names_its_file = getattr(config, "transformers_weights", None)
+        return not (runs_code or is_quantised or names_its_file)
+
+    def generation_config(self) -> Any:
+        """Old checkpoints keep it among the model's own settings."""
+        with self._loading("generation config"):
+            if self._file("generation_config.json"):
+                return transformers.GenerationConfig.from_pretrained(self.name, **self._keys)
+            settings, _ = transformers.PreTrainedConfig.get_config_dict(self.name, **self._keys)
+            return transformers.GenerationConfig.from_model_config(settings)
+
+    @contextmanager
+    def weights(self) -> Iterator[Weights]:
+        """The stored tensors. A file that is damaged may fail only when one of them is taken."""
+        with self._loading("weights"):
+            yield Weights(self.name, self._file)
+
     def model(self, dtype: torch.dtype, **keys: Any) -> Any:
+        """The whole model, as transformers runs it."""
         with self._loading("weights"):
             model, report = self._class.from_pretrained(
                 self.name, dtype=dtype, output_loading_info=True, **self._keys, **keys
             )
         # Old checkpoints leave out this bias, which is then zero.
         if missing := sorted(set(report["missing_keys"]) - {"final_logits_bias"}):
-            raise WfstdecError(
-                f"{self.name} has no weights for {missing[0]}, so it cannot predict tokens: "
-                "use a seq2seq or causal language model"
-            )
+            raise MissingWeightsError(self.name, missing[0])
         return model.eval().requires_grad_(False)
+
+    def _file(self, name: str) -> Path | None:
+        """Downloads it if need be. None if the checkpoint has no such file."""
+        path = cached_file(
+            self.name,
+            name,
+            revision=self._keys.get("revision"),
+            _raise_exceptions_for_missing_entries=False,
+        )
+        return None if path is None else Path(path)
 
     def _model_class(self) -> Any:
         config, kind = self.config, self.config.model_type
@@ -77,6 +110,8 @@ class Checkpoint:
             logging.disable_progress_bar()
         try:
             yield
+        except WfstdecError:
+            raise
         except Exception as error:  # each file format's library raises errors of its own
             raise WfstdecError(self._explain(part, error)) from error
         finally:

@@ -1,0 +1,91 @@
+"""The parts that T5 and the BART family share, built from a checkpoint's tensors."""
+
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from wfstdec.models.inference.linear import Linear, Lookup, Placement
+from wfstdec.models.inference.network import Function
+from wfstdec.models.pretrained.weights import Weights
+
+_GELU_BY_TANH = partial(F.gelu, approximate="tanh")
+# By their names in a config. Importing transformers' own table would take a second.
+ACTIVATIONS: dict[str, Function] = {
+    "relu": F.relu,
+    "gelu": F.gelu,
+    "gelu_python": F.gelu,
+    "gelu_new": _GELU_BY_TANH,
+    "gelu_fast": _GELU_BY_TANH,
+    "gelu_accurate": _GELU_BY_TANH,
+    "gelu_pytorch_tanh": _GELU_BY_TANH,
+    "gelu_python_tanh": _GELU_BY_TANH,
+    "silu": F.silu,
+    "swish": F.silu,
+}
+
+_SHARED = "shared.weight"
+_SOURCE = "encoder.embed_tokens.weight"
+_TARGET = "decoder.embed_tokens.weight"
+_HEAD = "lm_head.weight"
+
+
+def activation(name: str) -> Function | None:
+    """None for ReLU, which the matrix product applies."""
+    return None if name == "relu" else ACTIVATIONS[name]
+
+
+class TokenMatrices(NamedTuple):
+    """The three matrices with a row for each token. Tied ones are the same tensor."""
+
+    source: Tensor
+    target: Tensor
+    head: Tensor
+
+    def placed(self, placement: Placement, bias: Tensor | None) -> tuple[Lookup, Lookup, Linear]:
+        """The two embeddings and the output layer, which hold each matrix once."""
+        if self.head is self.target:
+            target, head = placement.tied(self.head, bias)
+        else:
+            target = placement.embedding(self.target)
+            head = placement.head(self.head, bias)
+        source = target if self.source is self.target else placement.embedding(self.source)
+        return source, target, head
+
+
+def shared_matrices(weights: Weights, size: int, width: int, ties_head: bool) -> TokenMatrices:
+    """Of a model with one vocabulary."""
+    if ties_head:
+        found = _tied(weights, [_SHARED, _SOURCE, _TARGET, _HEAD], size, width)
+    else:
+        found = _tied(weights, [_SHARED, _SOURCE, _TARGET], size, width)
+        found[_HEAD] = weights.take(_HEAD, size, width)
+    return TokenMatrices(found[_SOURCE], found[_TARGET], found[_HEAD])
+
+
+def separate_matrices(
+    weights: Weights, source_size: int, target_size: int, width: int, ties_head: bool
+) -> TokenMatrices:
+    """Of a model with a vocabulary for each side."""
+    if ties_head:
+        found = _tied(weights, [_TARGET, _HEAD], target_size, width)
+    else:
+        found = {name: weights.take(name, target_size, width) for name in (_TARGET, _HEAD)}
+    return TokenMatrices(weights.take(_SOURCE, source_size, width), found[_TARGET], found[_HEAD])
+
+
+def _tied(weights: Weights, names: list[str], size: int, width: int) -> dict[str, Tensor]:
+    """A tied matrix is stored under any or all of its names.
+
+    As in transformers, one that is stored with other values than the first is not tied after all.
+    """
+    first_name, *other_names = [name for name in names if name in weights] or names
+    first = weights.take(first_name, size, width)
+    found = dict.fromkeys(names, first)
+    for name in other_names:
+        found[name] = weights.take(name, size, width)
+        if torch.equal(found[name], first):
+            found[name] = first
+    return found
