@@ -13,7 +13,7 @@ from wfstdec.decoding.constraints import Constraints
 from wfstdec.decoding.loading import Given
 from wfstdec.decoding.solver import Solver
 from wfstdec.decoding.system import System
-from wfstdec.decoding.targets import ForcedScorer, TargetForm
+from wfstdec.decoding.targets import TargetForm, TargetScorer
 from wfstdec.decoding.tasks import Input, TaskMaker
 from wfstdec.decoding.windows import Line, Windows
 from wfstdec.errors import WfstdecError
@@ -44,7 +44,7 @@ class Decoder:
         self._options = chosen = Options.checked(options, "options")
         listed: Sequence[Any] = predictors if isinstance(predictors, list | tuple) else [predictors]
         self._system = system = System(listed, weights, settings or {}, chosen)
-        self._forced = ForcedScorer(system)
+        self._forced = TargetScorer(system)
         self._solver = Solver(system, self._forced, chosen)
         self._coverage = Coverage([group.ensemble for group in system.groups[1:]], system.texts)
         if chosen.nbest > self._solver.beam and not chosen.is_exact:
@@ -110,7 +110,7 @@ class Decoder:
         other = copy.copy(self)
         other._options = Options.checked(dict(self._options) | options, "options")
         other._system = self._system.reweighted(weights, factors)
-        other._forced = ForcedScorer(other._system)
+        other._forced = TargetScorer(other._system)
         other._solver = Solver(other._system, other._forced, other._options)
         return other
 

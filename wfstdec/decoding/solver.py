@@ -15,7 +15,7 @@ from wfstdec.decoding.constraints import Constrained, Constraints, LineAutomata
 from wfstdec.decoding.hypotheses import HypothesisMaker
 from wfstdec.decoding.prover import Proof, Prover
 from wfstdec.decoding.system import System
-from wfstdec.decoding.targets import ForcedScorer
+from wfstdec.decoding.targets import TargetScorer
 from wfstdec.decoding.tasks import Skipped, Task
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.explored import Step, explored_lattice
@@ -44,7 +44,7 @@ class Solver:
     # Is shown each beam search when it ends: its scorer, each step's beams, and what finished.
     observer: Callable[[EnsembleScorer, list[Visits], list[list[Finished]]], None] | None = None
 
-    def __init__(self, system: System, forced: ForcedScorer, options: Options) -> None:
+    def __init__(self, system: System, forced: TargetScorer, options: Options) -> None:
         self._system, self._forced, self._options = system, forced, options
         self._maker = HypothesisMaker(system, options.tree)
         self._rules = TokenRules(system.vocabulary, system.device)

@@ -1,15 +1,15 @@
 """Scores given translations. Given the text, each representation can be scored on its own."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
-
-import torch
 
 from wfstdec.core.ensemble import Ensemble
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.results import PredictorScore
 from wfstdec.decoding.system import Group, System
 from wfstdec.errors import WfstdecError
+from wfstdec.search.forced import force
 from wfstdec.syntax.delinearise import delinearise, read_symbols, split_tokens
 from wfstdec.syntax.linearise import Symbol, linearise
 from wfstdec.syntax.representation import words_of
@@ -31,7 +31,7 @@ class Target(NamedTuple):
     groups: list[Forced]
 
 
-class ForcedScorer:
+class TargetScorer:
     def __init__(self, system: System) -> None:
         self._system = system
         self._ensembles: dict[tuple[int, int, int], Ensemble] = {}
@@ -51,8 +51,8 @@ class ForcedScorer:
         for group in groups:
             syntax = group.syntax if group.writes_like(groups[0]) else None
             if syntax and (tree or syntax.form == form):
-                own = linearise(tree, syntax.form) if tree else symbols
-                forced.append(Forced(syntax.vocabulary, syntax.encode(own)))
+                written = linearise(tree, syntax.form) if tree else symbols
+                forced.append(Forced(syntax.vocabulary, syntax.encode(written)))
             else:
                 forced.append(self._spelt(group, text))
         return Target(text, self._mapped(forced))
@@ -68,8 +68,11 @@ class ForcedScorer:
 
     def require_room(self, source: Source, target: Target) -> None:
         for group, forced in zip(self._system.groups, target.groups, strict=True):
-            for member in group.ensemble.members if forced.vocabulary is not BYTES else ():
-                if len(forced.ids) >= (room := member.predictor.max_length(source)):
+            if forced.vocabulary is BYTES:
+                continue
+            for member in group.ensemble.members:
+                room = member.predictor.max_length(source)
+                if len(forced.ids) >= room:
                     raise WfstdecError(
                         f"{member.name}: the target has {len(forced.ids)} tokens, "
                         f"and there is room for {room - 1}: split the line"
@@ -79,26 +82,19 @@ class ForcedScorer:
         self, sources: Sequence[Source], targets: Sequence[Target], inner_beam: int
     ) -> list[tuple[float, dict[str, PredictorScore]]]:
         """Each target's weighted sum, and each predictor's own score."""
-        totals = torch.zeros(len(sources), device=self._system.device)
+        totals = [0.0] * len(sources)
         reports: list[dict[str, PredictorScore]] = [{} for _ in sources]
         for index in range(len(self._system.groups)):
             ensemble = self._ensemble(index, targets[0].groups[index].vocabulary, inner_beam)
             scorer = ensemble.start(sources)
-            states = scorer.roots.clone()
             sequences = [[*target.groups[index].ids, ensemble.vocabulary.eos] for target in targets]
-            for position in range(max(map(len, sequences))):
-                open_rows = [row for row, ids in enumerate(sequences) if position < len(ids)]
-                rows = states.new_tensor(open_rows)
-                tokens = states.new_tensor([sequences[row][position] for row in open_rows])
-                totals[rows] += scorer.score(states[rows], tokens[:, None])[:, 0]
-                going_on = tokens != ensemble.vocabulary.eos
-                states[rows[going_on]] = scorer.extend(states[rows[going_on]], tokens[going_on])
-                scorer.retain(states)
-            for report, found in zip(reports, scorer.inner_scores(states), strict=True):
-                report |= found | report
-        return list(
-            zip(totals.nan_to_num(FORBIDDEN, neginf=FORBIDDEN).tolist(), reports, strict=True)
-        )
+            scores, states = force(scorer, sequences)
+            for row, report in enumerate(scorer.inner_scores(states)):
+                totals[row] += sum(scores[row])
+                for name, score in report.items():
+                    reports[row].setdefault(name, score)
+        totals = [FORBIDDEN if math.isnan(total) else total for total in totals]
+        return list(zip(totals, reports, strict=True))
 
     def _symbols(self, line: str, form: TargetForm) -> tuple[list[Symbol], Tree | None]:
         if form == "ptb":
@@ -112,23 +108,25 @@ class ForcedScorer:
         return symbols, None if form == "pos" else delinearise(symbols, form)
 
     def _ensemble(self, index: int, vocabulary: Vocabulary, inner_beam: int) -> Ensemble:
-        own = self._system.groups[index].ensemble
-        if vocabulary == own.vocabulary and self._system.groups[index].mapping is None:
-            return own
-        if (key := (index, id(vocabulary), inner_beam)) not in self._ensembles:
-            wrapped = self._system.bridged(self._system.groups[index], vocabulary, inner_beam)
-            self._ensembles[key] = Ensemble([wrapped], own.device)
+        """The group as a predictor of `vocabulary`, through a bridge if it needs one."""
+        group = self._system.groups[index]
+        if vocabulary == group.ensemble.vocabulary and group.mapping is None:
+            return group.ensemble
+        key = index, id(vocabulary), inner_beam
+        if key not in self._ensembles:
+            bridged = self._system.bridged(group, vocabulary, inner_beam)
+            self._ensembles[key] = Ensemble([bridged], group.ensemble.device)
         return self._ensembles[key]
 
     def _spelt(self, group: Group, text: str) -> Forced:
         """The model's own split of the text, if it writes it as it stands; else its bytes."""
-        is_as_written = group.writes_like(self._system.groups[0])
-        for member in group.ensemble.members if is_as_written else ():
-            if (ids := member.predictor.encode(text)) is not None:
-                syntax = group.syntax
-                return Forced(
-                    syntax.subwords.vocabulary if syntax else group.ensemble.vocabulary, ids
-                )
+        if group.writes_like(self._system.groups[0]):
+            # The split has no non-terminals, so a syntax model's inner beam must add them.
+            owner = group.syntax.subwords if group.syntax else group.ensemble
+            for member in group.ensemble.members:
+                ids = member.predictor.encode(text)
+                if ids is not None:
+                    return Forced(owner.vocabulary, ids)
         return Forced(BYTES, list(text.encode()))
 
 

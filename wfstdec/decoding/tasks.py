@@ -6,7 +6,7 @@ from typing import NamedTuple
 from wfstdec.core.protocol import UNLIMITED, Source
 from wfstdec.decoding.constraints import Constraints
 from wfstdec.decoding.system import System
-from wfstdec.decoding.targets import ForcedScorer, Target, TargetForm
+from wfstdec.decoding.targets import Target, TargetForm, TargetScorer
 from wfstdec.errors import WfstdecError
 from wfstdec.options import Options
 from wfstdec.predictors.user.guarded import blaming
@@ -44,7 +44,7 @@ def source_of(line: Input, number: int, max_nonterminals: int) -> Source:
 
 class TaskMaker:
     def __init__(
-        self, system: System, constraints: Constraints, forced: ForcedScorer, options: Options
+        self, system: System, constraints: Constraints, forced: TargetScorer, options: Options
     ) -> None:
         self._system, self._constraints = system, constraints
         self._forced, self._options = forced, options

@@ -11,6 +11,7 @@ from wfstdec.decoding.decoder import Decoder
 from wfstdec.decoding.tasks import Input
 from wfstdec.errors import WfstdecError
 from wfstdec.search.beam import Finished, Visits
+from wfstdec.search.forced import forced_steps
 
 # A state and the token taken there, which together name a hypothesis.
 Key = tuple[int, int]
@@ -86,18 +87,19 @@ class Recording:
 
     def walk(self, ids: Sequence[int]) -> list[Node]:
         """Scores any tokens as the search would have, up to the end or one that is forbidden."""
-        scorer, vocabulary = self.scorer, self.vocabulary
-        path, state, total = list[Node](), self.root, 0.0
-        for token in [*ids, vocabulary.eos]:
-            states, tokens = scorer.roots.new_tensor([[state], [token]])
-            total += float(scorer.score(states, tokens[:, None]))
+        path: list[Node] = []
+        total = 0.0
+        for step in forced_steps(self.scorer, self.scorer.roots, [[*ids, self.vocabulary.eos]]):
+            state = int(step.states)
+            if path:
+                path[-1] = path[-1]._replace(state=state)
+            total += float(self.scorer.score(step.states, step.tokens[:, None]))
+            path.append(Node(state, int(step.tokens), total))
             if total == FORBIDDEN:
-                return [*path, Node(state, token, total)]
-            if token != vocabulary.eos:
-                path.append(Node(state, token, total, state := int(scorer.extend(states, tokens))))
-        length = sum(token not in vocabulary.nonterminals for token in ids) + 1
-        score = total / length**self.options.length_penalty
-        return [*path, Node(state, vocabulary.eos, total, score=score)]
+                return path
+        length = sum(token not in self.vocabulary.nonterminals for token in ids) + 1
+        path[-1] = path[-1]._replace(score=total / length**self.options.length_penalty)
+        return path
 
     def member_scores(self, nodes: Sequence[Node]) -> list[list[float]]:
         """Each member's unweighted score for each node's token."""

@@ -1,25 +1,57 @@
-"""A predictor's unweighted score for each token of given sequences."""
+"""Forced decoding: leads a scorer through given token sequences, all in one batch.
 
-from collections.abc import Sequence
+Shapes: N sequences that have a token at this position.
+"""
 
-from wfstdec.core.protocol import Predictor, Source
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from torch import Tensor
+
+from wfstdec.core.protocol import Predictor, Scorer, Source
+
+
+class Step(NamedTuple):
+    rows: list[int]  # which sequences have a token at this position
+    states: Tensor  # (N,): before those tokens
+    tokens: Tensor  # (N,)
+
+
+class ForcedScores(NamedTuple):
+    scores: list[list[float]]  # of each token of each sequence
+    states: Tensor  # before each sequence's last token
+
+
+def forced_steps(
+    scorer: Scorer, roots: Tensor, sequences: Sequence[Sequence[int]]
+) -> Iterator[Step]:
+    """Yields each position in turn. A token is read only when the step after it is asked for."""
+    states = roots.clone()
+    for position in range(max(map(len, sequences), default=0)):
+        rows = [row for row, ids in enumerate(sequences) if position < len(ids)]
+        if position:
+            previous = states.new_tensor([sequences[row][position - 1] for row in rows])
+            states[rows] = scorer.extend(states[rows], previous)
+        tokens = states.new_tensor([sequences[row][position] for row in rows])
+        yield Step(rows, states[rows], tokens)
+
+
+def force(scorer: Scorer, sequences: Sequence[Sequence[int]]) -> ForcedScores:
+    """Scores one sequence for each root, and lets the scorer drop its caches of all else."""
+    scores: list[list[float]] = [[] for _ in sequences]
+    states = scorer.roots.clone()
+    for step in forced_steps(scorer, scorer.roots, sequences):
+        states[step.rows] = step.states
+        scorer.retain(states)
+        found = scorer.score(step.states, step.tokens[:, None])[:, 0]
+        for row, score in zip(step.rows, found.tolist(), strict=True):
+            scores[row].append(score)
+    return ForcedScores(scores, states)
 
 
 def token_scores(
     predictor: Predictor, sources: Sequence[Source], sequences: Sequence[Sequence[int]]
 ) -> list[list[float]]:
     """One sequence for each source. Each list ends with the score of the end of sentence."""
-    scorer, eos = predictor.start(sources), predictor.vocabulary.eos
-    states, ended = scorer.roots.clone(), [[*ids, eos] for ids in sequences]
-    found: list[list[float]] = [[] for _ in sequences]
-    for position in range(max(map(len, ended))):
-        open_rows = [row for row, ids in enumerate(ended) if position < len(ids)]
-        rows = states.new_tensor(open_rows)
-        tokens = states.new_tensor([ended[row][position] for row in open_rows])
-        scores = scorer.score(states[rows], tokens[:, None])[:, 0]
-        for row, score in zip(open_rows, scores.tolist(), strict=True):
-            found[row].append(score)
-        going_on = tokens != eos
-        states[rows[going_on]] = scorer.extend(states[rows[going_on]], tokens[going_on])
-        scorer.retain(states)
-    return found
+    ended = [[*ids, predictor.vocabulary.eos] for ids in sequences]
+    return force(predictor.start(sources), ended).scores

@@ -11,6 +11,7 @@ from wfstdec.core.protocol import FORBIDDEN, UNLIMITED, Source
 from wfstdec.fsts.io.arrays import Array
 from wfstdec.search.beam import Finished
 from wfstdec.search.best_first import BestFirstSearch
+from wfstdec.search.forced import forced_steps
 from wfstdec.search.slot_keeping import SlotKeepingSearch
 from wfstdec.search.token_rules import TokenRules
 from wfstdec.sgnmt.combination import Combination, CombinedScorer, Shape
@@ -159,15 +160,10 @@ class Searcher:
 
 
 def _step_scores(scorer: CombinedScorer, root: int, paths: list[list[int]]) -> list[Array]:
-    """Walks the paths again, through the states that the search has made."""
-    steps: list[list[Array]] = [[] for _ in paths]
-    states = scorer.roots[root].repeat(len(paths))
-    for position in range(max(map(len, paths))):
-        rows = [row for row, path in enumerate(paths) if position < len(path)]
-        if position:
-            last = states.new_tensor([paths[row][position - 1] for row in rows])
-            states[rows] = scorer.extend(states[rows], last)
-        tokens = states.new_tensor([paths[row][position] for row in rows])
-        for row, scores in zip(rows, scorer.part_scores(states[rows], tokens).numpy(), strict=True):
-            steps[row].append(scores)
-    return [np.array(own, float) for own in steps]
+    """Each path's (tokens, predictors) unweighted scores."""
+    scores: list[list[Array]] = [[] for _ in paths]
+    for step in forced_steps(scorer, scorer.roots[root].repeat(len(paths)), paths):
+        found = scorer.part_scores(step.states, step.tokens).numpy()
+        for row, by_predictor in zip(step.rows, found, strict=True):
+            scores[row].append(by_predictor)
+    return [np.array(rows, float) for rows in scores]
