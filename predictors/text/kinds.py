@@ -4,8 +4,24 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from wfstdec.errors import WfstdecError
+from wfstdec.predictors import (
+    ban,
+    bow,
+    copy,
+    forced,
+    fst,
+    glossary,
+    kenlm,
+    nbest,
+    ngramc,
+    prefix,
+    regex,
+    rewrite,
+    terms,
+)
 from wfstdec.predictors.keys import MappedKeys
-from wfstdec.predictors.text import candidates, grammars, ngrams, terminology
+from wfstdec.predictors.text.fst_reader import FstKeys
+from wfstdec.predictors.text.phrases import CaseKeys
 from wfstdec.predictors.text.source import TextSource
 from wfstdec.text.settings import Settings
 from wfstdec.text.vocabulary import Vocabulary
@@ -13,19 +29,19 @@ from wfstdec.text.vocabulary import Vocabulary
 _Make = Callable[[Any, Any, Vocabulary | None], TextSource]
 
 TEXT_KINDS: dict[str, tuple[_Make, type[Settings]]] = {
-    "fst": (grammars.fst_source, grammars.FstKeys),
-    "rewrite": (grammars.rewrite_source, grammars.FstKeys),
-    "regex": (grammars.regex_source, Settings),
-    "terms": (terminology.terms_source, Settings),
-    "glossary": (terminology.glossary_source, terminology.GlossaryKeys),
-    "ban": (terminology.ban_source, terminology.CaseKeys),
-    "copy": (terminology.copy_source, Settings),
-    "forced": (candidates.forced_source, MappedKeys),
-    "prefix": (candidates.prefix_source, candidates.PrefixKeys),
-    "nbest": (candidates.nbest_source, candidates.NBestKeys),
-    "bow": (candidates.bow_source, Settings),
-    "kenlm": (ngrams.kenlm_source, ngrams.KenLmKeys),
-    "ngramc": (ngrams.ngramc_source, ngrams.NGramKeys),
+    "fst": (fst.fst_source, FstKeys),
+    "rewrite": (rewrite.rewrite_source, FstKeys),
+    "regex": (regex.regex_source, Settings),
+    "terms": (terms.terms_source, Settings),
+    "glossary": (glossary.glossary_source, glossary.GlossaryKeys),
+    "ban": (ban.ban_source, CaseKeys),
+    "copy": (copy.copy_source, Settings),
+    "forced": (forced.forced_source, MappedKeys),
+    "prefix": (prefix.prefix_source, prefix.PrefixKeys),
+    "nbest": (nbest.nbest_source, nbest.NBestKeys),
+    "bow": (bow.bow_source, Settings),
+    "kenlm": (kenlm.kenlm_source, kenlm.KenLmKeys),
+    "ngramc": (ngramc.ngramc_source, ngramc.NGramKeys),
 }
 
 

@@ -1,48 +1,21 @@
-"""`kenlm` and `ngramc`."""
+"""`ngramc`: a reward for each use of a listed n-gram."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from pydantic import NonNegativeInt, NonPositiveFloat
+from pydantic import NonNegativeInt
 
 from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.runtime.automata.words import NGramModel, NGramRewards
-from wfstdec.models.ngram import load_kenlm
-from wfstdec.predictors.keys import MappedKeys
-from wfstdec.predictors.text.source import (
-    Automata,
-    TextSource,
-    is_score,
-    numbered,
-    shared,
-    text_of,
-)
+from wfstdec.fsts.runtime.automata.words import NGramRewards
+from wfstdec.predictors.text.source import Automata, TextSource, is_score, numbered, shared, text_of
 from wfstdec.text.settings import Settings
 from wfstdec.text.spreadsheets import read_sheet, title_hint
 
 
-class KenLmKeys(MappedKeys):
-    unknown_score: NonPositiveFloat = 0.0
-
-
 class NGramKeys(Settings):
     order: NonNegativeInt = 0
-
-
-def kenlm_source(argument: str, keys: KenLmKeys, model: object) -> TextSource:
-    def build(value: Any, text: str) -> Automata:
-        raise WfstdecError("takes no data for each line")
-
-    if not argument:
-        raise WfstdecError("needs an argument: write kenlm:FILE")
-    if keys.mapping is not None:
-        raise WfstdecError("its transducer can only be lowercase, tokenised, or both")
-    path = path_of(argument)
-    automaton = NGramModel(load_kenlm(path), keys.styles, keys.unknown_score)
-    return replace(shared(build, [automaton], [path]), unknown_share=automaton.unknown_share)
 
 
 def ngramc_source(argument: str, keys: NGramKeys, model: object) -> TextSource:

@@ -1,83 +1,30 @@
-"""`forced`, `prefix`, `nbest` and `bow`: outputs that are given, in whole or in part."""
+"""`nbest`: the output must be an entry of an n-best list, and takes its score."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
-
-import pynini
 
 from wfstdec.core.protocol import Source
 from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.build.lexicons import sentences
-from wfstdec.fsts.build.mappings import mapped_text
-from wfstdec.fsts.io.labels import Labels
-from wfstdec.fsts.runtime.automata.acceptor import Acceptor
-from wfstdec.fsts.runtime.automata.phrases import Prefix
-from wfstdec.fsts.runtime.automata.scanning import printed
-from wfstdec.fsts.runtime.automata.words import Bag
-from wfstdec.limits import GIVEN_LENGTH, TERM_LENGTH, TERMS
 from wfstdec.predictors.keys import MappedKeys
-from wfstdec.predictors.text.source import (
-    Automata,
-    TextSource,
-    aligned,
-    is_score,
-    list_of,
-    text_of,
-)
-from wfstdec.text.settings import Settings
+from wfstdec.predictors.text.given import one_of
+from wfstdec.predictors.text.source import Automata, TextSource, is_score, list_of
 from wfstdec.text.spreadsheets import read_sheet, title_hint
 
 _FEATURE = re.compile(r"(?<!\S)(\S+)[=:]((?:\s+\S+(?<![=:])(?!\S))*)")
-
-
-class PrefixKeys(Settings):
-    whole_words: bool = True
 
 
 class NBestKeys(MappedKeys):
     feature: str | None = None
 
 
-def forced_source(argument: str, keys: MappedKeys, model: object) -> TextSource:
-    mapping = keys.text_mapping()
-
-    def build(value: Any, text: str) -> Automata:
-        return _one_of([(text_of(value), 0.0)], mapping)
-
-    return aligned(build, path_of(argument)) if argument else TextSource(build)
-
-
-def prefix_source(argument: str, keys: PrefixKeys, model: object) -> TextSource:
-    def build(value: Any, text: str) -> Automata:
-        start = printed(text_of(value))
-        GIVEN_LENGTH.check(len(start), "the prefix")
-        return [Prefix(start, keys.whole_words or value[-1].isspace())] if start else []
-
-    return aligned(build, path_of(argument)) if argument else TextSource(build)
-
-
-def bow_source(argument: str, keys: object, model: object) -> TextSource:
-    def build(value: Any, text: str) -> Automata:
-        joined = printed(
-            value if isinstance(value, str) else " ".join(map(text_of, list_of(value)))
-        )
-        words = joined.split(" ") if joined else []
-        TERMS.check(len(words), f"a bag of {len(words):,} words")
-        TERM_LENGTH.check(max(map(len, words), default=0), "a word")
-        return [Bag(words)]
-
-    return aligned(build, path_of(argument)) if argument else TextSource(build)
-
-
 def nbest_source(argument: str, keys: NBestKeys, model: object) -> TextSource:
     mapping = keys.text_mapping()
 
     def build(value: Any, text: str) -> Automata:
-        return _one_of(map(_entry, list_of(value)), mapping)
+        return one_of(map(_entry, list_of(value)), mapping)
 
     if not argument:
         return TextSource(build)
@@ -87,20 +34,9 @@ def nbest_source(argument: str, keys: NBestKeys, model: object) -> TextSource:
     def for_line(source: Source) -> Automata:
         if source.line not in lists:
             raise WfstdecError(f"{path} has no entry with the id {source.line}")
-        return _one_of(lists[source.line], mapping)
+        return one_of(lists[source.line], mapping)
 
     return TextSource(build, for_line, lines=max(lists) + 1, files=[path])
-
-
-def _one_of(entries: Iterable[tuple[str, float]], mapping: pynini.Fst | None) -> Automata:
-    if not (costs := [(text, -score) for text, score in entries]):
-        raise WfstdecError("the list is empty")
-    GIVEN_LENGTH.check(max(len(text) for text, _ in costs), "the text")
-    fst = sentences(costs)
-    labels = Labels("words", fst.output_symbols(), ignored=())
-    if mapping is not None:
-        fst, labels = mapped_text(fst, labels, mapping), Labels("bytes", tidy=True)
-    return [Acceptor(fst, labels)]
 
 
 def _entry(value: Any) -> tuple[str, float]:

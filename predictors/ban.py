@@ -1,0 +1,35 @@
+"""`ban`: phrases that the output must not hold."""
+
+import re
+from typing import Any
+
+from wfstdec.core.specs import path_of
+from wfstdec.fsts.runtime.automata.phrases import Ban
+from wfstdec.predictors.text.phrases import (
+    CaseKeys,
+    checked_phrases,
+    is_caseless,
+    split_alternatives,
+    warn_of_commas,
+)
+from wfstdec.predictors.text.source import Automata, TextSource, list_of, shared
+from wfstdec.text.files import naming
+from wfstdec.text.spreadsheets import read_sheet
+
+
+def ban_source(argument: str, keys: CaseKeys, model: object) -> TextSource:
+    def build(value: Any, text: str) -> Automata:
+        phrases = checked_phrases([value] if isinstance(value, str) else list_of(value))
+        for phrase in [phrase for phrase in phrases if is_caseless(phrase, keys.case)]:
+            lower = phrase.lower()
+            phrases |= {lower, lower.capitalize(), lower.title(), phrase.upper()}
+        return [Ban(phrases)] if phrases else []
+
+    if not argument:
+        return TextSource(build)
+    path = path_of(argument)
+    warn_of_commas(lines := read_sheet(path, "cells"), path)
+    cells = (cell for line in lines for cell in re.split("[\t\r]", line))
+    with naming(path):
+        automata = build([entry for cell in cells for entry in split_alternatives(cell)], "")
+    return shared(build, automata, [path])

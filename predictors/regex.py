@@ -1,0 +1,28 @@
+"""`regex`: the output must match a regular expression."""
+
+import re
+from functools import lru_cache
+from typing import Any
+
+from wfstdec.fsts.build.patterns import pattern
+from wfstdec.fsts.io.labels import Labels
+from wfstdec.fsts.runtime.automata.acceptor import Acceptor
+from wfstdec.predictors.text.source import Automata, TextSource, shared, text_of
+from wfstdec.text.files import naming
+from wfstdec.text.vocabulary import Vocabulary
+
+
+def regex_source(argument: str, keys: object, model: Vocabulary | None) -> TextSource:
+    @lru_cache(maxsize=64)
+    def compiled(expression: str) -> Automata:
+        fst = pattern(expression)
+        with naming(f"pattern {expression[:80]!r}"):
+            return [Acceptor(fst, Labels("bytes"))]
+
+    def build(value: Any, text: str) -> Automata:
+        if not isinstance(value, re.Pattern):
+            return compiled(text_of(value))
+        flags = "".join(name for name in "aisx" if value.flags & getattr(re, name.upper()))
+        return compiled(f"(?{flags})" * bool(flags) + text_of(value.pattern))
+
+    return shared(build, compiled(argument)) if argument else TextSource(build)

@@ -1,0 +1,83 @@
+"""Reads a user's FST for `fst` and `rewrite`, which take the same keys."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import pynini
+from pydantic import ConfigDict, field_validator
+
+from wfstdec.errors import WfstdecError
+from wfstdec.fsts.build.mappings import mapped_text
+from wfstdec.fsts.io import files
+from wfstdec.fsts.io.labels import LabelKind, Labels
+from wfstdec.fsts.io.text_format import read_symbols
+from wfstdec.fsts.runtime.automata.acceptor import Acceptor
+from wfstdec.predictors.keys import MappedKeys
+from wfstdec.predictors.text.source import Automata, TextSource
+from wfstdec.text.vocabulary import Vocabulary
+
+
+class FstKeys(MappedKeys):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    labels: LabelKind | None = None
+    symbols: Path | None = None
+    ignore: list[str] = []  # noqa: RUF012
+    side: Literal["input", "output"] = "output"
+    acceptor: bool | None = None
+    rule: str | None = None
+
+    @field_validator("ignore", mode="before")
+    @classmethod
+    def _split(cls, value: object) -> object:
+        return value if isinstance(value, list) else str(value).replace(",", " ").split()
+
+    @field_validator("labels", mode="before")
+    @classmethod
+    def _as_typed(cls, value: object) -> object:
+        name = str(value).lower().replace("-", "")
+        return {"byte": "bytes", "word": "words", "piece": "pieces"}.get(name, name)
+
+
+class FstReader:
+    """Reads an FST as the keys describe it."""
+
+    def __init__(self, keys: FstKeys, model: Vocabulary | None) -> None:
+        self._keys, self._model = keys, model
+        self._symbols = read_symbols(keys.symbols) if keys.symbols else None
+        self._mapping = keys.text_mapping()
+
+    def fst(self, value: Any) -> pynini.Fst:
+        """Its output side is the one that counts."""
+        keys, symbols = self._keys, self._symbols
+        if isinstance(value, pynini.Fst):
+            fst = files.standard(value.copy())
+            fst = fst.set_input_symbols(symbols).set_output_symbols(symbols) if symbols else fst
+        elif isinstance(value, bytes):
+            fst = files.from_bytes(value, "", symbols)
+        elif isinstance(value, str | Path):
+            fst = files.read_fst(value, symbols, acceptor=keys.acceptor, rule=keys.rule)
+        else:
+            raise WfstdecError(f"expected a pynini.Fst or a path, not {type(value).__name__}")
+        # An acceptor may have its one table on either side.
+        if fst.properties(pynini.ACCEPTOR, True) == pynini.ACCEPTOR:
+            table = fst.output_symbols() or fst.input_symbols()
+            table = table and table.copy()
+            fst.set_input_symbols(table).set_output_symbols(table)
+        return fst.invert() if keys.side == "input" else fst
+
+    def labels(self, table: pynini.SymbolTable | None, tidy: bool = False) -> Labels:
+        return Labels.of(
+            table and table.copy(), self._keys.labels, self._keys.ignore, self._model, tidy
+        )
+
+    def automata(self, fst: pynini.Fst, labels: Labels) -> Automata:
+        if self._mapping is not None:
+            fst, labels = mapped_text(fst, labels, self._mapping), Labels("bytes", tidy=True)
+        return [Acceptor(fst, labels)]
+
+
+def with_symbols_file(source: TextSource, keys: FstKeys) -> TextSource:
+    """So that no output replaces it."""
+    return replace(source, files=[*source.files, keys.symbols]) if keys.symbols else source

@@ -1,0 +1,56 @@
+"""What `terms`, `glossary`, `ban` and `copy` share: reading phrases and their alternatives."""
+
+import logging
+import re
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Literal
+
+from wfstdec.fsts.runtime.automata.phrases import Term
+from wfstdec.fsts.runtime.automata.scanning import printed
+from wfstdec.limits import TERM_LENGTH, TERMS
+from wfstdec.predictors.text.source import Automata, text_of
+from wfstdec.text.settings import Settings
+
+Case = Literal["smart", "exact", "any"]
+_ALTERNATIVE = re.compile(r"(?:\\[\\|]|[^|])+")
+_SEPARATOR = re.compile(r"[,;](?!\d)")
+_log = logging.getLogger("wfstdec")
+
+
+class CaseKeys(Settings):
+    case: Case = "smart"
+
+
+def required_terms(terms: Iterable[Iterable[str]]) -> Automata:
+    counts = Counter(frozenset(checked_phrases(alternatives)) for alternatives in terms)
+    del counts[frozenset()]
+    TERMS.check(counts.total(), f"a count of {counts.total():,} terms")
+    return [Term(alternatives, count) for alternatives, count in counts.items()]
+
+
+def warn_of_commas(lines: list[str], path: Path) -> None:
+    """Where tabs part nothing and commas are everywhere, they were probably meant to."""
+    marked = [bool(_SEPARATOR.search(line)) for line in lines if line.strip()]
+    has_cells = ".csv" in path.name.lower() or any("\t" in line for line in lines)
+    if 2 * sum(marked) >= max(len(marked), 1) and not has_cells:
+        _log.warning(
+            f"warning: {path}: a comma or semicolon is part of a phrase, not a separator, "
+            "unless the file's name ends in .csv"
+        )
+
+
+def split_alternatives(cell: str) -> list[str]:
+    return [re.sub(r"\\([\\|])", r"\1", each) for each in _ALTERNATIVE.findall(cell)]
+
+
+def checked_phrases(values: Iterable[Any]) -> set[str]:
+    phrases = {printed(text_of(value)) for value in values} - {""}
+    longest = max(phrases, key=len, default="")
+    TERM_LENGTH.check(len(longest), f"{longest[:30]!r}...")
+    return phrases
+
+
+def is_caseless(entry: str, case: Case) -> bool:
+    return case == "any" or (case == "smart" and entry == entry.lower())
