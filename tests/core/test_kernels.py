@@ -73,3 +73,16 @@ def test_a_record_of_fixed_shape_attention_holds_for_another_table(monkeypatch):
 
     record = make_fx(attend)(table.lists.clone(), *(torch.ones(6).long() for _ in range(3)))
     torch.testing.assert_close(record(*table), expected_attention(table, *layout, *inputs))
+
+
+def test_a_row_with_nan_has_no_normaliser(each_backend):
+    values = torch.zeros(2, 200)
+    values[0, 70] = torch.nan
+    assert reduce_rows(values, normalise=True)[1].isnan().tolist() == [True, False]
+
+
+def test_rows_may_be_columns_of_a_wider_matrix(each_backend):
+    values, masks, mask_ids = logits_case(100, torch.float32, True)
+    view = torch.cat([values, values + 9], 1)[:, :100]
+    found = reduce_rows(view, masks, mask_ids, normalise=True)
+    torch.testing.assert_close(found, expected_reduction(values, masks, mask_ids, True))

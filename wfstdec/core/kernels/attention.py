@@ -1,28 +1,23 @@
 """Attention from rows to lists of slots in a memory of keys and values: paged attention.
 
 A list is a source sentence or an output prefix, and several rows may read one list.
-Shapes: N rows, G lists in use, Q rows for each, T keys, W width, H heads, D = W / H.
+This module chooses the kernel. Shapes: N rows, W width, H heads, D = W / H.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cache, partial
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from wfstdec.core.kernels.backends import kernels_for
-from wfstdec.core.tensors import places_in_groups
+from wfstdec.core.kernels.portable_attention import BlockTable, GatherByList, GatherByRow
+from wfstdec.core.kernels.triton_trials import Trials, has_triton
+
+__all__ = ["Attend", "BlockTable", "attention"]
 
 # Takes queries, which are a matrix's first W columns, and a memory, which ends in 2W columns.
 Attend = Callable[[Tensor, Tensor], Tensor]
-
-
-class BlockTable(NamedTuple):
-    lists: Tensor  # (lists, T): slots, which past a row's count may be unwritten
-    rows: Tensor  # (N,): each row's list
-    counts: Tensor  # (N,): the list's length, at least 1
-    positions: Tensor  # (N,)
 
 
 def attention(
@@ -33,23 +28,21 @@ def attention(
     `bias` is (2R + 1, H), by the key's position less the query's, from -R to R.
     With `fixed_shape` nothing waits for the device, so the calls can be captured in a graph.
     """
-    kernels = kernels_for(table.rows.device)
-    if kernels:
-        return _on_cpu(kernels.attention(heads, size), table, heads, size, bias)
     gather = GatherByRow if fixed_shape else GatherByList
-    return gather(table, heads, size, bias)
-
-
-def _on_cpu(
-    kernel: Callable[..., None], table: BlockTable, heads: int, size: int, bias: Tensor | None
-) -> Attend:
+    prepare_twin = partial(gather, table, heads, size, bias)
+    if has_triton(table.rows.device):
+        return _by_triton(table, heads, size, bias, cache(prepare_twin))
+    kernels = kernels_for(table.rows.device)
+    if not kernels:
+        return prepare_twin()
+    kernel = kernels.attention(heads, size)
     shifts = torch.zeros(1, heads) if bias is None else bias.float()
     arrays = [each.contiguous().numpy() for each in (*table, shifts)]
 
     def attend(queries: Tensor, memory: Tensor) -> Tensor:
         if queries.dtype != torch.float32 or memory.dtype != torch.float32:
             # Numba has no 16-bit floats.
-            return GatherByList(table, heads, size, bias)(queries, memory)
+            return prepare_twin()(queries, memory)
         mixed = torch.empty(len(queries), heads * size)
         kernel(queries.contiguous().numpy(), memory.contiguous().numpy(), *arrays, mixed.numpy())
         return mixed
@@ -57,78 +50,67 @@ def _on_cpu(
     return attend
 
 
-class _Gather:
-    """Copies G lists out of the memory, and attends to each from its Q queries."""
+def _by_triton(
+    table: BlockTable, heads: int, size: int, bias: Tensor | None, twin: Callable[[], Attend]
+) -> Attend:
+    """Brings each tensor to the one layout that the trials cover. Usually none is copied."""
+    lists = table.lists if table.lists.stride(1) == 1 else table.lists.contiguous()
+    table = BlockTable(lists, *(column.long().contiguous() for column in table[1:]))
+    bias = None if bias is None else bias.float().contiguous()
 
-    def __init__(
-        self,
-        slots: Tensor,  # (G, T)
-        counts: Tensor,  # (G,)
-        positions: Tensor,  # (G, Q)
-        heads: int,
-        size: int,
-        bias: Tensor | None,
-    ) -> None:
-        self._heads = heads
-        self._size = size
-        self._width = heads * size
-        key_positions = torch.arange(slots.shape[1], device=slots.device)
-        padding = key_positions >= counts[:, None]
-        # Padding repeats a real slot: an unwritten one could hold NaN, which no mask hides.
-        self._slots = torch.where(padding, slots[:, :1], slots)
-        mask = torch.zeros_like(padding, dtype=torch.float32).masked_fill_(padding, -torch.inf)
-        self._mask = mask[:, None, None]  # (G, 1, 1, T)
-        if bias is not None:
-            reach = len(bias) // 2
-            distances = key_positions - positions[:, :, None]  # (G, Q, T)
-            shifts = bias[distances.clamp(-reach, reach) + reach].permute(0, 3, 1, 2)
-            self._mask = (self._mask + shifts).contiguous()  # (G, H, Q, T)
+    def attend(queries: Tensor, memory: Tensor) -> Tensor:
+        if queries.stride(1) != 1:
+            queries = queries.contiguous()
+        memory = memory[:, -2 * heads * size :]
+        # The kernel loads 16 bytes at a time.
+        if memory.data_ptr() % 16 or memory.stride(1) != 1 or memory.stride(0) < memory.shape[1]:
+            memory = memory.clone(memory_format=torch.contiguous_format)
+        dtypes = (queries.dtype, memory.dtype, lists.dtype)
+        if not _TRIALS.passes(
+            queries.device, heads, size, bias is not None, memory.stride(0), *dtypes
+        ):
+            return twin()(queries, memory)
+        return _launch(table, heads, size, bias, queries, memory)
 
-    def _attend(self, queries: Tensor, memory: Tensor) -> Tensor:
-        """From (G, Q, W) queries to (G * Q, W) results."""
-        query = queries.float().unflatten(2, (self._heads, self._size)).transpose(1, 2)
-        gathered = memory.index_select(0, self._slots.flatten())[:, -2 * self._width :]
-        listed = gathered.float().view(*self._slots.shape, 2, self._heads, self._size)
-        key, value = listed.permute(2, 0, 3, 1, 4).unbind()  # (G, H, T, D)
-        mixed = F.scaled_dot_product_attention(query, key, value, self._mask, scale=1.0)
-        return mixed.transpose(1, 2).reshape(-1, self._width).to(queries.dtype)
+    return attend
 
 
-class GatherByRow(_Gather):
-    """Copies a whole list for each row, so no shape depends on what the table holds."""
+def _launch(
+    table: BlockTable, heads: int, size: int, bias: Tensor | None, queries: Tensor, memory: Tensor
+) -> Tensor:
+    # Triton is optional.
+    from wfstdec.core.kernels import triton_attention
 
-    def __init__(self, table: BlockTable, heads: int, size: int, bias: Tensor | None) -> None:
-        slots = table.lists.index_select(0, table.rows)
-        super().__init__(slots, table.counts, table.positions[:, None], heads, size, bias)
-
-    def __call__(self, queries: Tensor, memory: Tensor) -> Tensor:
-        return self._attend(queries[:, None, : self._width], memory)
+    return triton_attention.attend(table, heads, size, bias, queries, memory)
 
 
-class GatherByList(_Gather):
-    """Lays rows out by list, as query positions, so that a list is copied once.
+def _compare_with_twin(
+    device: torch.device,
+    heads: int,
+    size: int,
+    has_bias: bool,
+    memory_stride: int,
+    query_dtype: torch.dtype,
+    memory_dtype: torch.dtype,
+    list_dtype: torch.dtype,
+) -> None:
+    generator = torch.Generator().manual_seed(0)
+    width = heads * size
+    queries = (torch.randn(3, width, generator=generator) / size**0.5).to(query_dtype)
+    memory = torch.randn(40, memory_stride, generator=generator).to(memory_dtype)
+    bias = torch.randn(9, heads, generator=generator) if has_bias else None
+    # One list is longer than a tile of keys, and the other is padded with an unwritten slot.
+    lists = torch.randint(1, 40, (2, 37), generator=generator, dtype=list_dtype)
+    lists[1, 3:] = 0
+    memory[0] = torch.nan
+    table = BlockTable(lists, *torch.tensor([[1, 0, 1], [3, 37, 3], [2, 20, 0]]))
+    expected = GatherByRow(table, heads, size, bias)(queries, memory[:, : 2 * width])
 
-    An encoder needs this: a copy for each row would grow with the square of a sentence's length.
-    """
+    table = BlockTable(*(column.to(device) for column in table))
+    bias = None if bias is None else bias.to(device)
+    found = _launch(table, heads, size, bias, queries.to(device), memory.to(device)[:, : 2 * width])
+    tolerance = max(1e-4, 2 * torch.finfo(query_dtype).eps)
+    torch.testing.assert_close(found.cpu(), expected, atol=tolerance, rtol=tolerance)
 
-    def __init__(self, table: BlockTable, heads: int, size: int, bias: Tensor | None) -> None:
-        lists, order = table.rows.sort(stable=True)
-        sorted_ranks = places_in_groups(lists)
-        ranks = torch.empty_like(order).index_copy_(0, order, sorted_ranks)
-        groups = torch.empty_like(order).index_copy_(0, order, (sorted_ranks == 0).cumsum(0) - 1)
-        # All three sizes come from the device in one wait.
-        last_group, last_rank, length = torch.stack([groups, ranks, table.counts]).amax(1).tolist()
-        self._grid = (last_group + 1, last_rank + 1)
-        self._cells = groups * self._grid[1] + ranks
-        present = table.rows.new_empty(self._grid[0]).scatter_(0, groups, table.rows)
-        counts = table.counts.new_empty(self._grid[0]).scatter_(0, groups, table.counts)
-        positions = self._laid_out(table.positions)
-        super().__init__(table.lists[present, :length], counts, positions, heads, size, bias)
 
-    def __call__(self, queries: Tensor, memory: Tensor) -> Tensor:
-        mixed = self._attend(self._laid_out(queries[:, : self._width]), memory)
-        return mixed.index_select(0, self._cells)
-
-    def _laid_out(self, rows: Tensor) -> Tensor:
-        grid = rows.new_zeros(self._grid[0] * self._grid[1], *rows.shape[1:])
-        return grid.index_copy_(0, self._cells, rows).unflatten(0, self._grid)
+_TRIALS = Trials("attention", _compare_with_twin)
