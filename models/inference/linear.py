@@ -3,12 +3,19 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from wfstdec.core.kernels import backends
+from wfstdec.models.inference.quantising import quantise_rows, quantise_weights
+
+if TYPE_CHECKING:
+    from wfstdec.models.inference.network import Norm
 
 # From (N,) token ids to their (N, I) float32 rows.
 Lookup = Callable[[Tensor], Tensor]
@@ -22,6 +29,12 @@ class Linear(ABC):
     @abstractmethod
     def __call__(self, states: Tensor, relu: bool = False) -> Tensor:
         """(N, I) to (N, O): float32, but for a 16-bit product off the CPU, which stays so."""
+
+    def after_norm(self, norm: "Norm", states: Tensor, relu: bool = False) -> Tensor:
+        return self(norm(states), relu)
+
+    def added_to(self, residual: Tensor, states: Tensor) -> Tensor:
+        return residual + self(states)
 
     def chosen(self, states: Tensor, columns: Tensor) -> Tensor:
         """Only the (N, K) `columns` of the product."""
@@ -55,24 +68,78 @@ class Placement:
         """An output layer, whose logits may all be shifted alike. It can choose a few tokens.
 
         Embeddings share a large mean, which changes no probability and would use up the bits.
+        In int8, `quantise_weights` takes it out.
         """
         weight = self.tensor(weight)
-        centred = weight if self.dtype == torch.float32 else weight - weight.mean(0)
-        return self._made(centred, bias, is_head=True)
+        if self.dtype in (torch.float16, torch.bfloat16):
+            weight = weight - weight.mean(0)
+        return self._made(weight, bias, is_head=True)
 
     def embedding(self, weight: Tensor) -> Lookup:
         table = self.tensor(weight)
-        return lambda tokens: F.embedding(tokens, table)
+        if table.is_cpu:
+            table = _narrowed(table)
+        return lambda tokens: F.embedding(tokens, table).float()
 
     def tied(self, weight: Tensor, bias: Tensor | None) -> tuple[Lookup, Linear]:
         """An embedding and an output layer that share their weights."""
-        return self.embedding(weight), self.head(weight, bias)
+        head = self.head(weight, bias)
+        if isinstance(head, _PanelLinear) and self.dtype == torch.float32:
+            return head.look_up, head
+        return self.embedding(weight), head
 
     def _made(self, weight: Tensor, bias: Tensor | None, is_head: bool) -> Linear:
         bias = None if bias is None else self.tensor(bias).flatten()
+        if backends.has_panels(self.device, self.dtype, len(weight)):
+            return _PanelLinear(weight, bias, self.dtype, is_head)
         if self.dtype == torch.int8:
             return _IntegerLinear(weight, bias, is_head)
         return _FloatLinear(weight, bias, self.dtype, is_head)
+
+
+class _PanelLinear(Linear):
+    """Runs on the project's own kernels, which take in the norm and the residual."""
+
+    def __init__(
+        self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, is_head: bool
+    ) -> None:
+        self.outputs = len(weight)
+        self.can_choose = is_head
+        self._bias = bias
+        self._scales = self._gains = None
+        if dtype == torch.int8:
+            weight, self._scales, self._gains = quantise_weights(weight, is_head)
+        else:
+            weight = _narrowed(weight) if dtype == torch.float32 else weight.to(dtype)
+        self._panels = backends.panels(weight, bias, self._scales)
+
+    def __call__(self, states: Tensor, relu: bool = False) -> Tensor:
+        return self._panels.multiply(_scaled(states, self._gains), relu)
+
+    def after_norm(self, norm: "Norm", states: Tensor, relu: bool = False) -> Tensor:
+        if self._gains is not None:
+            return super().after_norm(norm, states, relu)
+        return self._panels.multiply(states, relu, norm)
+
+    def added_to(self, residual: Tensor, states: Tensor) -> Tensor:
+        return self._panels.multiply(_scaled(states, self._gains), residual=residual)
+
+    def look_up(self, tokens: Tensor) -> Tensor:
+        return self._panels.rows(tokens).float()
+
+    def chosen(self, states: Tensor, columns: Tensor) -> Tensor:
+        if self._scales is None:
+            products = _dot_products(states, self._plain, columns)
+        else:
+            codes, grids = quantise_rows(_scaled(states, self._gains), self._panels.levels)
+            rounded = torch.addcmul(grids[:, 1:], codes, grids[:, :1])
+            products = _dot_products(rounded, self._plain, columns).mul_(self._scales[columns])
+        return products if self._bias is None else products.add_(self._bias[columns])
+
+    @cached_property
+    def _plain(self) -> Tensor:
+        """A panel scatters an output's weights. Only a model that chooses pays for this copy."""
+        return self._panels.rows(torch.arange(self.outputs))
 
 
 class _FloatLinear(Linear):
@@ -100,26 +167,16 @@ class _FloatLinear(Linear):
     def chosen(self, states: Tensor, columns: Tensor) -> Tensor:
         if self._plain is None:
             return super().chosen(states, columns)
-        products = F.embedding(columns, self._plain).float().mul_(states[:, None]).sum(2)
+        products = _dot_products(states, self._plain, columns)
         return products if self._bias is None else products.add_(self._bias[columns])
 
 
 class _IntegerLinear(Linear):
-    """Weights are symmetric, with a scale for each output.
-
-    Each input row is spread over the codes from its own lowest value to its highest, so it does
-    not depend on its batch, and a row that follows a ReLU wastes no code on negative values.
-    """
-
     def __init__(self, weight: Tensor, bias: Tensor | None, is_head: bool) -> None:
-        self.outputs, self.can_choose = len(weight), is_head
-        # A head's largest inputs meet its smallest weights. Evening out the weights' columns
-        # shrinks those inputs, which would otherwise make most of the model's error.
-        self._gains = weight.norm(dim=0).clamp(min=1e-20) if is_head else None
-        weight = weight if self._gains is None else weight / self._gains
-        self._scales = weight.abs().amax(1).clamp(min=1e-30) / 127
-        codes = (weight / self._scales[:, None]).round_().to(torch.int8)
-        self._sums = codes.sum(1) * self._scales
+        self.outputs = len(weight)
+        self.can_choose = is_head
+        codes, self._scales, self._gains = quantise_weights(weight, is_head)
+        self._sums = codes.sum(1, dtype=torch.int32) * self._scales
         self._bias = torch.zeros_like(self._scales) if bias is None else bias
         self._zeros = torch.zeros_like(self._scales, dtype=torch.long)
         self._kernels = backends.kernels_for(weight.device)
@@ -130,7 +187,11 @@ class _IntegerLinear(Linear):
         self._plain = codes if is_head else None
 
     def __call__(self, states: Tensor, relu: bool = False) -> Tensor:
-        products, grids = self._coded_product(states)
+        codes, grids = quantise_rows(_scaled(states, self._gains), self._levels)
+        if self._is_packed:
+            products = backends.integer_product(codes, self._weight, self._scales, self._zeros)
+        else:
+            products = F.linear(codes.float(), self._weight.float()).mul_(self._scales)
         if self._kernels:
             floor = 0.0 if relu else -torch.inf
             self._kernels.dequantise(products.numpy(), grids.numpy(), *self._arrays, floor)
@@ -141,35 +202,21 @@ class _IntegerLinear(Linear):
     def chosen(self, states: Tensor, columns: Tensor) -> Tensor:
         if self._plain is None:
             return super().chosen(states, columns)
-        codes, grids = self._quantised(states)
-        products = F.embedding(columns, self._plain).float().mul_(codes[:, None]).sum(2)
+        codes, grids = quantise_rows(_scaled(states, self._gains), self._levels)
+        products = _dot_products(codes, self._plain, columns)
         products *= self._scales[columns] * grids[:, :1]
         return products.addcmul_(grids[:, 1:], self._sums[columns]).add_(self._bias[columns])
 
-    def log_softmax(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        if not self._kernels:
-            return super().log_softmax(states)
-        (products, grids), normalisers = self._coded_product(states), torch.empty(len(states))
-        arrays = products.numpy(), grids.numpy(), *self._arrays, normalisers.numpy()
-        self._kernels.dequantise_log_softmax(*arrays)
-        return products, normalisers
 
-    def _coded_product(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        codes, grids = self._quantised(states)
-        if self._is_packed:
-            return backends.integer_product(codes, self._weight, self._scales, self._zeros), grids
-        return F.linear(codes.float(), self._weight.float()).mul_(self._scales), grids
+def _narrowed(weight: Tensor) -> Tensor:
+    """In bfloat16 if that loses nothing, as when a float32 checkpoint was trained in bfloat16."""
+    bits_in_use = np.bitwise_or.reduce(weight.view(torch.int32).numpy(), axis=None)
+    return weight if bits_in_use & 0xFFFF else weight.bfloat16()
 
-    def _quantised(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """The (N, I) codes, and each row's step and lowest value."""
-        states = states if self._gains is None else states * self._gains
-        if self._kernels:
-            codes = torch.empty(states.shape, dtype=torch.uint8)
-            grids = torch.empty(len(states), 2)
-            rows = states.contiguous().numpy()
-            self._kernels.quantise(rows, self._levels, codes.numpy(), grids.numpy())
-            return codes, grids
-        lowest = states.amin(1, keepdim=True)
-        step = ((states.amax(1, keepdim=True) - lowest) / self._levels).clamp_(min=1e-30)
-        codes = (states - lowest).div_(step).round_().to(torch.uint8)
-        return codes, torch.cat([step, lowest], 1)
+
+def _scaled(states: Tensor, gains: Tensor | None) -> Tensor:
+    return states if gains is None else states * gains
+
+
+def _dot_products(states: Tensor, weight: Tensor, columns: Tensor) -> Tensor:
+    return F.embedding(columns, weight).float().mul_(states[:, None]).sum(2)

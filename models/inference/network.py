@@ -87,10 +87,12 @@ class Stack:
         return self.last_norm(states) if self.last_norm else states
 
     def _enter(self, block: Block, states: Tensor, relu: bool = False) -> Tensor:
-        return block.first(block.norm(states) if self.norm_first else states, relu)
+        if self.norm_first:
+            return block.first.after_norm(block.norm, states, relu)
+        return block.first(states, relu)
 
     def _leave(self, block: Block, states: Tensor, inner: Tensor) -> Tensor:
-        states = states + block.second(inner)
+        states = block.second.added_to(states, inner)
         return states if self.norm_first else block.norm(states)
 
 

@@ -36,8 +36,9 @@ def test_the_private_operators_still_work(dtype, both_ways):
     ("dtype", "tolerance"),
     [("float32", 1e-5), ("float16", 3e-3), ("bfloat16", 0.03), ("int8", 0.06)],
 )
-def test_products(both_ways, dtype, tolerance, relu):
-    weight, bias, states = torch.randn(37, 50) / 7, torch.randn(37), torch.randn(5, 50)
+@pytest.mark.parametrize("outputs", [13, 70])  # narrower than any panel, and wider
+def test_products(both_ways, dtype, tolerance, relu, outputs):
+    weight, bias, states = torch.randn(outputs, 50) / 7, torch.randn(outputs), torch.randn(5, 50)
     states[1], states[2] = 0, states[2].relu()
     expected = (states @ weight.T + bias).clamp(min=0 if relu else -torch.inf)
     placement = Placement(CPU, getattr(torch, dtype))
@@ -58,6 +59,35 @@ def test_a_head_keeps_the_probabilities_and_can_choose_columns(both_ways, dtype)
         torch.testing.assert_close(normalisers, logits.logsumexp(1))
         chosen = head.chosen(states, columns)
         torch.testing.assert_close(chosen, logits.gather(1, columns), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-5), (torch.int8, 0.1)])
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_block_with_its_norm_and_residual(both_ways, dtype, tolerance, has_bias):
+    states = torch.randn(5, 70) + 1
+    first, second = torch.randn(90, 70) / 9, torch.randn(70, 90) / 9
+    norm = Norm(torch.rand(70), torch.randn(70) if has_bias else None, 1e-2)
+    expected = states + (norm(states) @ first.T).relu() @ second.T
+
+    def run():
+        placement = Placement(CPU, dtype)
+        inner = placement.linear(first, None).after_norm(norm, states, relu=True)
+        return placement.linear(second, None).added_to(states, inner)
+
+    for found in both_ways(run):
+        torch.testing.assert_close(found, expected, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int8])
+@pytest.mark.parametrize("inexact", [0, 1])
+def test_a_tied_embedding_loses_no_bit(both_ways, dtype, inexact):
+    weight = torch.randn(100, 10).bfloat16().float()
+    weight[99, 9] = 1 + inexact * 2**-23
+    tokens = torch.randperm(100)
+    for look_up, _ in both_ways(lambda: Placement(CPU, dtype).tied(weight, None)):
+        assert torch.equal(look_up(tokens), weight[tokens])
+        with pytest.raises(IndexError):
+            look_up(torch.tensor([100]))
 
 
 @pytest.mark.parametrize("has_bias", [False, True])

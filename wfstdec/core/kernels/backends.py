@@ -4,14 +4,29 @@ import importlib
 import os
 from functools import cache
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 import torch
 from torch.nn import functional as F
+
+if TYPE_CHECKING:
+    from wfstdec.core.kernels.products import Panels
 
 
 def kernels_for(device: torch.device) -> ModuleType | None:
     """The compiled loops, if Numba is installed."""
     return _kernels() if _may_be_fast(device) else None
+
+
+def has_panels(device: torch.device, dtype: torch.dtype, outputs: int) -> bool:
+    """Whether the project's own kernels should run a product with this many outputs."""
+    return kernels_for(device) is not None and _products().suits(dtype, outputs)
+
+
+def panels(
+    weight: torch.Tensor, bias: torch.Tensor | None, scales: torch.Tensor | None
+) -> "Panels":
+    return _products().Panels(_products().instruction_sets()[0], weight, bias, scales)
 
 
 def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
@@ -29,6 +44,10 @@ def _kernels() -> ModuleType | None:
         return importlib.import_module("wfstdec.core.kernels.cpu")
     except ImportError:
         return None
+
+
+def _products() -> ModuleType:
+    return importlib.import_module("wfstdec.core.kernels.products")
 
 
 def pack(weight: torch.Tensor) -> torch.Tensor:

@@ -6,7 +6,7 @@ Shapes: N rows, W width, H heads, D = W / H, T keys.
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 import numba
@@ -23,9 +23,10 @@ Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
 
-def compiled(function: Kernel) -> Kernel:
+def compiled(function: Kernel, may_reorder: bool = True) -> Kernel:
     """Compiles on the first call, and keeps the code on disk if there is a place to write it."""
-    kernel = numba.njit(function, nogil=True, error_model="numpy", fastmath=_FAST_MATH)
+    fast_math = _FAST_MATH if may_reorder else False
+    kernel = numba.njit(function, nogil=True, error_model="numpy", fastmath=fast_math)
     with suppress(RuntimeError):  # Numba found no folder that it may write to.
         kernel.enable_caching()
     return cast(Kernel, kernel)
@@ -111,25 +112,50 @@ def attention(heads: int, size: int) -> Callable[..., None]:
 
 
 @compiled
+def normalise_row(state: Array, gains: Array, bias: Array, epsilon: Any, normalised: Array) -> None:
+    """Layer normalisation; with an empty `bias`, RMS norm; with empty `gains` too, a copy."""
+    width = len(state)
+    if not len(gains):
+        for index in range(width):
+            normalised[index] = state[index]
+        return
+    total = f32(0)
+    for index in range(len(bias)):
+        total += state[index]
+    mean = total / f32(width)
+    squares = f32(0)
+    for index in range(width):
+        squares += (state[index] - mean) * (state[index] - mean)
+    scale = f32(1) / np.sqrt(squares / f32(width) + epsilon)
+    for index in range(width):
+        normalised[index] = (state[index] - mean) * scale * gains[index]
+    for index in range(len(bias)):
+        normalised[index] += bias[index]
+
+
+@compiled
 def normalise_by_rms(states: Array, gains: Array, epsilon: float, normalised: Array) -> None:
     for row in range(len(states)):
-        squares = f32(0)
-        for index in range(len(gains)):
-            squares += states[row, index] * states[row, index]
-        scale = f32(1 / np.sqrt(squares / len(gains) + epsilon))
-        for index in range(len(gains)):
-            normalised[row, index] = states[row, index] * scale * gains[index]
+        normalise_row(states[row], gains, gains[:0], f32(epsilon), normalised[row])
+
+
+# Every kernel that calls this must break ties alike.
+@partial(compiled, may_reorder=False)
+def quantise_row(state: Array, levels: int, codes: Array, grid: Array) -> None:
+    """Writes a row as `lowest + step * code`. `grid` gets the step and the lowest."""
+    lowest, highest = extremes(state)
+    step = max((highest - lowest) / f32(levels), f32(1e-30))
+    grid[0] = step
+    grid[1] = lowest
+    inverse = f32(1) / step
+    for index in range(len(state)):
+        codes[index] = np.int32((state[index] - lowest) * inverse + f32(0.5))
 
 
 @compiled
 def quantise(states: Array, levels: int, codes: Array, grids: Array) -> None:
-    """Writes each row as `lowest + step * code`. `grids` is (N, 2): the steps and the lowest."""
     for row in range(len(states)):
-        lowest, highest = extremes(states[row])
-        step = max((highest - lowest) / f32(levels), f32(1e-30))
-        grids[row, 0], grids[row, 1] = step, lowest
-        for index in range(states.shape[1]):
-            codes[row, index] = np.int32((states[row, index] - lowest) / step + f32(0.5))
+        quantise_row(states[row], levels, codes[row], grids[row])
 
 
 @compiled
@@ -153,13 +179,3 @@ def log_softmax(logits: Array, normalisers: Array) -> None:
         normalisers[row] = normaliser = peak + np.log(total)
         for index in range(len(values)):
             values[index] -= normaliser
-
-
-@compiled
-def dequantise_log_softmax(
-    products: Array, grids: Array, sums: Array, bias: Array, normalisers: Array
-) -> None:
-    """Both steps a row at a time, while that row is in the CPU's cache."""
-    for row in range(len(products)):
-        dequantise(products[row : row + 1], grids[row : row + 1], sums, bias, -np.inf)
-        log_softmax(products[row : row + 1], normalisers[row : row + 1])
