@@ -6,8 +6,8 @@ start, so a prefix scores as its best completion, and no step after the first ca
 """
 
 import math
-from collections import defaultdict, deque
-from collections.abc import Collection, Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -19,10 +19,11 @@ from wfstdec.fsts.io.arrays import ArcArrays, Array, is_cyclic
 from wfstdec.fsts.io.labels import Labels
 from wfstdec.fsts.runtime.automata.base import SPACE, Automaton
 from wfstdec.fsts.runtime.automata.literals import Literals
+from wfstdec.fsts.runtime.automata.subsets import add_epsilon_closure, follow
 
 _Item = tuple[bytes, int]
 _Arcs = dict[int, list[tuple[_Item, float]]]  # by their first byte
-_SILENT = -1
+_EPSILON = -1  # stands for the first byte of a label that spells nothing
 
 
 class _Subset:
@@ -67,24 +68,31 @@ class Acceptor(Automaton):
             raise WfstdecError("the FST is empty: no path leads from its start to a final state")
         arrays = ArcArrays.of(fst)
         self._spellings = labels.spellings(np.unique(arrays.arcs["olabel"]).tolist())
-        if not self._tidies and (part := printable_part(fst, self._spellings)) is not fst:
-            fst, arrays = part, ArcArrays.of(part)
+        if not self._tidies:
+            printable = printable_part(fst, self._spellings)
+            if printable is not fst:
+                fst = printable
+                arrays = ArcArrays.of(fst)
+
         numbers = np.array(sorted(self._spellings))
         spellings = [self._spellings[number] for number in numbers.tolist()]
-        which = np.searchsorted(numbers, arrays.arcs["olabel"])
-        sizes = np.array([len(own) for own in spellings], int)[which]
-        is_blank = np.array([not own.strip() for own in spellings], bool)[which] & self._tidies
-        is_blank |= sizes == 0
-        if (end_costs := arrays.take(is_blank).costs_to_end()) is None:
+        spelling_of_arc = np.searchsorted(numbers, arrays.arcs["olabel"])
+        sizes = np.array([len(text) for text in spellings], int)[spelling_of_arc]
+        is_blank = np.array([not text.strip() for text in spellings], bool)[spelling_of_arc]
+        # A text may end wherever the rest of a path prints nothing.
+        prints_nothing = is_blank if self._tidies else sizes == 0
+        end_costs = arrays.take(prints_nothing).costs_to_end()
+        if end_costs is None:
             raise WfstdecError("a cycle of epsilons has a negative cost, so no path is the best")
 
-        self._arrays, self._arcs = arrays, dict[int, _Arcs]()
+        self._arrays = arrays
+        self._arcs: dict[int, _Arcs] = {}
         self._has_epsilons = not sizes.all()
         self._cached_move = lru_cache(maxsize=1024)(self._moved)
         self._literals = Literals(arrays, self._spellings, labels.are_symbols)
         self._is_pushed = self._push(end_costs)
         self._distances = self._byte_counts(sizes)
-        self._has_words = all(own.split(b" ") == [b"", own[1:]] for own in spellings if own)
+        self._has_words = all(_is_one_word(text) for text in spellings if text)
         if is_cyclic(fst):
             self.room = int(self._distances[arrays.start])
         else:
@@ -103,21 +111,22 @@ class Acceptor(Automaton):
         return moved and (moved[0], moved[1] - best)
 
     def _moved(self, key: _Subset, byte: int) -> tuple[_Subset, float] | None:
-        costs: dict[_Item, float] = {}
-        groups = [(self._arcs_of(state).get(byte, ()), cost) for state, cost in key.at_states]
-        for arcs, before in (*groups, (key.within_labels.get(byte, ()), 0.0)):
-            for item, cost in arcs:
-                if before + cost < costs.get(item, math.inf):
-                    costs[item] = before + cost
+        origins = [(cost, self._arcs_of(state).get(byte, ())) for state, cost in key.at_states]
+        costs = follow([*origins, (0.0, key.within_labels.get(byte, ()))])
         if not costs:
             return None
         subset, score = self._closed(costs, after_space=byte == SPACE)
-        is_dead = byte == SPACE and self._tidies and not self._first_bytes(subset) - {SPACE}
-        return None if is_dead else (subset, score)
+        # Printed text has a word after every space.
+        if byte == SPACE and self._tidies and self._first_bytes(subset) <= {SPACE}:
+            return None
+        return subset, score
 
     def final(self, key: _Subset) -> float:
-        items = key.costs.items()
-        ends = (c + self._end_costs[s] for (rest, s), c in items if not rest or rest.isspace())
+        ends = (
+            cost + self._end_costs[state]
+            for (rest, state), cost in key.costs.items()
+            if not rest.strip()
+        )
         return -float(min(ends, default=math.inf))
 
     def distance(self, key: _Subset) -> float:
@@ -127,7 +136,9 @@ class Acceptor(Automaton):
 
     def advancing(self, key: _Subset) -> Collection[int]:
         now = self.distance(key)
-        moves = ((byte, self.move(key, byte)) for byte in self._first_bytes(key) if now)
+        if not now:
+            return []
+        moves = ((byte, self.move(key, byte)) for byte in self._first_bytes(key))
         return [byte for byte, moved in moves if moved and self.distance(moved[0]) < now]
 
     def next_bytes(self, key: _Subset) -> Collection[int] | None:
@@ -157,10 +168,12 @@ class Acceptor(Automaton):
     def _push(self, end_costs: Array) -> bool:
         """A cycle that gains leaves no best completion, and the weights then stay in place."""
         arrays = self._arrays
-        self._costs, self._end_costs = arrays.arcs["cost"].astype(float), end_costs
+        self._costs = arrays.arcs["cost"].astype(float)
+        self._end_costs = end_costs
         if not (self._costs.any() or end_costs[end_costs < math.inf].any()):
             return True
-        if (ahead := arrays.costs_to_end()) is None:
+        ahead = arrays.costs_to_end()
+        if ahead is None:
             self.space_range = self.byte_range = -math.inf, math.inf
             return False
         self._costs = np.maximum(
@@ -172,40 +185,53 @@ class Acceptor(Automaton):
         return True
 
     def _byte_counts(self, sizes: Array) -> Array:
+        """The least sum of the arcs' sizes from each state to a final one."""
         finals = np.where(self._arrays.finals < math.inf, 0, math.inf)
         counts = self._arrays.changed(finals, cost=sizes).costs_to_end()
         assert counts is not None
         return counts
 
     def _arcs_of(self, state: int) -> _Arcs:
-        if (arcs := self._arcs.get(state)) is None:
-            own, arcs = slice(*self._arrays.bounds[state : state + 2]), {}
-            table = self._arrays.arcs[own]
-            columns = table["olabel"].tolist(), table["target"].tolist(), self._costs[own].tolist()
-            for label, target, cost in zip(*columns, strict=True):
-                text = self._spellings[label]
-                arcs.setdefault(text[0] if text else _SILENT, []).append(((text[1:], target), cost))
-            self._arcs[state] = arcs
+        if state in self._arcs:
+            return self._arcs[state]
+        span = slice(*self._arrays.bounds[state : state + 2])
+        table = self._arrays.arcs[span]
+        columns = table["olabel"].tolist(), table["target"].tolist(), self._costs[span].tolist()
+        arcs: _Arcs = {}
+        for label, target, cost in zip(*columns, strict=True):
+            text = self._spellings[label]
+            first_byte = text[0] if text else _EPSILON
+            arcs.setdefault(first_byte, []).append(((text[1:], target), cost))
+        self._arcs[state] = arcs
         return arcs
 
     def _first_bytes(self, key: _Subset) -> set[int]:
         every = (self._arcs_of(state) for state, _ in key.at_states)
-        return set(key.within_labels).union(*every) - {_SILENT}
+        return set(key.within_labels).union(*every) - {_EPSILON}
 
     def _closed(self, costs: dict[_Item, float], after_space: bool) -> tuple[_Subset, float]:
         """Adds all that is reached without printing, and takes out the best cost as a score."""
-        unprinted = (_SILENT,) * self._has_epsilons + (SPACE,) * (after_space and self._tidies)
-        items = costs if unprinted else ()
-        waiting = deque(item for item in items if not item[0] or item[0][0] in unprinted)
-        while waiting:
-            rest, state = item = waiting.popleft()
-            own = {rest[0]: [((rest[1:], state), 0.0)]} if rest else self._arcs_of(state)
-            for reached, cost in (arc for byte in unprinted for arc in own.get(byte, ())):
-                # The margin keeps rounding from making a free cycle gain.
-                if costs[item] + cost < costs.get(reached, math.inf) - 1e-6:
-                    costs[reached] = costs[item] + cost
-                    if not reached[0] or reached[0][0] in unprinted:
-                        waiting.append(reached)
-        if best := min(costs.values()):
+        # Of spaces in a row, only the first is printed.
+        if after_space and self._tidies:
+            add_epsilon_closure(costs, self._epsilon_and_space_arcs)
+        elif self._has_epsilons:
+            add_epsilon_closure(costs, self._epsilon_arcs)
+        best = min(costs.values())
+        if best:
             costs = {item: cost - best for item, cost in costs.items()}
         return _Subset(costs), -best
+
+    def _epsilon_arcs(self, item: _Item) -> Sequence[tuple[_Item, float]]:
+        rest, state = item
+        return () if rest else self._arcs_of(state).get(_EPSILON, ())
+
+    def _epsilon_and_space_arcs(self, item: _Item) -> Sequence[tuple[_Item, float]]:
+        rest, state = item
+        if rest:
+            return [((rest[1:], state), 0.0)] if rest[0] == SPACE else ()
+        arcs = self._arcs_of(state)
+        return [*arcs.get(_EPSILON, ()), *arcs.get(SPACE, ())]
+
+
+def _is_one_word(spelling: bytes) -> bool:
+    return spelling.startswith(b" ") and b" " not in spelling[1:]
