@@ -3,6 +3,7 @@
 import itertools
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -44,22 +45,16 @@ class HuggingFace(Model):
         self.reads_source = inputs.reads_source
         self._positions = _positions(config, "decoder")
         self._source_positions = _positions(config, "encoder")
-        self._stepper: Callable[[Sequence[Sequence[int]]], Stepper]
-        if native.is_native(checkpoint):
-            network = native.load(checkpoint, placement)
-            self._stepper = partial(IncrementalDecoder.of_tokens, network)
-            size = network.head.outputs
-        else:
-            # This imports transformers' model code, which takes seconds and over 100 MB.
-            from wfstdec.models.pretrained.generic import GenericModel
-
-            dtype = torch.float32 if placement.dtype == torch.int8 else placement.dtype
-            generic = GenericModel(checkpoint.model(dtype), placement)
-            self._stepper = generic.start
-            size = generic.size
+        eos, *other_ends = _ends(tokenizer, generation, inputs.reads_source)
+        self._rules = GenerationRules(eos)
+        excluded: Sequence[int] = ()
+        if generation_config and inputs.reads_source:
+            self._rules = _with_generation_config(self._rules, generation, inputs)
+            if generation.renormalize_logits:
+                excluded = self._rules.suppressed
+        self._stepper, self._source_size, size = _load(checkpoint, placement, excluded)
 
         is_prompted = inputs.reads_source and not inputs.is_seq2seq
-        eos, *other_ends = _ends(tokenizer, generation, inputs.reads_source)
         spellings, last_tokens = Spellings(tokenizer, size, eos), []
         by_default = ["\n"] if is_prompted and not inputs.is_chat else []
         for text in by_default if stop is None else stop:
@@ -70,9 +65,9 @@ class HuggingFace(Model):
             last_tokens += last
         self.vocabulary = spellings.vocabulary(follows_prompt=is_prompted)
         self._splits_targets = splits_targets(tokenizer)
-        self._rules = GenerationRules(eos, sorted(set(other_ends) - {eos}), last_tokens)
-        if generation_config and inputs.reads_source:
-            self._rules = _with_generation_config(self._rules, generation, inputs)
+        other_ends = sorted(set(other_ends) - {eos})
+        self._rules = replace(self._rules, other_ends=other_ends, last_tokens=last_tokens)
+        self._require_embeddings(inputs.start, size)
 
     @torch.no_grad()
     def start(self, sources: Sequence[Source]) -> Scorer:
@@ -100,6 +95,8 @@ class HuggingFace(Model):
         if not self._splits_targets:
             return None
         ids, vocabulary = self._inputs.target_ids(text), self.vocabulary
+        if any(token >= len(vocabulary) for token in ids):
+            return None
         is_text = all(vocabulary.spellings[token] or token == vocabulary.unk for token in ids)
         return ids if is_text else None
 
@@ -115,7 +112,36 @@ class HuggingFace(Model):
                 f"the source takes {len(ids)} tokens, and the model has {self._source_positions} "
                 "positions: split the line"
             )
+        self._require_embeddings(ids, self._source_size)
         return ids or self._inputs.start
+
+    def _require_embeddings(self, ids: Sequence[int], size: int) -> None:
+        if ids and max(ids) >= size:
+            token = self.checkpoint.tokenizer.convert_ids_to_tokens(max(ids))
+            raise WfstdecError(
+                f"the tokenizer has the token {token!r}, and the model has no embedding for it: "
+                "call `resize_token_embeddings` before saving the model"
+            )
+
+
+def _load(
+    checkpoint: Checkpoint, placement: Placement, excluded: Sequence[int]
+) -> tuple[Callable[[Sequence[Sequence[int]]], Stepper], int, int]:
+    """What starts the model on a batch, and how many tokens it can read and write."""
+    if native.is_native(checkpoint):
+        network = native.load(checkpoint, placement, excluded)
+        start = partial(IncrementalDecoder.of_tokens, network)
+        return start, checkpoint.config.vocab_size, network.head.outputs
+    # This imports transformers' model code, which takes seconds and over 100 MB.
+    from wfstdec.models.pretrained.generic import GenericModel
+
+    model = checkpoint.model(torch.float32 if placement.dtype == torch.int8 else placement.dtype)
+    source_size = UNLIMITED
+    # A checkpoint's own code need not say where its embeddings are.
+    with suppress(NotImplementedError, AttributeError):
+        source_size = len(model.get_input_embeddings().weight)
+    generic = GenericModel(model, placement, excluded)
+    return generic.start, source_size, generic.size
 
 
 def _positions(config: Any, side: str) -> int:

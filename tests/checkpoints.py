@@ -6,6 +6,8 @@ import pytest
 import sentencepiece
 import torch
 
+from wfstdec import Decoder
+
 transformers = pytest.importorskip("transformers")
 tokenizers = pytest.importorskip("tokenizers")
 
@@ -117,9 +119,10 @@ def multilingual_tokenizer(family, folder):
     return kind(vocab=[(piece, -1.0) for piece in pieces])
 
 
-def save(folder, name, own_tokenizer, **generation):
-    """Saves a model whose every weight matters, and returns it."""
+def save(folder, name, own_tokenizer, changes=None, **generation):
+    """Saves a model whose every weight matters, and returns it. `changes` are to its config."""
     kind, keys = (NATIVE | GENERIC)[name]
+    keys = keys | (changes or {})
     used = own_tokenizer.get_vocab() | getattr(own_tokenizer, "lang_code_to_id", {})
     size = max(used.values()) + 4
     ids = {"vocab_size": size, "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
@@ -156,3 +159,14 @@ def own_score(model, source, start, ids, eos):
     return float(
         log_probabilities(model, source, start, ids)[range(len(ids) + 1), [*ids, eos]].sum()
     )
+
+
+def assert_scores_as(model, tokenizer, folder, line=TEXT[0], **keys):
+    """Checks the score of the folder's best output for a line against a transformers model."""
+    decoder = Decoder(f"hf:{folder}", settings={"hf": keys}, min_length=8, max_length=12)
+    (result,) = decoder.decode([line])
+    found = result.hypotheses[0].predictors["hf"]
+    ids = tokenizer.convert_tokens_to_ids(found.tokens)
+    start = [model.config.decoder_start_token_id if model.config.is_encoder_decoder else 0]
+    expected = own_score(model, tokenizer(line)["input_ids"], start, ids, eos=2)
+    assert found.score == pytest.approx(expected, abs=1e-3)

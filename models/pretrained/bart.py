@@ -1,6 +1,6 @@
 """Builds the project's own Transformer from the tensors of Marian, BART, mBART or M2M100."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -25,14 +25,14 @@ class Bart:
         self._width: int = config.d_model
         self._norm_first = config.model_type in ("mbart", "m2m_100")
 
-    def network(self) -> Network:
+    def network(self, excluded: Sequence[int]) -> Network:
         # These come first, since packing them takes the most room.
-        source, target, head = self._token_layers()
+        source, target, head = self._token_layers(excluded)
         encoder = self._stack("encoder", source)
         decoder = self._stack("decoder", target)
         return Network(encoder, decoder, head, self._placement.device)
 
-    def _token_layers(self) -> tuple[Lookup, Lookup, Linear]:
+    def _token_layers(self, excluded: Sequence[int]) -> tuple[Lookup, Lookup, Linear]:
         config, weights = self._config, self._weights
         ties_head = config.tie_word_embeddings
         if getattr(config, "share_encoder_decoder_embeddings", True):
@@ -44,7 +44,7 @@ class Bart:
         # M2M100 has no such bias, and old checkpoints of the others leave it out.
         if config.model_type != "m2m_100" and "final_logits_bias" in weights:
             bias = weights.take("final_logits_bias", 1, len(matrices.head))[0]
-        return matrices.placed(self._placement, bias)
+        return matrices.placed(self._placement, bias, excluded)
 
     def _stack(self, side: str, embedding: Lookup) -> Stack:
         heads = getattr(self._config, f"{side}_attention_heads")

@@ -14,6 +14,7 @@ from wfstdec.errors import WfstdecError
 from wfstdec.models.inference.linear import Linear, Placement
 from wfstdec.models.inference.slots import Stepper
 from wfstdec.models.pretrained.generic_steps import GenericDecoder, Strategy
+from wfstdec.models.pretrained.parts import excluding
 
 _log = logging.getLogger("wfstdec")
 # Sources, then outputs. The second output lags, so that a step mixes lengths.
@@ -21,7 +22,9 @@ _PROBE = [[5, 6, 7], [8]], [[9, 6, 5], [7, 8]]
 
 
 class GenericModel:
-    def __init__(self, model: Any, placement: Placement) -> None:
+    """The `excluded` tokens are left out of the softmax."""
+
+    def __init__(self, model: Any, placement: Placement, excluded: Sequence[int]) -> None:
         self._model = model.to(placement.device)
         self._head: Linear = _Unchanged(0)
         self._strategy: Strategy = "uncached"
@@ -29,7 +32,9 @@ class GenericModel:
             self._expected = self._probe()
             self._head = _Unchanged(self._expected.shape[1])
             self._choose_strategy()
-            self._split_head(placement)
+            bias = excluding(excluded, None, self.size)
+            self._head = _Unchanged(self.size, None if bias is None else placement.tensor(bias))
+            self._split_head(placement, excluded)
             if model.dtype == torch.float32:
                 self._pack(placement)
 
@@ -54,7 +59,7 @@ class GenericModel:
             "so each step reads its whole prefix again"
         )
 
-    def _split_head(self, placement: Placement) -> None:
+    def _split_head(self, placement: Placement, excluded: Sequence[int]) -> None:
         """Has the model stop at its output vectors, unless it does more than multiply them."""
         model, whole = self._model, self._head
         head, bias = model.get_output_embeddings(), getattr(model, "final_logits_bias", None)
@@ -71,7 +76,8 @@ class GenericModel:
         model.set_submodule(name, _Stop(head.weight))
         if bias is not None:
             model.final_logits_bias = bias.new_zeros(1, 1)
-        self._head = placement.head(head.weight, head.bias if bias is None else bias)
+        head_bias = excluding(excluded, head.bias if bias is None else bias, self.size)
+        self._head = placement.head(head.weight, head_bias)
         if not self._agrees(torch.inf):
             model.set_submodule(name, head)
             model.final_logits_bias, self._head = bias, whole
@@ -116,11 +122,12 @@ class GenericModel:
 class _Unchanged(Linear):
     """The head of a model whose outputs are logits already."""
 
-    def __init__(self, outputs: int) -> None:
+    def __init__(self, outputs: int, bias: Tensor | None = None) -> None:
         self.outputs = outputs
+        self._bias = bias
 
     def __call__(self, states: Tensor, relu: bool = False) -> Tensor:
-        return states
+        return states if self._bias is None else states + self._bias
 
 
 class _Stop(nn.Identity):

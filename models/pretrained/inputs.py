@@ -1,15 +1,14 @@
 """What a checkpoint reads before it writes: the source with its prefix, prompt or languages."""
 
-import logging
 import threading
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
 from wfstdec.errors import WfstdecError
+from wfstdec.models.pretrained import languages
 from wfstdec.models.pretrained.spelling import target_ids
 
-_log = logging.getLogger("wfstdec")
 _SOURCE = "{source}"
 
 
@@ -38,25 +37,23 @@ class Inputs:
                     raise WfstdecError(f"the prompt holds {{{key}}}: set the key {key}")
                 prompt = prompt.replace(f"{{{key}}}", getattr(wording, key))
         self._template = prompt.replace(_SOURCE, (wording.prefix or "") + _SOURCE)
-        self.reads_source = self.is_seq2seq or bool(
-            wording.prefix or wording.prompt or wording.chat
-        )
-        has_chat = bool(getattr(tokenizer, "chat_template", None))
-        by_default = has_chat and bool(wording.prefix) and not wording.prompt
+        chat_template = getattr(tokenizer, "chat_template", None)
+        wants_languages = bool(wording.source_lang or wording.target_lang)
+        # TranslateGemma's template writes the instruction itself, from the two languages.
+        chat_takes_languages = wants_languages and "source_lang_code" in str(chat_template)
+        has_instruction = bool(wording.prefix) or chat_takes_languages
+        by_default = bool(chat_template) and has_instruction and not wording.prompt
         self.is_chat = by_default if wording.chat is None else wording.chat
+        is_worded = bool(wording.prefix or wording.prompt or self.is_chat)
+        self.reads_source = self.is_seq2seq or is_worded
         if self.is_chat:
-            if not has_chat:
+            if not chat_template:
                 raise WfstdecError("the model has no chat template: give it a prompt instead")
-            self._template = tokenizer.apply_chat_template(
-                [{"role": "user", "content": self._template}],
-                tokenize=False,
-                add_generation_prompt=True,
-                enable_thinking=False,
-            )
+            self._template = self._as_chat(wording, chat_takes_languages)
         elif not self.is_seq2seq and not wording.prompt:
             self._template += "\n"
-        wants_languages = bool(wording.source_lang or wording.target_lang)
-        if wants_languages and not self.is_seq2seq and "_lang}" not in (wording.prompt or ""):
+        is_told = _names_languages(wording) or (self.is_chat and chat_takes_languages)
+        if wants_languages and not self.is_seq2seq and not is_told:
             raise WfstdecError(
                 "a causal model takes languages through its prompt, "
                 "as {source_lang} and {target_lang}"
@@ -101,58 +98,58 @@ class Inputs:
         found = tokenizer.bos_token_id, self._generation.bos_token_id, tokenizer.eos_token_id
         return next((token for token in found if token is not None), tokenizer.cls_token_id)
 
+    def _as_chat(self, wording: Wording, with_languages: bool) -> str:
+        """The template, as the user's message in a chat."""
+        content: Any = self._template
+        if with_languages:
+            if not (wording.source_lang and wording.target_lang):
+                raise WfstdecError("the model's chat template needs source_lang and target_lang")
+            codes = {
+                "source_lang_code": wording.source_lang,
+                "target_lang_code": wording.target_lang,
+            }
+            content = [{"type": "text", "text": self._template, **codes}]
+        remedy = "set the key chat=false, and write the whole prompt in the key prompt"
+        if "source_lang_code" in str(self._tokenizer.chat_template):
+            remedy = "set the keys source_lang and target_lang to codes that it knows"
+        try:
+            chat = self._tokenizer.apply_chat_template(
+                [{"role": "user", "content": content}],
+                tokenize=False,
+                add_generation_prompt=True,
+                enable_thinking=False,
+            )
+        except Exception as error:  # a template is a program, and may fail in any way
+            reason = " ".join(str(error).split())[:200].rstrip(".")
+            raise WfstdecError(f"the model's chat template failed ({reason}): {remedy}") from error
+        if _SOURCE not in chat:
+            raise WfstdecError(f"the model's chat template leaves out the message: {remedy}")
+        return chat
+
     def _seq2seq_start(self, wording: Wording) -> list[int]:
         tokenizer, generation = self._tokenizer, self._generation
         first, forced = generation.decoder_start_token_id, generation.forced_bos_token_id
         source, target = wording.source_lang, wording.target_lang
-        family = type(tokenizer).__name__.removesuffix("Fast").removesuffix("Tokenizer")
-        tasks = getattr(self._config, "task_specific_params", None) or {}
+        family = languages.family_of(tokenizer)
         if family in ("M2M100", "Nllb", "MBart", "MBart50"):
-            if source:
-                self._language(source)
-                tokenizer.src_lang = source
+            first, forced = languages.multilingual_start(tokenizer, generation, source, target)
+        elif family == "Marian":
+            code = languages.marian_prefix(tokenizer, source, target, self._template)
+            self._template = code + self._template
+        elif (source or target) and not _names_languages(wording):
+            if family == "FSMT":
+                languages.check_language("source_lang", source, tokenizer.src_lang)
+                languages.check_language("target_lang", target, tokenizer.tgt_lang)
             else:
-                _log.warning(
-                    f"warning: no source_lang is set, so the source is read as {tokenizer.src_lang}"
-                )
-            # These tokenizers split no target text until they are told some language for it.
-            tokenizer.tgt_lang = tokenizer.src_lang
-            if target and family == "MBart":
-                first, forced = self._language(target), None
-            elif target:
-                forced = self._language(target)
-            elif forced is None and (family != "MBart" or first in (None, tokenizer.eos_token_id)):
-                raise WfstdecError("the model writes many languages: set the key target_lang")
-        elif codes := getattr(tokenizer, "supported_language_codes", None):
-            if target and f">>{target}<<" not in codes:
-                known = ", ".join(code.strip("<>") for code in codes[:12])
-                raise WfstdecError(
-                    f"the model has no language {target!r}; its codes include {known}"
-                )
-            self._template = f">>{target}<< {self._template}" if target else self._template
-        elif (source or target) and family != "Marian" and "_lang}" not in (wording.prompt or ""):
-            if (task := f"translation_{source}_to_{target}") not in tasks:
-                known = "".join(f"; it has {name}" for name in tasks if "translation" in name)
-                raise WfstdecError(
-                    f"the model has no codes for {source} to {target}: use the key prefix{known}"
-                )
-            if not (wording.prefix or wording.prompt):
-                self._template = tasks[task]["prefix"] + _SOURCE
+                task = languages.task_prefix(self._config, source, target)
+                if not (wording.prefix or wording.prompt):
+                    self._template = task + _SOURCE
         first = self._first_token() if first is None else first
         return [first] if forced is None else [first, forced]
 
-    def _language(self, code: str) -> int:
-        tokenizer = self._tokenizer
-        codes = getattr(tokenizer, "lang_code_to_id", None) or {
-            token.content: index for index, token in tokenizer.added_tokens_decoder.items()
-        }
-        if code not in codes:
-            named = [each for each in codes if each[0].isalpha()]
-            close = [each for each in named if each[:2].lower() == code[:2].lower()] or named
-            raise WfstdecError(
-                f"the model has no language {code!r}; its codes include {', '.join(close[:8])}"
-            )
-        return codes[code]
+
+def _names_languages(wording: Wording) -> bool:
+    return "_lang}" in (wording.prompt or "")
 
 
 def _cut_inside(text: str, name: str) -> list[str]:

@@ -3,7 +3,7 @@
 None of transformers' model code is imported for these.
 """
 
-from typing import Any
+from collections.abc import Sequence
 
 from wfstdec.models.inference.linear import Placement
 from wfstdec.models.inference.network import Network
@@ -23,7 +23,7 @@ _FAMILIES: dict[str, type[T5 | Bart]] = {
 
 
 def is_native(checkpoint: Checkpoint) -> bool:
-    config: Any = checkpoint.config
+    config = checkpoint.config
     if not config.is_encoder_decoder or config.model_type not in _FAMILIES:
         return False
     is_t5 = _FAMILIES[config.model_type] is T5
@@ -31,7 +31,8 @@ def is_native(checkpoint: Checkpoint) -> bool:
     return activation in ACTIVATIONS and checkpoint.has_plain_weights
 
 
-def load(checkpoint: Checkpoint, placement: Placement) -> Network:
+def load(checkpoint: Checkpoint, placement: Placement, excluded: Sequence[int]) -> Network:
+    """The `excluded` tokens are left out of the softmax."""
     family = _FAMILIES[checkpoint.config.model_type]
     with checkpoint.weights() as weights:
-        return family(checkpoint.config, weights, placement).network()
+        return family(checkpoint.config, weights, placement).network(excluded)

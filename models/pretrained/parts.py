@@ -1,5 +1,6 @@
 """The parts that T5 and the BART family share, built from a checkpoint's tensors."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -30,11 +31,22 @@ _SHARED = "shared.weight"
 _SOURCE = "encoder.embed_tokens.weight"
 _TARGET = "decoder.embed_tokens.weight"
 _HEAD = "lm_head.weight"
+# Its exponential is zero beside any real logit's, and float16 can hold it.
+_EXCLUDED_BIAS = -3e4
 
 
 def activation(name: str) -> Function | None:
     """None for ReLU, which the matrix product applies."""
     return None if name == "relu" else ACTIVATIONS[name]
+
+
+def excluding(tokens: Sequence[int], bias: Tensor | None, size: int) -> Tensor | None:
+    """An output layer's bias, changed to leave these tokens out of the softmax."""
+    if not tokens:
+        return bias
+    changed = torch.zeros(size) if bias is None else bias.flatten().clone()
+    changed[[token for token in tokens if token < size]] = _EXCLUDED_BIAS
+    return changed
 
 
 class TokenMatrices(NamedTuple):
@@ -44,8 +56,11 @@ class TokenMatrices(NamedTuple):
     target: Tensor
     head: Tensor
 
-    def placed(self, placement: Placement, bias: Tensor | None) -> tuple[Lookup, Lookup, Linear]:
+    def placed(
+        self, placement: Placement, bias: Tensor | None, excluded: Sequence[int]
+    ) -> tuple[Lookup, Lookup, Linear]:
         """The two embeddings and the output layer, which hold each matrix once."""
+        bias = excluding(excluded, bias, len(self.head))
         if self.head is self.target:
             target, head = placement.tied(self.head, bias)
         else:

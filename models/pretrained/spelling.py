@@ -22,9 +22,10 @@ class Spellings:
         own = getattr(tokenizer, "decoder", None)
         own = own if isinstance(own, dict) else {}
         count = min(size, max(len(tokenizer), len(own)))
-        known = tokenizer.convert_ids_to_tokens(list(range(count)))
         if _has_two_vocabularies(tokenizer):
             known = [own.get(index) for index in range(count)]
+        else:
+            known = tokenizer.convert_ids_to_tokens(list(range(count)))
         added = {t.content: t.special for t in tokenizer.added_tokens_decoder.values()}
         control = {*tokenizer.all_special_tokens, *filter(added.get, added)}
         control |= {*getattr(tokenizer, "supported_language_codes", ())}
@@ -124,10 +125,10 @@ def _steps(tokenizer: Any) -> set[str]:
     if (backend := getattr(tokenizer, "backend_tokenizer", None)) is None:
         return set()
     found = {type(backend.model).__name__}
-    parts = json.loads(backend.to_str())
-    waiting = [parts["pre_tokenizer"], parts["decoder"]]
+    # The whole tokenizer's JSON would hold its vocabulary too.
+    parts = filter(None, [backend.pre_tokenizer, backend.decoder])
+    waiting = [json.loads(part.__getstate__()) for part in parts]
     for step in waiting:
-        if step:
-            found.add(step["type"])
-            waiting += step.get("pretokenizers", []) + step.get("decoders", [])
+        found.add(step["type"])
+        waiting += step.get("pretokenizers", []) + step.get("decoders", [])
     return found

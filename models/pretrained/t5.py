@@ -1,6 +1,7 @@
 """Builds the project's own Transformer from the tensors of T5 or mT5."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -20,12 +21,12 @@ class T5:
         self._width: int = config.d_model
         self._attention_width: int = config.num_heads * config.d_kv
 
-    def network(self) -> Network:
+    def network(self, excluded: Sequence[int]) -> Network:
         config = self._config
         # These come first, since packing them takes the most room.
         source, target, head = parts.shared_matrices(
             self._weights, config.vocab_size, self._width, ties_head=True
-        ).placed(self._placement, None)
+        ).placed(self._placement, None, excluded)
         encoder = self._stack("encoder", source, config.num_layers)
         decoder = self._stack("decoder", target, config.num_decoder_layers)
         return Network(encoder, decoder, head, self._placement.device)

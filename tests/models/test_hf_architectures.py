@@ -229,6 +229,9 @@ def test_a_fairseq_model_with_a_larger_target_vocabulary(tmp_path, caplog):
         own_score(model, own("a cat")["input_ids"], [2], ids, 2), abs=1e-3
     )
     assert "whole prefix" not in caplog.text
+    load(tmp_path, source_lang="en", target_lang="de")
+    with pytest.raises(WfstdecError, match="target_lang is fr, and the model's is de"):
+        load(tmp_path, source_lang="en", target_lang="fr")
 
 
 def test_a_special_token_in_the_source_is_text(tmp_path):

@@ -1,5 +1,7 @@
 """Names the predictors that a user lists, and loads those that have tokens."""
 
+import copy
+import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -86,6 +88,28 @@ def load(entry: Entry, options: Options) -> Loaded:
         made = ready if isinstance(ready, Model) else Guarded(ready, name)
         keys = Keys.checked(values, f"settings of {name}")
     return Loaded(name, made, weight, keys)
+
+
+def with_shared_tokenizers(loaded: Sequence[Loaded]) -> list[Loaded]:
+    """Has a language model score the very tokens of a prompted model with the same tokenizer.
+
+    Their vocabularies differ only in where an output starts and stops, which needs no bridge.
+    """
+    models = {
+        each.name: each.made
+        for each in loaded
+        if isinstance(each.made, Model) and each.keys.transducer is None
+    }
+    shared = {}
+    for (name, model), (_, prompted) in itertools.permutations(models.items(), 2):
+        if model.reads_source or not prompted.reads_source or name in shared:
+            continue
+        first, second = model.vocabulary, prompted.vocabulary
+        if first.tokens == second.tokens and first.eos == second.eos:
+            shared[name] = copy.copy(model)
+            shared[name].vocabulary = second
+            shared[name].encode = prompted.encode  # type: ignore[method-assign]
+    return [each._replace(made=shared.get(each.name, each.made)) for each in loaded]
 
 
 def vocabulary_of(spec: str) -> Vocabulary:

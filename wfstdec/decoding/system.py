@@ -61,6 +61,7 @@ class System:
         entries = loading.entries(predictors, weights, settings)
         self.names = [entry.name for entry in entries]
         loaded = [loading.load(entry, options) for entry in entries if not _is_text(entry)]
+        loaded = loading.with_shared_tokenizers(loaded)
         self.has_model = any(isinstance(each.made, Predictor) for each in loaded)
         if not self.has_model and not any(e.spec.kind in _PRESCRIBING_KINDS for e in entries):
             raise WfstdecError(
