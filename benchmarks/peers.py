@@ -2,9 +2,11 @@
 
 import sys
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import click
 from measuring import (
@@ -23,6 +25,17 @@ MODEL = "google-t5/t5-small"
 PREFIX = "translate English to German: "
 MAX_LENGTH = 200
 CORPORA = {"multi30k": "multi30k/test", "news": "terminology/iate"}
+# Two of the largest batches that a layout has.
+_TRIAL_LINES = 128
+_SINGLE_TRIAL_LINES = 10
+
+
+class Layout(NamedTuple):
+    """How CTranslate2 uses the cores."""
+
+    workers: int
+    threads: int
+    batch: int
 
 
 def ctranslate2(folder: str, dtype: str, workers: int, threads: int, batch: int) -> Translate:
@@ -102,6 +115,62 @@ def wfstdec(dtype: str, threads: int) -> Callable[[], Translate]:
     return partial(ours, f"hf:{MODEL}", settings=settings, dtype=dtype, **options)
 
 
+def fastest_layout(
+    peer: Callable[..., Translate], layouts: list[Layout], trial: list[str]
+) -> Callable[[], Translate]:
+    speeds = {layout: measure(partial(peer, *layout), [trial])[0].speed for layout in layouts}
+    for layout, speed in speeds.items():
+        print(f"  {layout}: {speed:.2f} lines/s", flush=True)
+    return partial(peer, *max(speeds, key=speeds.__getitem__))
+
+
+def middle_lines(lines: list[str], count: int) -> list[str]:
+    """Lines of nearly one length, as in the batches of a long job. They favour no batch size."""
+    start = max(len(lines) - count, 0) // 2
+    return sorted(lines, key=len)[start : start + count]
+
+
+def in_turn(
+    systems: dict[str, Callable[[], Translate]], lines: list[str], repeats: int
+) -> dict[str, Run]:
+    """Each system's best run. They take turns, so that a slow spell of the machine hits all."""
+    runs = defaultdict(list)
+    for _ in range(repeats):
+        for name, load in systems.items():
+            runs[name] += measure(load, [lines])
+    return {name: min(each, key=lambda run: run.seconds) for name, each in runs.items()}
+
+
+def compare(
+    folder: str,
+    lines: list[str],
+    dtypes: list[str],
+    threads: int,
+    repeats: int,
+    with_generate: bool,
+    is_batched: bool,
+) -> dict[str, Run]:
+    if is_batched:
+        layouts = [Layout(threads, 1, batch) for batch in (16, 32, 64)] + [Layout(1, threads, 64)]
+        trial = middle_lines(lines, _TRIAL_LINES)
+    else:
+        layouts = [Layout(1, each, 1) for each in sorted({1, threads})]
+        trial = middle_lines(lines, _SINGLE_TRIAL_LINES)
+    runs = {}
+    for dtype in dtypes:
+        systems = {f"wfstdec {dtype}": wfstdec(dtype, threads)}
+        if dtype != "bfloat16":
+            print(f"\nCTranslate2 {dtype}, on {len(trial)} lines of middling length:")
+            peer = partial(ctranslate2, folder, dtype)
+            systems[f"CTranslate2 {dtype}"] = fastest_layout(peer, layouts, trial)
+        if not is_batched:
+            systems = {name: partial(one_by_one, load) for name, load in systems.items()}
+        runs |= in_turn(systems, lines, repeats)
+    if with_generate:
+        (runs["generate"],) = measure(partial(generate, threads, 32 if is_batched else 1), [lines])
+    return runs
+
+
 def print_table(title: str, runs: dict[str, Run], references: list[str]) -> None:
     peers = [name for name in runs if not name.startswith("wfstdec")]
     print_header(title, "Lines/s", "BLEU", "Peak MB", *(f"× {peer}" for peer in peers))
@@ -121,14 +190,24 @@ def print_differences(sources: list[str], mine: list[str], theirs: list[str], th
         print(f"  line {index + 1}\n    wfstdec:  {mine[index]}\n    generate: {text}")
 
 
+def print_growth(many: list[str], dtype: str, threads: int) -> None:
+    # Every tenth line, so that both jobs have lines of the same lengths.
+    small, large = measure(wfstdec(dtype, threads), [many[::10], many])
+    print_header(f"Lines, {dtype}", "Seconds", "Peak MB", "× time", "× peak")
+    for run in (small, large):
+        ratios = run.seconds / small.seconds, run.megabytes / small.megabytes
+        print_row(len(run.outputs), run.seconds, round(run.megabytes), *ratios)
+
+
 @click.command(help=__doc__)
 @click.option("--data", required=True, type=Path, help="Holds multi30k/ and terminology/.")
-@click.option("--lines", type=int, help="Only the first lines of each corpus.")
-@click.option("--single-lines", default=50, help="Lines to translate one at a time.")
-@click.option("--growth-lines", default=256, help="Lines to compare with ten times as many.")
-@click.option("--dtypes", default="float32,bfloat16,int8", help="float32 must be among them.")
+@click.option("--lines", type=int, help="Only the first lines of each corpus. 0 skips them.")
+@click.option("--single-lines", default=50, help="Lines to translate one at a time, or 0.")
+@click.option("--growth-lines", default=256, help="Lines to compare with ten times as many, or 0.")
+@click.option("--dtypes", default="float32,bfloat16,int8", help="Growth is measured in the first.")
 @click.option("--threads", default=2)
 @click.option("--repeats", default=1, help="The best of this many times counts.")
+@click.option("--generate/--no-generate", "with_generate", default=True, help="It is the slowest.")
 @device_option
 def main(
     data: Path,
@@ -138,45 +217,26 @@ def main(
     dtypes: str,
     threads: int,
     repeats: int,
+    with_generate: bool,
 ) -> None:
-    sources = [read(data / f"{stem}.en", lines) for stem in CORPORA.values()]
-    references = [read(data / f"{stem}.de", lines) for stem in CORPORA.values()]
-    few = [sources[0][:single_lines]]
-    batched: dict[str, list[Run]] = {}
-    single: dict[str, Run] = {}
+    precisions = dtypes.split(",")
+    settings = precisions, threads, repeats, with_generate
     with tempfile.TemporaryDirectory() as folder:
         measure(partial(convert, folder), [[]])
-        for dtype in dtypes.split(","):
-            name = f"wfstdec {dtype}"
-            batched[name] = measure(wfstdec(dtype, threads), sources, repeats)
-            single[name] = measure(partial(one_by_one, wfstdec(dtype, threads)), few)[0]
-            if dtype != "bfloat16":
-                name, peer = f"CTranslate2 {dtype}", partial(ctranslate2, folder, dtype)
-                layouts = (threads, 1, 32), (threads, 1, 64), (1, threads, 64)
-                tried = [measure(partial(peer, *each), sources, repeats) for each in layouts]
-                batched[name] = [max(runs, key=_speed) for runs in zip(*tried, strict=True)]
-                alone = (measure(partial(peer, 1, each, 1), few)[0] for each in {1, threads})
-                single[name] = max(alone, key=_speed)
-    batched["generate"] = measure(partial(generate, threads, 32), sources)
-    single["generate"] = measure(partial(generate, threads, 1), few)[0]
-
-    for number, corpus in enumerate(CORPORA):
-        runs = {name: each[number] for name, each in batched.items()}
-        print_table(f"{corpus}, {len(sources[number])} lines", runs, references[number])
-        outputs = runs["wfstdec float32"].outputs, runs["generate"].outputs
-        print_differences(sources[number], *outputs, threads)
-    print_table(f"One at a time, {len(few[0])} lines", single, references[0])
-
-    many = read(data / "multi30k/train.en.gz", 10 * growth_lines)
-    # Every tenth line, so that both jobs have lines of the same lengths.
-    small, large = measure(wfstdec("float32", threads), [many[::10], many])
-    print_header("Lines", "Seconds", "Peak MB", "× time")
-    for run in (small, large):
-        print_row(len(run.outputs), run.seconds, round(run.megabytes), run.seconds / small.seconds)
-
-
-def _speed(run: Run) -> float:
-    return run.speed
+        for corpus, stem in CORPORA.items() if lines != 0 else ():
+            sources = read(data / f"{stem}.en", lines)
+            runs = compare(folder, sources, *settings, is_batched=True)
+            print_table(f"{corpus}, {len(sources)} lines", runs, read(data / f"{stem}.de"))
+            if with_generate and "float32" in precisions:
+                outputs = runs["wfstdec float32"].outputs, runs["generate"].outputs
+                print_differences(sources, *outputs, threads)
+        if single_lines:
+            stem = CORPORA["multi30k"]
+            sources = read(data / f"{stem}.en", single_lines)
+            runs = compare(folder, sources, *settings, is_batched=False)
+            print_table(f"One at a time, {len(sources)} lines", runs, read(data / f"{stem}.de"))
+    if growth_lines:
+        print_growth(read(data / "multi30k/train.en.gz", 10 * growth_lines), precisions[0], threads)
 
 
 if __name__ == "__main__":
