@@ -1,13 +1,15 @@
 """What a checkpoint's generation config forbids, and the tokens that end its output."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
+from wfstdec.core.capture import Capturable, upload
 from wfstdec.core.protocol import FORBIDDEN, Scorer
-from wfstdec.core.tensors import Table, where
+from wfstdec.core.shortcuts import SoftmaxScorer
+from wfstdec.core.tensors import Table
 
 _STOPPED = -1
 
@@ -25,6 +27,19 @@ class GenerationRules:
     bad_sequences: Sequence[tuple[int, ...]] = ()
     no_repeat_ngram_size: int = 0
     min_length: int = 0
+    _tensors: dict[object, Tensor] = field(default_factory=dict, init=False, compare=False)
+
+    def tensor(self, tokens: Sequence[int], device: torch.device) -> Tensor:
+        """One of the lists of tokens. It is made once, since a graph may hold its address."""
+        key = tuple(tokens), device
+        if key not in self._tensors:
+            self._tensors[key] = upload(tokens, device)
+        return self._tensors[key]
+
+    @property
+    def only_suppresses(self) -> bool:
+        changes_ends = self.other_ends or self.last_tokens or self.min_length
+        return not (changes_ends or self.suppressed_first or self.needs_prefixes)
 
     @property
     def needs_prefixes(self) -> bool:
@@ -38,7 +53,7 @@ class GenerationRules:
         return [token for token in banned if token != self.eos]
 
 
-class RuledScorer(Scorer):
+class RuledScorer(SoftmaxScorer, Capturable):
     """`starts` are the tokens before each output, and `rooms` the tokens that fit after them."""
 
     def __init__(
@@ -48,61 +63,129 @@ class RuledScorer(Scorer):
         starts: Sequence[Sequence[int]],
         rooms: Sequence[int],
     ) -> None:
-        self._model, self._rules = model, rules
+        self._model = model
+        self._rules = rules
         self._device = model.roots.device
         self.roots = torch.arange(len(rooms), device=self._device)
-        columns = model.roots, torch.zeros_like(self.roots), self.roots.new_tensor(rooms)
-        self._last_tokens = self.roots.new_tensor(rules.last_tokens)
+        columns = model.roots, torch.zeros_like(self.roots), upload(rooms, self._device)
         self._states = Table(torch.stack(columns, 1))  # the model's state, length and room
         self._prefixes = list(map(tuple, starts))
-        self._ends = torch.tensor([rules.eos, *rules.other_ends])
+
+    @property
+    def can_capture(self) -> bool:
+        return not self._rules.needs_prefixes
+
+    def parts(self) -> Iterable[object]:
+        return self._model, self._states
+
+    @property
+    def suppressed(self) -> Sequence[int] | None:
+        """The rooms do not count here, since a search's own length limit is never above them."""
+        is_softmax = isinstance(self._model, SoftmaxScorer) and self._rules.only_suppresses
+        return self._rules.suppressed if is_softmax else None
+
+    def logits(self, states: Tensor) -> Tensor:
+        assert isinstance(self._model, SoftmaxScorer)
+        return self._model.logits(self._states.rows[states, 0])
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
-        own, length, room = self._states.rows[states.to(self._device)].unbind(1)
+        model_states, length, room = self._states.rows[states.to(self._device)].unbind(1)
         tokens = tokens.to(self._device)
-        # A stopped state has no room, and one that goes on from it has less still.
-        stops = torch.isin(tokens, self._last_tokens) & (length < room)
-        room = torch.where(room < 0, _STOPPED - 1, room.masked_fill(stops, _STOPPED))
+        if self._rules.last_tokens:
+            # A stopped state has no room, and one that goes on from it has less still.
+            stops = self._is_among(tokens, self._rules.last_tokens) & (length < room)
+            room = torch.where(room < 0, _STOPPED - 1, room.masked_fill(stops, _STOPPED))
         if self._rules.needs_prefixes:
             steps = zip(states.tolist(), tokens.tolist(), strict=True)
             self._prefixes += [(*self._prefixes[state], token) for state, token in steps]
         # A full state stays as it is, since the model has no position for another token.
-        if len(rows := where(length < room)):
-            own[rows] = self._model.extend(own[rows], tokens[rows])
-        return self._states.append(torch.stack([own, length + 1, room], 1)).to(states.device)
+        has_room = length < room
+        rows = self.live_rows(has_room)
+        if len(rows):
+            extended = self._model.extend(model_states[rows], tokens[rows])
+            model_states[rows] = extended.where(has_room[rows], model_states[rows])
+        new_states = self._states.append(torch.stack([model_states, length + 1, room], 1))
+        return new_states.to(states.device)
 
     def score(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
-        rules, device = self._rules, states.device
-        own, length, room = self._states.rows[states.to(self._device)].to(device).unbind(1)
-        scores = self._model.score(own, candidates)
-        ends = self._ends.to(device)
-        if candidates is None:
-            scores[:, rules.eos] = scores[:, ends].amax(1)
-        elif rules.other_ends and len(rows := where((candidates == rules.eos).any(1))):
-            best = self._model.score(own[rows], ends.expand(len(rows), -1)).amax(1)
-            scores[rows] = best[:, None].where(candidates[rows] == rules.eos, scores[rows])
+        rules = self._rules
+        columns = self._states.rows[states.to(self._device)].to(states.device)
+        model_states, length, room = columns.unbind(1)
+        scores = self._model.score(model_states, candidates)
+        if rules.other_ends:
+            self._merge_ends(scores, model_states, candidates)
 
-        def forbid(rows: Tensor | slice, tokens: Sequence[int]) -> None:
-            if tokens and candidates is None:
-                scores[rows if isinstance(rows, slice) else rows[:, None], tokens] = FORBIDDEN
-            elif tokens and candidates is not None:
-                listed = torch.isin(candidates[rows], states.new_tensor(tokens))
-                scores[rows] = scores[rows].masked_fill(listed, FORBIDDEN)
-
-        forbid(slice(None), [*rules.suppressed, *rules.other_ends])
+        self._forbid(scores, candidates, [*rules.suppressed, *rules.other_ends])
         if rules.suppressed_first:
-            forbid(where(length == 0), list(rules.suppressed_first))
+            self._forbid(scores, candidates, rules.suppressed_first, length == 0)
         if rules.min_length:
-            forbid(where(length < room.clamp(max=rules.min_length)), [rules.eos])
-        for row, state in enumerate(states.tolist() if rules.needs_prefixes else ()):
-            forbid(slice(row, row + 1), rules.banned_after(self._prefixes[state]))
-        if len(full := where(length >= room)):
-            every = torch.arange(scores.shape[1], device=device)
-            ends_here = (every if candidates is None else candidates[full]) == rules.eos
-            has_stopped = (room == _STOPPED)[full, None]
-            may_end = ends_here & (has_stopped | (length == room)[full, None])
-            scores[full] = scores[full].masked_fill(has_stopped, 0).masked_fill(~may_end, FORBIDDEN)
+            self._forbid(scores, candidates, [rules.eos], length < room.clamp(max=rules.min_length))
+        if rules.needs_prefixes:
+            self._forbid_by_prefix(scores, states, candidates)
+        self._end_if_full(scores, candidates, length, room)
         return scores
 
     def retain(self, states: Tensor) -> None:
         self._model.retain(self._states.rows[states.to(self._device), 0])
+
+    def _merge_ends(self, scores: Tensor, model_states: Tensor, candidates: Tensor | None) -> None:
+        """The end of sentence scores as the best of the tokens that end an output."""
+        eos = self._rules.eos
+        ends = self._rules.tensor([eos, *self._rules.other_ends], scores.device)
+        if candidates is None:
+            scores[:, eos] = scores.index_select(1, ends).amax(1)
+            return
+        rows = self.live_rows((candidates == eos).any(1))
+        if len(rows):
+            best = self._model.score(model_states[rows], ends.expand(len(rows), -1)).amax(1)
+            scores[rows] = best[:, None].where(candidates[rows] == eos, scores[rows])
+
+    def _forbid(
+        self,
+        scores: Tensor,
+        candidates: Tensor | None,
+        tokens: Sequence[int],
+        in_rows: Tensor | None = None,
+    ) -> None:
+        if not tokens:
+            return
+        if candidates is not None:
+            is_listed = self._is_among(candidates, tokens)
+            applies = is_listed if in_rows is None else is_listed & in_rows[:, None]
+            scores.masked_fill_(applies, FORBIDDEN)
+            return
+        columns = self._rules.tensor(tokens, scores.device)
+        if in_rows is None:
+            scores.index_fill_(1, columns, FORBIDDEN)
+        else:
+            scores[:, columns] = scores[:, columns].masked_fill_(in_rows[:, None], FORBIDDEN)
+
+    def _forbid_by_prefix(self, scores: Tensor, states: Tensor, candidates: Tensor | None) -> None:
+        for row, state in enumerate(states.tolist()):
+            banned = self._rules.banned_after(self._prefixes[state])
+            if banned and candidates is None:
+                scores[row, banned] = FORBIDDEN
+            elif banned and candidates is not None:
+                is_banned = torch.isin(candidates[row], states.new_tensor(banned))
+                scores[row].masked_fill_(is_banned, FORBIDDEN)
+
+    def _end_if_full(
+        self, scores: Tensor, candidates: Tensor | None, length: Tensor, room: Tensor
+    ) -> None:
+        """With no room left only the end may follow, and after a stop it costs nothing."""
+        rows = self.live_rows(length >= room)
+        if not len(rows):
+            return
+        length, room = length[rows, None], room[rows, None]
+        every_token = torch.arange(scores.shape[1], device=scores.device)
+        is_end = (every_token if candidates is None else candidates[rows]) == self._rules.eos
+        has_stopped = room == _STOPPED
+        is_allowed = (length < room) | (is_end & (has_stopped | (length == room)))
+        free_after_stop = scores[rows].masked_fill_(has_stopped, 0)
+        scores[rows] = free_after_stop.masked_fill_(~is_allowed, FORBIDDEN)
+
+    def _is_among(self, tokens: Tensor, listed: Sequence[int]) -> Tensor:
+        """`torch.isin` may wait for the device."""
+        ordered = self._rules.tensor(sorted(listed), tokens.device)
+        nearest = torch.searchsorted(ordered, tokens.contiguous()).clamp_(max=len(ordered) - 1)
+        return ordered[nearest] == tokens

@@ -1,12 +1,14 @@
 """What `nmt` and `hf` share: a scorer over a pool of cached tokens, and a source file."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
-from wfstdec.core.protocol import Predictor, Scorer, Source
+from wfstdec.core.capture import Capturable, upload
+from wfstdec.core.protocol import Predictor, Source
+from wfstdec.core.shortcuts import SoftmaxScorer
 from wfstdec.core.tensors import Table, where
 from wfstdec.models.inference.slots import Stepper
 from wfstdec.predictors.own_source import OwnSource
@@ -44,23 +46,31 @@ class Model(Predictor):
         return found if isinstance(found, str) else found.text
 
 
-class NeuralScorer(Scorer):
+class NeuralScorer(SoftmaxScorer, Capturable):
     """Runs the model when a state is first scored. `starts` are the tokens that it reads first.
 
     A state then keeps its output vector and the softmax's normaliser, so that scoring a few more
     tokens there takes only dot products.
+
+    With fixed shapes it cannot ask which states are cached. It then relies on the beam search,
+    which scores a state in full before it extends it or asks for single tokens there.
     """
 
     def __init__(self, stepper: Stepper, starts: Sequence[Sequence[int]]) -> None:
         self._stepper = stepper
-        self._pool, self._head = stepper.pool, stepper.head
+        self._pool = stepper.pool
+        self._head = stepper.head
         self._device = self._pool.paths.device
         first = [[index, ids[0], 0, index, _UNCACHED] for index, ids in enumerate(starts)]
-        self._nodes = Table(torch.tensor(first, device=self._device))
+        self._nodes = Table(upload(first, self._device))
         self._normalisers = Table(torch.full((len(starts),), math.nan, device=self._device))
         self.roots = torch.arange(len(starts), device=self._device)
         for tokens in list(zip(*starts, strict=True))[1:]:
-            self.roots = self.extend(self.roots, self.roots.new_tensor(tokens))
+            self._run(self.roots)
+            self.roots = self.extend(self.roots, upload(tokens, self._device))
+
+    def parts(self) -> Iterable[object]:
+        return self._stepper, self._nodes, self._normalisers
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
         parents = states.to(self._device)
@@ -74,53 +84,89 @@ class NeuralScorer(Scorer):
 
     @torch.no_grad()
     def score(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
-        own = states.to(self._device)
-        distinct, inverse = own.unique(return_inverse=True)
-        self._run(distinct)
-        if candidates is None:
-            scores = self._log_probabilities(own if len(own) == len(distinct) else distinct)
-            if len(own) > len(distinct):
-                scores = scores.index_select(0, inverse)
-        else:
+        if self.is_fixed and candidates is not None:
+            return self._dot_products(states, candidates)
+        if self.is_fixed:
+            self._run(states)
+            return self._log_probabilities(states)
+
+        asked = states.to(self._device)
+        distinct, inverse = asked.unique(return_inverse=True)
+        self._cache(distinct)
+        if candidates is not None:
             scores = self._score_candidates(distinct, inverse, candidates.to(self._device))
+        elif len(distinct) == len(asked):
+            scores = self._log_probabilities(asked)
+        else:
+            scores = self._log_probabilities(distinct).index_select(0, inverse)
         return scores.to(states.device)
 
-    def retain(self, states: Tensor) -> None:
-        nodes = self._nodes.rows
-        states = states.to(self._device)
-        while len(climbing := where((nodes[states, _SLOT] < 0) & (nodes[states, _POSITION] > 0))):
-            states = states.index_put((climbing,), nodes[states[climbing], _PARENT])
-        held = nodes[states[nodes[states, _SLOT] >= 0]]
-        kept = self._pool.free_all_but(held[:, _SLOT], held[:, _POSITION])
-        cached = where(nodes[:, _SLOT] >= 0)
-        nodes[cached[~kept[nodes[cached, _SLOT]]], _SLOT] = _UNCACHED
+    @torch.no_grad()
+    def logits(self, states: Tensor) -> Tensor:
+        if self.is_fixed:
+            self._run(states)
+        else:
+            self._cache(states)
+        return self._head(self._outputs(states))
 
-    def _run(self, distinct: Tensor) -> None:
-        """Caches the states, after any ancestors that are not cached."""
+    def retain(self, states: Tensor) -> None:
+        if not self._pool.needs_sweep:
+            return
+        nodes = self._nodes.rows[: len(self._nodes)]
+        states = states.to(self._device)
+        # A state that has not been run yet needs its nearest cached ancestor.
+        while True:
+            climbs = (nodes[states, _SLOT] == _UNCACHED) & (nodes[states, _POSITION] > 0)
+            states = torch.where(climbs, nodes[states, _PARENT], states)
+            if self.is_fixed or not climbs.any():
+                break
+        is_held = torch.zeros_like(nodes[:, _SLOT], dtype=torch.bool).index_fill_(0, states, True)
+        held = nodes[where(is_held & (nodes[:, _SLOT] != _UNCACHED))]
+        kept = self._pool.sweep(held[:, _SLOT], held[:, _POSITION])
+        slots = nodes[:, _SLOT]
+        slots.masked_fill_(~kept[slots], _UNCACHED)
+
+    def _cache(self, states: Tensor) -> None:
+        """Runs the states that are not cached, after any such ancestors."""
         nodes = self._nodes.rows
-        waiting = distinct[nodes[distinct, _SLOT] < 0]
+        waiting = states[nodes[states, _SLOT] == _UNCACHED]
         while len(waiting):
             rows = nodes[waiting]
-            parent_slots = nodes[rows[:, _PARENT], _SLOT]
-            ready = (parent_slots >= 0) | (rows[:, _POSITION] == 0)
-            batch, waiting = waiting, waiting[:0]
-            if not ready.all():
-                waiting = torch.cat([batch[~ready], rows[~ready, _PARENT]]).unique()
-                batch, rows, parent_slots = batch[ready], rows[ready], parent_slots[ready]
-            if len(batch):
-                tokens, positions, sentences = rows[:, _TOKEN:_SLOT].T.contiguous()
-                slots = self._pool.allocate(parent_slots, positions)
-                outputs = self._stepper.step(slots, tokens, positions, sentences)
-                self._pool.write(_OUTPUTS, slots, outputs)
-                nodes[batch, _SLOT] = slots
-            waiting = waiting[nodes[waiting, _SLOT] < 0]
+            has_parent = nodes[rows[:, _PARENT], _SLOT] != _UNCACHED
+            is_ready = has_parent | (rows[:, _POSITION] == 0)
+            if is_ready.all():
+                self._run(waiting)
+                return
+            if is_ready.any():
+                self._run(waiting[is_ready])
+            waiting = torch.cat([waiting[~is_ready], rows[~is_ready, _PARENT]]).unique()
+            waiting = waiting[nodes[waiting, _SLOT] == _UNCACHED]
+
+    @torch.no_grad()
+    def _run(self, states: Tensor) -> None:
+        """Reads the last token of states whose parents are cached."""
+        nodes = self._nodes.rows
+        parents, tokens, positions, sentences, cached = nodes.index_select(0, states).T.contiguous()
+        is_new = cached == _UNCACHED
+        # A cached state only fills a row of a fixed shape. It does so with the least attention.
+        positions = positions * is_new
+        slots = self._pool.allocate(nodes[parents, _SLOT], positions)
+        outputs = self._stepper.step(slots, tokens, positions, sentences)
+        self._pool.write(_OUTPUTS, slots, outputs)
+        nodes[states, _SLOT] = slots.where(is_new, cached)
 
     def _outputs(self, states: Tensor) -> Tensor:
         return self._pool.stores[_OUTPUTS].index_select(0, self._nodes.rows[states, _SLOT])
 
-    def _log_probabilities(self, distinct: Tensor) -> Tensor:
-        scores, self._normalisers.rows[distinct] = self._head.log_softmax(self._outputs(distinct))
+    def _log_probabilities(self, states: Tensor) -> Tensor:
+        scores, normalisers = self._head.log_softmax(self._outputs(states))
+        self._normalisers.rows[states] = normalisers
         return scores
+
+    def _dot_products(self, states: Tensor, candidates: Tensor) -> Tensor:
+        """The log-probabilities of a few tokens, at states whose normalisers are known."""
+        logits = self._head.chosen(self._outputs(states), candidates)
+        return logits.sub_(self._normalisers.rows[states, None]).clamp_(max=0)
 
     def _score_candidates(self, distinct: Tensor, inverse: Tensor, candidates: Tensor) -> Tensor:
         size = self._head.outputs
@@ -132,9 +178,7 @@ class NeuralScorer(Scorer):
                 dense = self._log_probabilities(distinct[first : first + chunk])
                 scores[rows] = dense[inverse[rows, None] - first, candidates[rows]]
             return scores
-        if len(unnormalised := distinct[self._normalisers.rows[distinct].isnan()]):
-            for part in unnormalised.split(chunk):
-                self._log_probabilities(part)
-        states = distinct[inverse]
-        logits = self._head.chosen(self._outputs(states), candidates)
-        return logits.sub_(self._normalisers.rows[states, None]).clamp_(max=0)
+        unnormalised = distinct[self._normalisers.rows[distinct].isnan()]
+        for first in range(0, len(unnormalised), chunk):
+            self._log_probabilities(unnormalised[first : first + chunk])
+        return self._dot_products(distinct[inverse], candidates)

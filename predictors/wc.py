@@ -6,6 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from wfstdec.core.capture import Capturable
 from wfstdec.core.protocol import Predictor, Scorer, Source
 from wfstdec.text.vocabulary import Vocabulary
 
@@ -35,7 +36,7 @@ class WordCount(Predictor):
         return _FixedScores(self._scores, len(sources))
 
 
-class _FixedScores(Scorer):
+class _FixedScores(Scorer, Capturable):
     def __init__(self, scores: Tensor, sentences: int) -> None:
         self._scores = scores
         self.roots = torch.zeros(sentences, dtype=torch.long, device=scores.device)

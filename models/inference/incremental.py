@@ -3,12 +3,13 @@
 Keys and values are stored once: a source's for its sentence, and an output token's in its slot.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from wfstdec.core.capture import upload
 from wfstdec.core.kernels.attention import BlockTable, attention
 from wfstdec.core.tensors import spans
 from wfstdec.models.inference.network import Network
@@ -18,8 +19,11 @@ from wfstdec.models.inference.slots import SlotPool, Stepper
 class IncrementalDecoder(Stepper):
     def __init__(self, network: Network, encoded: Tensor, lengths: Tensor) -> None:
         """`encoded` has a row for each source position of each sentence in turn."""
-        self.pool, self.head = SlotPool(network.device), network.head
-        self._decoder, self._lengths, self._sources = network.decoder, lengths, _rows(lengths)
+        self.pool = SlotPool(network.device)
+        self.head = network.head
+        self._decoder = network.decoder
+        self._lengths = upload(lengths, network.device)
+        self._sources = upload(_source_rows(lengths), network.device)
         self._source_memories = [
             layer.source_memory(encoded) for layer in self._decoder.layers if layer.source_memory
         ]
@@ -27,31 +31,42 @@ class IncrementalDecoder(Stepper):
     @classmethod
     def of_tokens(cls, network: Network, sources: Sequence[Sequence[int]]) -> Self:
         encoder = network.encoder
-        tokens = torch.tensor([token for ids in sources for token in ids], device=network.device)
-        lengths = tokens.new_tensor([len(ids) for ids in sources])
+        # The layout is worked out on the host, where its sizes cost no wait.
+        lengths = torch.tensor([len(ids) for ids in sources])
         sentences, positions = spans(torch.zeros_like(lengths), lengths)
-        table = BlockTable(_rows(lengths), sentences, lengths[sentences], positions)
+        columns = _source_rows(lengths), sentences, lengths[sentences], positions
+        table = BlockTable(*(upload(column, network.device) for column in columns))
         attend = attention(table, encoder.heads, encoder.head_size, encoder.relative_bias)
-        encoded = encoder.run(tokens, positions, lambda _, projected: attend(projected, projected))
+        tokens = upload([token for ids in sources for token in ids], network.device)
+        encoded = encoder.run(tokens, table.positions, lambda _, rows: attend(rows, rows))
         return cls(network, encoded, lengths)
+
+    @property
+    def can_capture(self) -> bool:
+        return True
+
+    def parts(self) -> Iterable[object]:
+        return self.pool, self._lengths, self._sources, *self._source_memories
 
     def step(self, slots: Tensor, tokens: Tensor, positions: Tensor, sentences: Tensor) -> Tensor:
         decoder = self._decoder
-        shape = decoder.heads, decoder.head_size
+        heads, size = decoder.heads, decoder.head_size
         prefixes = BlockTable(self.pool.paths, slots, positions + 1, positions)
         sources = BlockTable(self._sources, sentences, self._lengths[sentences], positions)
-        attend = attention(prefixes, *shape, decoder.relative_bias)
+        attend = attention(prefixes, heads, size, decoder.relative_bias, self.is_fixed)
+        attend_to_source = attention(sources, heads, size, None, self.is_fixed)
 
         def attend_to_prefix(layer: int, projected: Tensor) -> Tensor:
-            memory = self.pool.write(layer, slots, projected[:, shape[0] * shape[1] :])
-            return attend(projected, memory)
+            keys_and_values = projected[:, heads * size :]
+            return attend(projected, self.pool.write(layer, slots, keys_and_values))
 
-        attend_to_source = attention(sources, *shape, None)
         return decoder.run(
             tokens, positions, attend_to_prefix, attend_to_source, self._source_memories
         )
 
 
-def _rows(lengths: Tensor) -> Tensor:
-    places = torch.arange(int(lengths.max()), device=lengths.device)
-    return (lengths.cumsum(0) - lengths)[:, None] + places
+def _source_rows(lengths: Tensor) -> Tensor:
+    """The block table of the sources, which lie one after another."""
+    starts = lengths.cumsum(0) - lengths
+    positions = torch.arange(int(lengths.max()), device=lengths.device)
+    return (starts[:, None] + positions.minimum(lengths[:, None] - 1)).int()

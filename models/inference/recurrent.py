@@ -1,5 +1,7 @@
 """Runs the trainer's recurrent network a token at a time. A slot holds the state after it."""
 
+from collections.abc import Iterable
+
 import torch
 from torch import Tensor
 
@@ -18,6 +20,14 @@ class RecurrentDecoder(Stepper):
         # The reserved slots hold each sentence's first state.
         self.pool, self.head = SlotPool(first.device, reserved=len(first)), head
         self.pool.write(_STATES, torch.arange(len(first), device=first.device), first)
+
+    @property
+    def can_capture(self) -> bool:
+        """A network with syntax keeps more of its source, which zeros cannot pad."""
+        return type(self._network) is Rnn
+
+    def parts(self) -> Iterable[object]:
+        return self.pool, *self._memory
 
     def step(self, slots: Tensor, tokens: Tensor, positions: Tensor, sentences: Tensor) -> Tensor:
         network = self._network

@@ -4,63 +4,115 @@ Shapes: N rows, T positions.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from wfstdec.core.tensors import where
+from wfstdec.core.capture import STEPS_RESERVED, Capacity, Capturable, at_least
 from wfstdec.models.inference.linear import Linear
 
+# A sweep reads every state, so it waits until the slots in use have grown by this factor.
+_GROWTH_BETWEEN_SWEEPS = 1.25
 
-class SlotPool:
+
+class SlotPool(Capturable):
     """The first `reserved` slots belong to no prefix, and are never freed."""
 
     def __init__(self, device: torch.device, reserved: int = 0) -> None:
-        self.paths = torch.zeros(reserved, 16, dtype=torch.long, device=device)  # (slots, T)
+        # (slots, T): the block table of each slot's prefix, which ends with the slot itself.
+        self.paths = torch.zeros(reserved, 0, dtype=torch.int32, device=device)
         self.stores: dict[Hashable, Tensor] = {}
-        self._free = self.paths.new_zeros(0)
         self._reserved = reserved
+        self._slots = Capacity(reserved, self._add_slots)
+        self._positions = Capacity(0, self._add_positions)
+        # Every slot is listed here, and those in use come first, up to the cursor.
+        self._order = torch.arange(reserved, device=device)
+        self._cursor = torch.full((1,), reserved, device=device)
+        self._sweep_at = 0.0
 
     def allocate(self, parents: Tensor, positions: Tensor) -> Tensor:
         """A new slot after each parent, which is ignored at position 0."""
-        count, size = len(parents), len(self.paths)
-        if (length := int(positions.max()) + 1) > self.paths.shape[1]:
-            self.paths = F.pad(self.paths, (0, length))
-        if count > len(self._free):
-            extra = max(size, count, min(16 * count, 2048))
-            self.paths = F.pad(self.paths, (0, 0, 0, extra))
-            for name, old in self.stores.items():
-                self.stores[name] = old.new_empty(size + extra, *old.shape[1:])
-                self.stores[name][:size] = old
-            added = torch.arange(size, size + extra, device=parents.device)
-            self._free = torch.cat([self._free, added])
-        slots, self._free = self._free[:count], self._free[count:]
+        count = len(parents)
+        self._slots.take(count)
+        if self.is_fixed:
+            # No call can go more than one position further than the calls before it.
+            self._positions.take(1)
+        else:
+            self._positions.take(max(int(positions.max()) + 1 - self._positions.used, 0))
+        places = torch.arange(count, device=parents.device) + self._cursor
+        slots = self._order.index_select(0, places)
+        self._cursor += count
         paths = self.paths.index_select(0, parents.clamp(min=0))
-        self.paths.index_copy_(0, slots, paths.scatter_(1, positions[:, None], slots[:, None]))
+        paths.scatter_(1, positions[:, None], slots[:, None].int())
+        self.paths.index_copy_(0, slots, paths)
         return slots
 
     def write(self, name: Hashable, slots: Tensor, rows: Tensor) -> Tensor:
         """Returns the whole store of that name."""
         if name not in self.stores:
-            self.stores[name] = rows.new_empty(len(self.paths), *rows.shape[1:])
+            self.stores[name] = rows.new_empty(self._slots.size, *rows.shape[1:])
         return self.stores[name].index_copy_(0, slots, rows)
 
-    def free_all_but(self, slots: Tensor, positions: Tensor) -> Tensor:
-        """Keeps these slots and their prefixes. Returns which slots were kept."""
-        kept = torch.arange(len(self.paths), device=slots.device) < self._reserved
+    @property
+    def needs_sweep(self) -> bool:
+        return self._slots.used > self._sweep_at
+
+    def sweep(self, slots: Tensor, positions: Tensor) -> Tensor:
+        """Frees all but these slots and their prefixes. Returns which slots were kept."""
+        size = self._slots.size
+        kept = torch.arange(size, device=slots.device) < self._reserved
         on_path = torch.arange(self.paths.shape[1], device=slots.device) <= positions[:, None]
-        kept[self.paths[slots][on_path]] = True
-        self._free = where(~kept)
+        listed = self.paths.index_select(0, slots).where(on_path, slots[:, None])
+        kept.index_fill_(0, listed.flatten(), True)
+        self._order[:size] = (~kept).byte().argsort(stable=True)
+        self._cursor.copy_(kept.sum())
+        longest = positions.max() if len(positions) else positions.new_zeros(())
+        self._slots.used, last_position = torch.stack([self._cursor[0], longest]).tolist()
+        self._positions.used = last_position + 1
+        self._plan_sweep()
         return kept
 
+    def parts(self) -> Iterable[object]:
+        tensors = self.paths, self._order, self._cursor, *self.stores.values()
+        return *tensors, self._slots, self._positions
 
-class Stepper(ABC):
+    def fix_shapes(self, rows: int) -> None:
+        super().fix_shapes(rows)
+        self._slots.reserve(rows * STEPS_RESERVED - self._slots.used)
+        self._positions.reserve(STEPS_RESERVED)
+        self._plan_sweep()
+
+    def _plan_sweep(self) -> None:
+        self._sweep_at = self._slots.used * _GROWTH_BETWEEN_SWEEPS
+        if self.is_fixed:
+            # A sweep waits for the device, where memory costs the same whether it is used or not.
+            self._sweep_at = max(self._sweep_at, self._slots.size * 0.8)
+
+    def _add_slots(self, size: int) -> None:
+        old_size = self._slots.size
+        self.paths = at_least(self.paths, size)
+        self._order = at_least(self._order, size)
+        self._order[old_size:size] = torch.arange(old_size, size, device=self._order.device)
+        for name, store in self.stores.items():
+            if len(store) < size:
+                # The new slots are left unwritten, so that they take no memory until they are used.
+                self.stores[name] = store.new_empty(size, *store.shape[1:])
+                self.stores[name][: len(store)] = store
+
+    def _add_positions(self, size: int) -> None:
+        self.paths = at_least(self.paths, size, axis=1)
+
+
+class Stepper(Capturable, ABC):
     """Runs a decoder over one batch of sources, a token at a time."""
 
     pool: SlotPool
     head: Linear  # from an output vector to logits
+
+    @property
+    def can_capture(self) -> bool:
+        return False
 
     @abstractmethod
     def step(self, slots: Tensor, tokens: Tensor, positions: Tensor, sentences: Tensor) -> Tensor:

@@ -9,8 +9,10 @@ import torch
 
 from wfstdec import PrefixPredictor, Source, Vocabulary
 from wfstdec.core.ensemble import Ensemble, Member
+from wfstdec.search.beam import BeamSearch
 from wfstdec.search.best_first import BestFirstSearch
-from wfstdec.search.slot_keeping import SlotKeepingSearch
+from wfstdec.search.policy import BeamSettings
+from wfstdec.search.slot_keeping import SlotKeepingPolicy
 from wfstdec.search.token_rules import TokenRules
 from wfstdec.sgnmt.prefix_tree import PrefixTree
 
@@ -125,8 +127,9 @@ def test_the_beam_equals_a_plain_one(beam, children, early_stopping, costly):
     models = [Random(0), Random(1, costly=costly)]
     sources = [Source(str(line), line, max_length=1 + line % 6) for line in range(18)]
     scorer, rules = start(models, sources)
-    search = SlotKeepingSearch(rules, beam, 0, early_stopping=early_stopping, children=children)
-    for source, ends in zip(sources, search.run(scorer, sources), strict=True):
+    settings = BeamSettings(rules, beam, length_penalty=0)
+    policy = SlotKeepingPolicy(scorer, settings, early_stopping=early_stopping, children=children)
+    for source, ends in zip(sources, BeamSearch(policy, sources).run(), strict=True):
         expected = plain_beam(models, source, beam, children, early_stopping)
         assert listed(scorer, ends) == pytest.approx(expected, abs=1e-4)
 
@@ -135,7 +138,8 @@ def test_early_stopping_is_safe_under_rewards():
     models = [Random(0, highest=2.0)]
     sources = [Source(str(line), line, max_length=5) for line in range(10)]
     scorer, rules = start(models, sources)
-    wide, narrow = (SlotKeepingSearch(rules, k, 0).run(scorer, sources) for k in (400, 2))
+    policies = [SlotKeepingPolicy(scorer, BeamSettings(rules, width, 0)) for width in (400, 2)]
+    wide, narrow = (BeamSearch(policy, sources).run() for policy in policies)
     for source, ends, few in zip(sources, wide, narrow, strict=True):
         assert listed(scorer, ends[:1]) == pytest.approx(enumerated(models, source, 0, 1), abs=1e-4)
         unsafe = plain_beam(models, source, 2, 2, True)

@@ -27,6 +27,11 @@ def resolve_device(name: str) -> torch.device:
     return probe.device
 
 
+def keeps_shapes(device: torch.device) -> bool:
+    """A CPU pays for each dead row. Any other device would pay more for finding them."""
+    return device.type != "cpu"
+
+
 def is_out_of_memory(error: BaseException | None) -> bool:
     """PyTorch has a type of error for that on a GPU, but not on the CPU."""
     if error is None:

@@ -1,16 +1,18 @@
 """The weighted sum of predictors that share a vocabulary."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
 
+from wfstdec.core.capture import Capturable, Run, upload
 from wfstdec.core.guide import Guide, GuidingPredictor
 from wfstdec.core.protocol import FORBIDDEN, Predictor, Scorer, Source
 from wfstdec.core.results import PredictorScore
+from wfstdec.core.shortcuts import InnerSearch, SoftmaxScorer
 from wfstdec.core.tensors import Table, where
 from wfstdec.text.vocabulary import Vocabulary
 
@@ -36,6 +38,11 @@ class Member:
         if isinstance(self.predictor, GuidingPredictor):
             return self.predictor.highest_remainder
         return self.step_range[1]
+
+
+class _Path(NamedTuple):
+    states: list[int]  # from the root on
+    tokens: list[int]  # between the states
 
 
 class InnerItems(NamedTuple):
@@ -78,11 +85,11 @@ class _Weighting:
         vocabulary = member.predictor.vocabulary
         self._weights = torch.full((len(vocabulary),), float(member.weight), device=device)
         self._weights[list(vocabulary.nonterminals)] *= member.nonterminal_factor
-        self._is_identity = bool((self._weights == 1).all())
+        self.is_identity = bool((self._weights == 1).all())
         self._is_positive = bool((self._weights > 0).all())
 
     def apply(self, scores: Tensor, candidates: Tensor | None) -> Tensor:
-        if self._is_identity:
+        if self.is_identity:
             return scores
         weights = self._weights if candidates is None else self._weights[candidates]
         if self._is_positive:
@@ -90,11 +97,15 @@ class _Weighting:
         return torch.where(scores == FORBIDDEN, scores, scores * weights)
 
 
-class EnsembleScorer(Scorer):
-    """Its states are the nodes of a prefix tree, so equal prefixes have equal states."""
+class EnsembleScorer(Scorer, Capturable):
+    """Its states are the nodes of a prefix tree. The roots come first, so 0 is always a state."""
+
+    # Whether equal prefixes get equal states. That takes a dictionary, and so a wait.
+    merges_prefixes = True
 
     def __init__(self, ensemble: Ensemble, sources: Sequence[Source]) -> None:
-        self.ensemble, self.sources = ensemble, sources
+        self.ensemble = ensemble
+        self.sources = sources
         self._scorers = [member.predictor.start(sources) for member in ensemble.members]
         self.roots = torch.arange(len(sources), device=ensemble.device)
         none = torch.full_like(self.roots, -1)
@@ -102,31 +113,84 @@ class EnsembleScorer(Scorer):
         self._nodes = Table(torch.stack([none, none, *roots], 1))
         self._children: dict[int, int] = {}
 
+    @property
+    def can_capture(self) -> bool:
+        return not self.ensemble.costly
+
+    def parts(self) -> Iterable[object]:
+        return self._nodes, *self._scorers
+
+    def fix_shapes(self, rows: int) -> None:
+        super().fix_shapes(rows)
+        self.merges_prefixes = False
+
+    @property
+    def lone_model(self) -> SoftmaxScorer | None:
+        """The only member, if that is a model whose scores are used as they are."""
+        if len(self._scorers) != 1 or not self.ensemble.weightings[0].is_identity:
+            return None
+        (scorer,) = self._scorers
+        return scorer if isinstance(scorer, SoftmaxScorer) and not self.ensemble.costly else None
+
+    @property
+    def last_search(self) -> InnerSearch | None:
+        """The member that can be scored after all the others, and be pruned by their scores."""
+        searches = [
+            scorer
+            for member, scorer in zip(self.ensemble.members, self._scorers, strict=True)
+            if isinstance(scorer, InnerSearch) and member.weight > 0
+        ]
+        return searches[-1] if searches and not self.ensemble.costly else None
+
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
+        if not self.merges_prefixes:
+            return self._add_nodes(states, tokens)
         size, children = len(self.ensemble.vocabulary), self._children
         keys = (states * size + tokens).tolist()
-        if new_keys := [key for key in dict.fromkeys(keys) if key not in children]:
+        new_keys = [key for key in dict.fromkeys(keys) if key not in children]
+        if new_keys:
             children.update(zip(new_keys, itertools.count(len(self._nodes))))
             new = states.new_tensor(new_keys)
-            parents, last = new // size, new % size
-            members = [scorer.extend(own, last) for scorer, own in self._each(parents)]
-            self._nodes.append(torch.stack([parents, last, *members], 1))
+            self._add_nodes(new // size, new % size)
         return states.new_tensor([children[key] for key in keys])
 
     def score(
-        self, states: Tensor, candidates: Tensor | None = None, *, cheap_only: bool = False
+        self,
+        states: Tensor,
+        candidates: Tensor | None = None,
+        *,
+        cheap_only: bool = False,
+        without: Scorer | None = None,
     ) -> Tensor:
         total = None
-        for member, weighting, (scorer, own) in zip(
+        for member, weighting, (scorer, member_states) in zip(
             self.ensemble.members, self.ensemble.weightings, self._each(states), strict=True
         ):
-            if len(states) and not (cheap_only and member.predictor.costly):
-                scores = weighting.apply(scorer.score(own, candidates), candidates)
+            is_left_out = scorer is without or (cheap_only and member.predictor.costly)
+            if len(states) and not is_left_out:
+                scores = weighting.apply(scorer.score(member_states, candidates), candidates)
                 total = scores if total is None else total.add_(scores)
         if total is None:
             width = len(self.ensemble.vocabulary) if candidates is None else candidates.shape[1]
             return torch.zeros(len(states), width, device=states.device)
         return total
+
+    def logits(self, states: Tensor) -> Tensor:
+        """Those of the lone model."""
+        ((scorer, member_states),) = self._each(states)
+        assert isinstance(scorer, SoftmaxScorer)
+        return scorer.logits(member_states)
+
+    def add_search(
+        self, search: InnerSearch, states: Tensor, totals: Tensor, scores: Tensor, run: Run
+    ) -> Tensor:
+        """Adds the last search's scores to the (B, K, V) scores of the other members."""
+        index = self._scorers.index(search)
+        weight = self.ensemble.members[index].weight
+        search_states = self._nodes.rows[states, _MEMBERS + index]
+        relative = scores if weight == 1 else scores / weight
+        found = search.score_against(search_states, totals / weight, relative, run)
+        return scores.add_(found, alpha=weight)
 
     def costly_scores(self, states: Tensor, tokens: Tensor, floors: Tensor) -> Tensor:
         """The sum of the costly members' scores, or minus infinity where it is below the floor.
@@ -176,55 +240,68 @@ class EnsembleScorer(Scorer):
 
     def prefixes(self, states: Tensor) -> list[list[int]]:
         """The tokens that lead to each state."""
-        return self._prefixes(*self._paths(states), len(states))
+        return [path.tokens for path in self._paths(states)]
 
     def inner_scores(self, states: Tensor) -> list[dict[str, PredictorScore]]:
-        """Each member's own score and tokens. A wrapper gives way to the predictors inside it."""
-        reports: list[dict[str, PredictorScore]] = [{} for _ in range(len(states))]
-        if not reports:
-            return reports
-        vocabulary = self.ensemble.vocabulary
-        rows, nodes = self._paths(states)
-        names = [
-            [vocabulary.tokens[t] for t in p] for p in self._prefixes(rows, nodes, len(states))
-        ]
-        # Every step is a state and the token taken there. The last is the end of sentence.
-        rows = torch.cat([rows, torch.arange(len(states), device=states.device)])
-        before = torch.cat([self._nodes.rows[nodes, _PARENT], states])
-        taken = torch.cat(
-            [self._nodes.rows[nodes, _TOKEN], torch.full_like(states, vocabulary.eos)]
-        )
-        for member, (scorer, ends), (_, steps) in zip(
-            self.ensemble.members, self._each(states), self._each(before), strict=True
-        ):
+        return [report for _, report in self.reports(states)]
+
+    def reports(
+        self, states: Tensor, totals: Sequence[float] | None = None
+    ) -> list[tuple[list[int], dict[str, PredictorScore]]]:
+        """The tokens of outputs that end at these states, and each member's score and tokens.
+
+        A wrapper gives way to the predictors inside it. If the outputs' `totals` are given, a lone
+        model need not score them again.
+        """
+        if not len(states):
+            return []
+        paths = self._paths(states)
+        tokens = self.ensemble.vocabulary.tokens
+        names = [[tokens[token] for token in path.tokens] for path in paths]
+        reports: list[dict[str, PredictorScore]] = [{} for _ in paths]
+        for index, (scorer, ends) in enumerate(self._each(states)):
             found = scorer.inner_scores(ends)
             if found is None:
-                scores = scorer.score(steps, taken[:, None])[:, 0]
-                totals = scores.new_zeros(len(states)).index_add_(0, rows, scores).tolist()
-                found = [{"": PredictorScore(*own)} for own in zip(totals, names, strict=True)]
+                scores = totals if totals and self.lone_model else self._member_totals(index, paths)
+                found = [{"": PredictorScore(*pair)} for pair in zip(scores, names, strict=True)]
             for report, parts in zip(reports, found, strict=True):
                 for name, part in parts.items():
-                    report.setdefault(name or member.name, part)
-        return reports
+                    report.setdefault(name or self.ensemble.members[index].name, part)
+        return [(path.tokens, report) for path, report in zip(paths, reports, strict=True)]
+
+    def _add_nodes(self, parents: Tensor, tokens: Tensor) -> Tensor:
+        members = [scorer.extend(states, tokens) for scorer, states in self._each(parents)]
+        return self._nodes.append(torch.stack([parents, tokens, *members], 1))
 
     def _each(self, states: Tensor) -> list[tuple[Scorer, Tensor]]:
-        own = self._nodes.rows.index_select(0, states).T[_MEMBERS:].contiguous()
-        return list(zip(self._scorers, own, strict=True))
+        """Each member's scorer, with its own states."""
+        columns = self._nodes.rows.index_select(0, states).T[_MEMBERS:].contiguous()
+        return list(zip(self._scorers, columns, strict=True))
 
-    def _paths(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """The nodes between the roots and the states, last first, with their states' rows."""
-        rows = torch.arange(len(states), device=states.device)
-        found_rows, found_nodes = [rows[:0]], [states[:0]]
-        while len(below_root := where(states >= len(self.roots))):
-            rows, states = rows[below_root], states[below_root]
-            found_rows.append(rows)
-            found_nodes.append(states)
-            states = self._nodes.rows[states, _PARENT]
-        return torch.cat(found_rows), torch.cat(found_nodes)
+    def _paths(self, states: Tensor) -> list[_Path]:
+        """The tree is walked on the host, after one copy, since each step up would be a wait."""
+        count = len(self._nodes)
+        links = self._nodes.rows[:count, :_MEMBERS]
+        packed = torch.cat([links.flatten(), states]).cpu().numpy()
+        parents, tokens = packed[: 2 * count].reshape(count, 2).T
+        paths = []
+        for state in packed[2 * count :].tolist():
+            visited = [state]
+            while visited[-1] >= len(self.roots):
+                visited.append(parents.item(visited[-1]))
+            visited.reverse()
+            paths.append(_Path(visited, tokens[visited[1:]].tolist()))
+        return paths
 
-    def _prefixes(self, rows: Tensor, nodes: Tensor, count: int) -> list[list[int]]:
-        prefixes: list[list[int]] = [[] for _ in range(count)]
-        tokens = self._nodes.rows[nodes, _TOKEN]
-        for row, token in zip(rows.flip(0).tolist(), tokens.flip(0).tolist(), strict=True):
-            prefixes[row].append(token)
-        return prefixes
+    def _member_totals(self, index: int, paths: list[_Path]) -> list[float]:
+        """One member's unweighted score for each path, with the end of sentence."""
+        eos = self.ensemble.vocabulary.eos
+        steps = [
+            (row, state, token)
+            for row, path in enumerate(paths)
+            for state, token in zip(path.states, [*path.tokens, eos], strict=True)
+        ]
+        rows, states, tokens = upload(steps, self.ensemble.device).T.contiguous()
+        scorer, member_states = self._each(states)[index]
+        scores = scorer.score(member_states, tokens[:, None])[:, 0]
+        return scores.new_zeros(len(paths)).index_add_(0, rows, scores).tolist()

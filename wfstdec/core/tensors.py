@@ -1,30 +1,59 @@
 """Bookkeeping on tensors, for tables that grow and for rows in groups of unequal size."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import torch
 from torch import Tensor
 
+from wfstdec.core.capture import STEPS_RESERVED, Capacity, Capturable, at_least
 
-class Table:
-    """Rows that are appended in bulk, and addressed by their numbers."""
+
+class Table(Capturable):
+    """Rows that are appended in bulk, and addressed by their numbers.
+
+    If shapes are fixed, `rows` is the whole store, and the numbers come from the device's count.
+    """
 
     def __init__(self, rows: Tensor) -> None:
         self._store = rows
+        self._capacity = Capacity(len(rows), self._grow)
         self.rows = rows
 
     def __len__(self) -> int:
-        return len(self.rows)
+        return self._capacity.used
 
     def append(self, rows: Tensor) -> Tensor:
         """Returns the new rows' numbers."""
-        start, end = len(self), len(self) + len(rows)
-        if end > len(self._store):
-            self._store = rows.new_empty(2 * end, *rows.shape[1:])
-            self._store[:start] = self.rows
-        self._store[start:end] = rows
-        self.rows = self._store[:end]
-        return torch.arange(start, end, device=rows.device)
+        start = len(self)
+        self._capacity.take(len(rows))
+        if self.is_fixed:
+            numbers = torch.arange(len(rows), device=rows.device) + self._count
+            self._store.index_copy_(0, numbers, rows)
+            self._count += len(rows)
+            return numbers
+        self.rows = self._store[: len(self)]
+        self.rows[start:] = rows
+        return torch.arange(start, len(self), device=rows.device)
+
+    def widen(self, width: int) -> None:
+        """Adds columns of zeros, if there are fewer."""
+        self._set_store(at_least(self._store, width, axis=1))
+
+    def parts(self) -> Iterable[object]:
+        return (self._store, self._count, self._capacity) if self.is_fixed else ()
+
+    def fix_shapes(self, rows: int) -> None:
+        super().fix_shapes(rows)
+        self._count = torch.full((1,), len(self), device=self._store.device)
+        self._capacity.reserve(rows * STEPS_RESERVED)
+        self.rows = self._store
+
+    def _grow(self, size: int) -> None:
+        self._set_store(at_least(self._store, size))
+
+    def _set_store(self, store: Tensor) -> None:
+        self._store = store
+        self.rows = store if self.is_fixed else store[: len(self)]
 
 
 class DistinctRows(Table):

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from wfstdec.core.capture import upload
 from wfstdec.core.ensemble import EnsembleScorer
 from wfstdec.core.results import Hypothesis, PredictorScore
 from wfstdec.decoding.system import System
 from wfstdec.errors import WfstdecError
-from wfstdec.search.beam import Finished
+from wfstdec.search.endings import Finished
 from wfstdec.syntax.delinearise import delinearise
 from wfstdec.syntax.trees import ROOT, Tree, TreeError, escape
 
@@ -25,11 +26,10 @@ class HypothesisMaker:
         """Each sentence's best hypotheses that print differently. Of equals, the best stands."""
         wanted = [ends[:1] if size == 1 else ends for ends in finished]
         flat = [(sentence, end) for sentence, ends in enumerate(wanted) for end in ends]
-        states = scorer.roots.new_tensor([end.state for _, end in flat])
+        states = upload([end.state for _, end in flat], scorer.ensemble.device)
+        reports = scorer.reports(states, [end.total for _, end in flat])
         lists: list[dict[tuple[str, str | None], Hypothesis]] = [{} for _ in finished]
-        for (sentence, end), ids, scores in zip(
-            flat, scorer.prefixes(states), scorer.inner_scores(states), strict=True
-        ):
+        for (sentence, end), (ids, scores) in zip(flat, reports, strict=True):
             if len(lists[sentence]) < size:
                 made = self.make(scorer.ensemble.vocabulary.text(ids), end.score, scores)
                 made = replace(made, truncated=end.truncated)

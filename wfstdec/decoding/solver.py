@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pynini
 
 from wfstdec.core.ensemble import EnsembleScorer
+from wfstdec.core.graphs import GraphCache
 from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.core.results import PredictorScore, Result
 from wfstdec.decoding.constraints import Constrained, Constraints, LineAutomata
@@ -21,8 +22,11 @@ from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.explored import Step, explored_lattice
 from wfstdec.options import MAX_BEAM, Options
 from wfstdec.predictors.bridge.unfolding.assembly import require_no_gains
-from wfstdec.search.beam import BeamSearch, Finished, StopRule, Visits
-from wfstdec.search.guided import GuidedSearch
+from wfstdec.search.beam import BeamSearch, Visits
+from wfstdec.search.constrained import ConstrainedPolicy
+from wfstdec.search.endings import Finished
+from wfstdec.search.plain import PlainPolicy
+from wfstdec.search.policy import BeamSettings, Policy, StopRule
 from wfstdec.search.token_rules import TokenRules
 
 _WIDENINGS = (1, 4, 16)
@@ -48,6 +52,7 @@ class Solver:
         self._system, self._forced, self._options = system, forced, options
         self._maker = HypothesisMaker(system, options.tree)
         self._rules = TokenRules(system.vocabulary, system.device)
+        self.graphs = GraphCache.for_device(system.device)
         self.beam = 1 if options.search == "greedy" else options.beam
         self._stop: StopRule = "first" if options.search == "greedy" else options.stop
         if options.is_exact:
@@ -142,22 +147,29 @@ class Solver:
         return Result(line.line, line.error, blank, lattice)
 
     def _search(self, lines: list[_Line], constraints: Constraints, factor: int) -> list[Result]:
-        options, sources = self._options, [line.task.source for line in lines]
+        options = self._options
+        sources = [line.task.source for line in lines]
         ensemble, rules, usable = self._space(lines, constraints, options.inner_beam * factor)
-        search = BeamSearch(rules, self.beam, options.length_penalty, self._stop)
+        scorer = ensemble.start(sources)
+        settings = BeamSettings(rules, self.beam, options.length_penalty, self._stop)
+        policy: Policy
         if constraints.members:
-            beam = self.beam * min(factor, _MOST_OUTER_WIDENING)
-            search = GuidedSearch(rules, beam, options.length_penalty, self._stop, usable)
-        scorer, trail = ensemble.start(sources), list[Visits]()
-        finished = search.run(scorer, sources, trail if options.lattice or self.observer else None)
+            width = self.beam * min(factor, _MOST_OUTER_WIDENING)
+            policy = ConstrainedPolicy(scorer, replace(settings, width=width), usable)
+        else:
+            policy = PlainPolicy(scorer, settings)
+
+        trail: list[Visits] = []
+        search = BeamSearch(policy, sources, trail if options.lattice or self.observer else None)
+        with self.graphs.serving(search, kind=ensemble) as run:
+            finished = search.run(run)
+            lists = self._maker.nbest(scorer, finished, options.nbest)
         if self.observer:
             self.observer(scorer, trail, finished)
         lattices = _lattices(scorer, trail, finished) if options.lattice else [None] * len(lines)
         return [
             Result(line.number, None if found else _failure(line), found, lattice)
-            for line, found, lattice in zip(
-                lines, self._maker.nbest(scorer, finished, options.nbest), lattices, strict=True
-            )
+            for line, found, lattice in zip(lines, lists, lattices, strict=True)
         ]
 
     def _score(self, lines: list[_Line], constraints: Constraints, factor: int) -> list[Result]:

@@ -10,7 +10,8 @@ from wfstdec.core.results import Hypothesis
 from wfstdec.decoding.decoder import Decoder
 from wfstdec.decoding.tasks import Input
 from wfstdec.errors import WfstdecError
-from wfstdec.search.beam import Finished, Visits
+from wfstdec.search.beam import Visits
+from wfstdec.search.endings import Finished
 from wfstdec.search.forced import forced_steps
 
 # A state and the token taken there, which together name a hypothesis.

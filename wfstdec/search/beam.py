@@ -1,206 +1,190 @@
-"""Beam search over a batch of sentences. Each has its own limits, and stops on its own.
+"""The beam search, over a batch of sentences. Each has its own limits, and stops on its own.
 
-Shapes: B open sentences, K places in the beam, N live hypotheses, V tokens.
+A step scores the next tokens, lets a policy select among them, and extends the beam. Off the CPU
+its shapes are fixed and it asks the host nothing, so it can be replayed as a graph.
+Shapes: B open sentences, K slots in the beam, N rows that are scored, V tokens.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal, NamedTuple
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from wfstdec.core.ensemble import EnsembleScorer
+from wfstdec.core import devices
+from wfstdec.core.capture import (
+    Capturable,
+    Run,
+    all_parts,
+    can_capture,
+    power_of_two,
+    run_eagerly,
+    upload,
+)
 from wfstdec.core.protocol import FORBIDDEN, Source
-from wfstdec.core.tensors import where
-from wfstdec.search.shortlist import best_candidates
-from wfstdec.search.token_rules import TokenRules
+from wfstdec.core.shortcuts import InnerSearch
+from wfstdec.search.candidates import NextScores
+from wfstdec.search.endings import Finished
+from wfstdec.search.policy import Beam, Policy
 
-StopRule = Literal["transformers", "safe", "first"]
-
-_RETAIN_EVERY = 4
-
-
-class Finished(NamedTuple):
-    score: float
-    state: int  # before the end of sentence
-    truncated: bool
-    total: float = 0.0  # before the length penalty
+# The host frees caches this often. With fixed shapes, only then does it ask what is done.
+_STEPS_BETWEEN_CHECKS = 4
 
 
 class Visits(NamedTuple):
-    sentence: Tensor  # (N,), as are the rest
+    """The live hypotheses after one step. All are (N,)."""
+
+    sentence: Tensor
     state: Tensor
     total: Tensor
 
 
-class _Beams(NamedTuple):
-    sentence: Tensor  # (B,)
-    limits: Tensor  # (B, 3): min_length, max_length, max_nonterminals
-    pool: Tensor  # (B, K): the best finished scores, best first
-    state: Tensor  # (B, K), as are the rest
-    total: Tensor  # minus infinity at an empty place
-    length: Tensor  # tokens that spell text
-    run: Tensor  # non-terminals since the last of those
-    phase: Tensor  # of the token rules
+class BeamSearch(Capturable):
+    """The search of one batch. A `trail` gains the hypotheses of each step."""
 
-
-@dataclass(frozen=True)
-class BeamSearch:
-    rules: TokenRules
-    beam: int = 4
-    length_penalty: float = 1.0
-    stop: StopRule = "transformers"
-
-    def run(
-        self, scorer: EnsembleScorer, sources: Sequence[Source], trail: list[Visits] | None = None
-    ) -> list[list[Finished]]:
-        """All that finished for each sentence, best first. `trail` gains each step's beams."""
-        finished: list[list[Finished]] = [[] for _ in sources]
-        beams = self._start(scorer, sources)
-        steps = 0
-        while len(beams.sentence):
-            beams = self._step(scorer, beams, finished)
-            if trail is not None:
-                live = beams.total > FORBIDDEN
-                sentence = beams.sentence[:, None].expand_as(live)
-                trail.append(Visits(sentence[live], beams.state[live], beams.total[live]))
-            if not (is_open := self._is_open(beams, scorer)).all():
-                beams = _Beams(*(column[is_open] for column in beams))
-            if (steps := steps + 1) % _RETAIN_EVERY == 0 or scorer.ensemble.costly:
-                ended = beams.state.new_tensor([end.state for ends in finished for end in ends])
-                scorer.retain(torch.cat([beams.state[beams.total > FORBIDDEN], ended]))
-        return [sorted(ends, key=lambda end: -end.score) for ends in finished]
-
-    def _start(self, scorer: EnsembleScorer, sources: Sequence[Source]) -> _Beams:
-        state = scorer.roots[:, None].repeat(1, self.beam)
-        limits = state.new_tensor(
-            [(s.min_length, s.max_length, s.max_nonterminals) for s in sources]
-        )
-        pool = torch.full(state.shape, FORBIDDEN, device=state.device)
-        total = pool.clone()
-        total[:, 0] = 0
-        zeros = torch.zeros_like(state)
-        sentence = torch.arange(len(sources), device=state.device)
-        return _Beams(sentence, limits, pool, state, total, zeros, zeros, zeros)
-
-    def _step(
-        self, scorer: EnsembleScorer, beams: _Beams, finished: list[list[Finished]]
-    ) -> _Beams:
-        scores = self._cheap_scores(scorer, beams)
-        _, total, place, token = self._candidates(scorer, beams, scores)  # (B, 2K)
-        ends = (token == scorer.ensemble.vocabulary.eos) & (total > FORBIDDEN)
-        pool = beams.pool
-        # As in transformers, an ending counts only if it ranks among the K best candidates.
-        if (counted := ends[:, : self.beam]).any():
-            pool = self._finish(beams, counted, place[:, : self.beam], total, finished)
-
-        order = ends.byte().argsort(stable=True)[:, : self.beam]
-        total = total.masked_fill(ends, FORBIDDEN).gather(1, order)
-        place, token = place.gather(1, order), token.gather(1, order)
-        is_nonterminal = self.rules.is_nonterminal[token]
-        state, live = beams.state.gather(1, place), (total > FORBIDDEN).nonzero().unbind(1)
-        state[live] = scorer.extend(state[live], token[live])
-        return beams._replace(
-            pool=pool,
-            state=state,
-            total=total,
-            length=beams.length.gather(1, place) + ~is_nonterminal,
-            run=(beams.run.gather(1, place) + 1) * is_nonterminal,
-            phase=self.rules.next_phase[beams.phase.gather(1, place), token].clamp_(min=0),
-        )
-
-    def _candidates(
-        self, scorer: EnsembleScorer, beams: _Beams, scores: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The best candidates' ranks, totals, places and tokens.
-
-        With non-terminals, hypotheses differ in how much text they have paid for, and those that
-        put off a hard word would crowd out the rest. So in their rank, each token of text earns
-        back what one has cost so far, which is how the length penalty will compare them.
-        """
-        size, share = scores.shape[2], self._length_share
-        if not (share and self.beam > 1 and len(self.rules.nonterminals)):
-            total, chosen = self._best(scorer, beams, beams.total, scores)
-            return total, total, chosen // size, chosen % size
-        credit = -share * (beams.total / (beams.length + 1)).amax(1, keepdim=True).clamp(max=0)
-        scores[:, :, self.rules.nonterminals] -= credit[:, :, None]
-        ranks = beams.total + credit * beams.length
-        rank, chosen = self._best(scorer, beams, ranks, scores)
-        place, token = chosen // size, chosen % size
-        earned = beams.length.gather(1, place) - self.rules.is_nonterminal[token].long()
-        return rank, rank - credit * earned, place, token
-
-    def _best(
-        self, scorer: EnsembleScorer, beams: _Beams, totals: Tensor, scores: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        return best_candidates(scorer, beams.state, totals, scores)
-
-    def _cheap_scores(self, scorer: EnsembleScorer, beams: _Beams) -> Tensor:
-        """The (B, K, V) scores of the next tokens, without the costly predictors."""
-        live = where(beams.total.flatten() > FORBIDDEN)
-        scores = scorer.score(beams.state.flatten()[live], cheap_only=True)  # (N, V)
-        length, run = beams.length.flatten()[live], beams.run.flatten()[live]
-        min_length, max_length, max_run = beams.limits[live // self.beam].unbind(1)
-        self.rules.forbid(
-            scores,
-            beams.phase.flatten()[live],
-            may_end=length >= min_length,
-            text_left=max_length - 1 - length,
-            nonterminals_left=max_run - run,
-        )
-        if len(live) < beams.total.numel():
-            padded = scores.new_full((beams.total.numel(), scores.shape[1]), FORBIDDEN)
-            scores = padded.index_copy_(0, live, scores)
-        return scores.view(*beams.total.shape, -1)
-
-    def _finish(
-        self,
-        beams: _Beams,
-        ends: Tensor,
-        place: Tensor,
-        total: Tensor,
-        finished: list[list[Finished]],
-    ) -> Tensor:
-        """Records the candidates that end, and returns the new pool."""
-        length = beams.length.gather(1, place) + 1
-        scores = self._normalised(total[:, : self.beam], length).masked_fill_(~ends, FORBIDDEN)
-        columns = (
-            beams.sentence[:, None].expand_as(ends),
-            scores,
-            beams.state.gather(1, place),
-            length >= beams.limits[:, 1, None],
-            total[:, : self.beam],
-        )
-        chosen = ends.nonzero().unbind(1)
-        for sentence, *end in zip(*(column[chosen].tolist() for column in columns), strict=True):
-            finished[sentence].append(Finished(*end))
-        return torch.cat([beams.pool, scores], 1).topk(self.beam).values
-
-    def _is_open(self, beams: _Beams, scorer: EnsembleScorer) -> Tensor:
-        if self.stop == "first":
-            return (beams.pool[:, 0] == FORBIDDEN) & (beams.total[:, 0] > FORBIDDEN)
-        if self.stop == "safe":
-            hopes = self._best_possible(beams, scorer.ensemble.step_range[1])
-        else:
-            hopes = self._normalised(beams.total, beams.length.clamp(min=1))
-        return hopes.amax(1) > beams.pool[:, -1]
-
-    def _best_possible(self, beams: _Beams, highest_step: float) -> Tensor:
-        """A bound on the final score of anything that grows from each hypothesis."""
-        _, max_length, max_run = beams.limits[:, :, None].unbind(1)
-        total = beams.total
-        if highest_step > 0:
-            steps = (max_length - beams.length) * (1 + max_run * self.rules.is_nonterminal.any())
-            total = torch.where(total > FORBIDDEN, total + highest_step * steps, total)
-        return self._normalised(total, beams.length + 1).maximum(
-            self._normalised(total, max_length)
-        )
+    def __init__(
+        self, policy: Policy, sources: Sequence[Source], trail: list[Visits] | None = None
+    ) -> None:
+        self._policy = policy
+        self._scorer = policy.scorer
+        self._rules = policy.settings.rules
+        self._trail = trail
+        self._inner_search = self._scorer.last_search if policy.takes_the_best else None
+        self._first_beam = self._start(sources)
+        if devices.keeps_shapes(self._scorer.ensemble.device) and can_capture(self):
+            for part in list(all_parts(self)):
+                if isinstance(part, Capturable):
+                    part.fix_shapes(power_of_two(len(sources)) * policy.settings.width)
 
     @property
-    def _length_share(self) -> float:
-        """How much of a token's mean cost the length penalty gives back."""
-        return min(max(self.length_penalty, 0), 1)
+    def can_capture(self) -> bool:
+        """An inner search waits for the device, which it may do only between graphs."""
+        searches = [part for part in all_parts(self._scorer) if isinstance(part, InnerSearch)]
+        return self._trail is None and all(search is self._inner_search for search in searches)
 
-    def _normalised(self, total: Tensor, length: Tensor) -> Tensor:
-        return total / length.float() ** self.length_penalty
+    def parts(self) -> Iterable[object]:
+        return self._scorer, self._policy
+
+    def run(self, run: Run = run_eagerly) -> list[list[Finished]]:
+        """All that finished for each sentence, best first. `run` may replay graphs."""
+        beam = self._resized(self._first_beam, len(self._first_beam.sentence))
+        for step in itertools.count(1):
+            # The first step makes the models' caches, so it cannot be a graph.
+            beam = self._step(beam, run if step > 1 else run_eagerly)
+            is_check = step % _STEPS_BETWEEN_CHECKS == 0
+            if is_check or not self.is_fixed:
+                open_sentences = int(beam.is_live.any(1).sum())
+                if not open_sentences:
+                    break
+                beam = self._resized(beam, open_sentences)
+            if is_check or self._scorer.ensemble.costly:
+                self._free_caches(beam)
+        return self._policy.results()
+
+    def _start(self, sources: Sequence[Source]) -> Beam:
+        # The token rules keep room for the end of sentence, whether or not it is forced.
+        spare = 0 if self._policy.forces_ending else 1
+        limits = [
+            (number, source.min_length, source.max_length + spare, source.max_nonterminals)
+            for number, source in enumerate(sources)
+        ]
+        columns = upload(limits, self._scorer.ensemble.device).split(1, 1)
+        sentence, min_length, max_length, max_run = columns
+        state = self._scorer.roots[:, None].repeat(1, self._policy.settings.width)
+        finished = torch.full(state.shape, FORBIDDEN, device=state.device)
+        total = finished.clone()
+        total[:, 0] = 0
+        zeros = torch.zeros_like(state)
+        return Beam(
+            sentence, min_length, max_length, max_run, finished, state, total, zeros, zeros, zeros
+        )
+
+    def _step(self, beam: Beam, run: Run) -> Beam:
+        if self._inner_search is None:
+            return run(self._score_and_advance, beam)
+        # The depth of an inner search depends on the data, so it stands between two graphs.
+        scores = run(self._outer_scores, beam)
+        scores = self._scorer.add_search(self._inner_search, beam.state, beam.total, scores, run)
+        return run(self._advance_by, beam, scores)
+
+    def _score_and_advance(self, beam: Beam) -> Beam:
+        return self._advance(beam, self._score(beam))
+
+    def _outer_scores(self, beam: Beam) -> Tensor:
+        return self._score(beam).dense()
+
+    def _advance_by(self, beam: Beam, scores: Tensor) -> Beam:
+        return self._advance(beam, NextScores.of_dense(scores))
+
+    def _score(self, beam: Beam) -> NextScores:
+        """The next tokens' scores under the token rules, without the costly predictors."""
+        rows = self.live_rows(beam.is_live.flatten())
+        states = self._live_states(beam).flatten()[rows]
+        mask_ids = self._rules.mask_ids(
+            beam.phase,
+            may_end=beam.length >= beam.min_length,
+            text_left=beam.max_length - 1 - beam.length,
+            nonterminals_left=beam.max_run - beam.run,
+        ).flatten()[rows]
+        model = self._scorer.lone_model
+        suppressed = model.suppressed if model else None
+        if suppressed is not None and self._policy.takes_the_best and not self._has_nonterminals:
+            masks = self._rules.masks_suppressing(suppressed)
+            logits = self._scorer.logits(states)
+            return NextScores(logits, rows, beam.total.shape, masks, mask_ids, are_logits=True)
+        scores = self._scorer.score(states, cheap_only=True, without=self._inner_search)
+        self._rules.apply(scores, mask_ids, may_wait=not self.is_fixed)
+        return NextScores(scores, rows, beam.total.shape)
+
+    def _advance(self, beam: Beam, scores: NextScores) -> Beam:
+        total, parent, token, finished = self._policy.select(beam, scores)
+        is_live = total > FORBIDDEN
+        is_nonterminal = self._rules.is_nonterminal[token]
+        beam = beam._replace(
+            finished=finished,
+            state=self._extended(beam, parent, token, is_live),
+            total=total,
+            length=beam.length.gather(1, parent) + (is_live & ~is_nonterminal),
+            run=(beam.run.gather(1, parent) + 1) * is_nonterminal,
+            phase=self._rules.next_phase[beam.phase.gather(1, parent), token].clamp_(min=0),
+        )
+        if self._trail is not None:
+            sentence = beam.sentence.expand_as(is_live)
+            self._trail.append(Visits(sentence[is_live], beam.state[is_live], total[is_live]))
+        goes_on = self._policy.goes_on(beam)
+        return beam._replace(total=total.masked_fill(~goes_on, FORBIDDEN))
+
+    def _extended(self, beam: Beam, parent: Tensor, token: Tensor, goes_on: Tensor) -> Tensor:
+        """The next beam's states. A slot that does not go on keeps its parent's."""
+        rows = self.live_rows(goes_on.flatten())
+        states = self._live_states(beam).gather(1, parent).flatten()
+        states[rows] = self._scorer.extend(states[rows], token.flatten()[rows])
+        return states.view_as(parent).where(goes_on, beam.state.gather(1, parent))
+
+    def _live_states(self, beam: Beam) -> Tensor:
+        """An empty slot's state may have been freed, so the first root stands in for it."""
+        return beam.state.masked_fill(~beam.is_live, 0)
+
+    def _resized(self, beam: Beam, open_sentences: int) -> Beam:
+        """Drops the sentences that are done. A fixed shape has a few sizes, each with its graph."""
+        size = power_of_two(open_sentences) if self.is_fixed else open_sentences
+        if size == len(beam.sentence):
+            return beam
+        open_first = (~beam.is_live.any(1)).byte().argsort(stable=True)
+        rows = torch.arange(size, device=open_first.device)
+        is_padding = rows >= open_sentences
+        rows = open_first[rows.clamp(max=open_sentences - 1)]
+        beam = Beam(*(column.index_select(0, rows) for column in beam))
+        return beam._replace(total=beam.total.masked_fill(is_padding[:, None], FORBIDDEN))
+
+    def _free_caches(self, beam: Beam) -> None:
+        needed = [self._scorer.roots[:1], self._live_states(beam).flatten()]
+        # A lone model's score is the total. Other members will score the finished outputs again.
+        if self._scorer.lone_model is None:
+            needed.append(self._policy.endings.states)
+        self._scorer.retain(torch.cat(needed))
+
+    @property
+    def _has_nonterminals(self) -> bool:
+        return bool(len(self._rules.nonterminals))

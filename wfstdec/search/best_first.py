@@ -17,7 +17,7 @@ from torch import Tensor
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.tensors import best_in_groups, group_maxima, places_in_groups, where
 from wfstdec.core.unfolded import Moves, Unfolded
-from wfstdec.search.beam import Finished
+from wfstdec.search.endings import Finished
 from wfstdec.search.nbest import NBestList
 from wfstdec.search.token_rules import TokenRules
 from wfstdec.text.vocabulary import Vocabulary

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping
 
 from wfstdec.core.protocol import FORBIDDEN
-from wfstdec.search.beam import Finished
+from wfstdec.search.endings import Finished
 
 
 class NBestList:

@@ -1,12 +1,16 @@
 """What no output may do, whatever the predictors say.
 
-A hypothesis has a *phase*, which says whether it is owed a word, or part of a character.
-Shapes: N rows, P phases, V tokens.
+A hypothesis has a *phase*, which says whether it is owed a word, or part of a character. What
+it may do next depends only on that and on how near it is to its limits, so the rules are a small
+table of masks. Shapes: N rows, P phases, M masks, V tokens.
 """
+
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from wfstdec.core.capture import upload
 from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.core.tensors import where
 from wfstdec.text.vocabulary import Vocabulary
@@ -31,49 +35,79 @@ class TokenRules:
     the limits."""
 
     def __init__(self, vocabulary: Vocabulary, device: torch.device) -> None:
-        self._eos = vocabulary.eos
-        self.is_nonterminal = torch.zeros(len(vocabulary), dtype=torch.bool, device=device)
-        self.is_nonterminal[list(vocabulary.nonterminals)] = True
-        self.nonterminals = where(self.is_nonterminal)
-        first = [_phase_after((), own) for own in vocabulary.spellings]
-        others = _PHASES[2:] if max(first) > _AFTER_BLANK else []
-        rows = [first, first, *([_phase_after(o, s) for s in vocabulary.spellings] for o in others)]
-        self.next_phase = torch.tensor(rows, device=device)  # (P, V)
-        # Two spaces print as one, so the second would only waste a place in the beam.
-        spaced = [token for token, own in enumerate(vocabulary.spellings) if own[:1].isspace()]
-        self.next_phase[_AFTER_BLANK, spaced] = _INVALID
-        self.next_phase[_COMPLETE, self.is_nonterminal] = _COMPLETE
-        self.next_phase[_AFTER_BLANK, self.is_nonterminal] = _AFTER_BLANK
-        self.next_phase[_COMPLETE, self._eos] = _COMPLETE
-        # The tokens that spell text which each token takes, with those that it leaves owing.
-        owing = self.next_phase.new_tensor([0, 1, *map(len, others), _NEVER])
-        is_text = ~self.is_nonterminal
-        is_text[self._eos] = False
-        self._takes = (owing[self.next_phase] + is_text).to(torch.int8)  # (P, V)
-        self._never = where(self.next_phase[_COMPLETE] == _INVALID)
-        self._most_taken = int(owing[:-1].max()) + 1
+        is_nonterminal = torch.zeros(len(vocabulary), dtype=torch.bool)
+        is_nonterminal[list(vocabulary.nonterminals)] = True
+        next_phase = _next_phases(vocabulary, is_nonterminal)
+        masks = _masks(next_phase, is_nonterminal, vocabulary.eos)
+        self._most_room = masks.shape[1] - 1
+        self.is_nonterminal = is_nonterminal.to(device)
+        self.nonterminals = where(is_nonterminal).to(device)
+        self.next_phase = next_phase.to(device)  # (P, V)
+        self.masks = masks.flatten(0, 3).to(device)  # (M, V): true where a token is forbidden
+        self._suppressing: dict[tuple[int, ...], Tensor] = {(): self.masks}
+        # Nearly every row is between words, and far from its limits.
+        self._usual_mask = 4 * self._most_room + 3
+        self._usually_forbidden = where(masks[_COMPLETE, -1, -1, -1]).to(device)
 
-    def forbid(
-        self,
-        scores: Tensor,
-        phase: Tensor,
-        *,
-        may_end: Tensor,
-        text_left: Tensor,
-        nonterminals_left: Tensor,
-    ) -> None:
-        """Masks (N, V) scores in place. The other arguments are (N,)."""
-        is_special = (phase != _COMPLETE) | (text_left < self._most_taken)
-        if len(rows := where(is_special)):
-            room = text_left[rows, None].clamp(max=self._most_taken).to(torch.int8)
-            too_long = self._takes.index_select(0, phase[rows]) > room
-            special = scores.index_select(0, rows).masked_fill_(too_long, FORBIDDEN)
-        scores.index_fill_(1, self._never, FORBIDDEN)
-        if len(rows):
-            scores.index_copy_(0, rows, special)
-        scores[:, self._eos].masked_fill_(~may_end | (phase != _COMPLETE), FORBIDDEN)
-        if len(self.nonterminals) and len(rows := where(nonterminals_left <= 0)):
-            scores[rows] = scores[rows].masked_fill_(self.is_nonterminal, FORBIDDEN)
+    def mask_ids(
+        self, phase: Tensor, *, may_end: Tensor, text_left: Tensor, nonterminals_left: Tensor
+    ) -> Tensor:
+        """The mask of each of N hypotheses."""
+        room = text_left.clamp(0, self._most_room)
+        return ((phase * (self._most_room + 1) + room) * 2 + may_end) * 2 + (nonterminals_left > 0)
+
+    def masks_suppressing(self, tokens: Sequence[int]) -> Tensor:
+        """The masks, with some more tokens forbidden in all of them."""
+        key = tuple(tokens)
+        if key not in self._suppressing:
+            columns = upload(tokens, self.masks.device)
+            self._suppressing[key] = self.masks.index_fill(1, columns, True)
+        return self._suppressing[key]
+
+    def apply(self, scores: Tensor, mask_ids: Tensor, *, may_wait: bool = True) -> None:
+        """Masks (N, V) scores in place. Finding the few unusual rows saves work, but is a wait."""
+        if not may_wait:
+            scores.masked_fill_(self.masks[mask_ids], FORBIDDEN)
+            return
+        rows = where(mask_ids != self._usual_mask)
+        unusual = scores.index_select(0, rows).masked_fill_(self.masks[mask_ids[rows]], FORBIDDEN)
+        scores.index_fill_(1, self._usually_forbidden, FORBIDDEN)
+        scores.index_copy_(0, rows, unusual)
+
+    def forbid(self, scores: Tensor, phase: Tensor, **limits: Tensor) -> None:
+        """Applies the masks that `mask_ids` gives."""
+        self.apply(scores, self.mask_ids(phase, **limits))
+
+
+def _next_phases(vocabulary: Vocabulary, is_nonterminal: Tensor) -> Tensor:
+    spellings = vocabulary.spellings
+    first = [_phase_after((), spelling) for spelling in spellings]
+    splits_characters = max(first) > _AFTER_BLANK
+    others = _PHASES[2:] if splits_characters else []
+    later = [[_phase_after(owed, spelling) for spelling in spellings] for owed in others]
+    next_phase = torch.tensor([first, first, *later])
+    # Two spaces print as one, so the second would only waste a place in the beam.
+    spaced = [token for token, spelling in enumerate(spellings) if spelling[:1].isspace()]
+    next_phase[_AFTER_BLANK, spaced] = _INVALID
+    next_phase[_COMPLETE, is_nonterminal] = _COMPLETE
+    next_phase[_AFTER_BLANK, is_nonterminal] = _AFTER_BLANK
+    next_phase[_COMPLETE, vocabulary.eos] = _COMPLETE
+    return next_phase
+
+
+def _masks(next_phase: Tensor, is_nonterminal: Tensor, eos: int) -> Tensor:
+    """By phase, room for text, whether the sentence may end, and whether a non-terminal fits."""
+    owed = [0, 1, *map(len, _PHASES[2 : len(next_phase)])]
+    is_text = ~is_nonterminal
+    is_text[eos] = False
+    # A token takes room for itself, and for the tokens that it leaves owing.
+    taken = torch.tensor([*owed, _NEVER])[next_phase] + is_text  # (P, V)
+    room = torch.arange(max(owed) + 2)
+    too_long = taken[:, None] > room[:, None]
+    masks = too_long[:, :, None, None].repeat(1, 1, 2, 2, 1)
+    masks[:, :, 0, :, eos] = True
+    masks[:, :, :, 0] |= is_nonterminal
+    return masks
 
 
 def _phase_after(owed: _Owed, spelling: bytes) -> int:

@@ -9,10 +9,12 @@ import numpy as np
 
 from wfstdec.core.protocol import FORBIDDEN, UNLIMITED, Source
 from wfstdec.fsts.io.arrays import Array
-from wfstdec.search.beam import Finished
+from wfstdec.search.beam import BeamSearch
 from wfstdec.search.best_first import BestFirstSearch
+from wfstdec.search.endings import Finished
 from wfstdec.search.forced import forced_steps
-from wfstdec.search.slot_keeping import SlotKeepingSearch
+from wfstdec.search.policy import BeamSettings
+from wfstdec.search.slot_keeping import SlotKeepingPolicy
 from wfstdec.search.token_rules import TokenRules
 from wfstdec.sgnmt.combination import Combination, CombinedScorer, Shape
 from wfstdec.sgnmt.flags import Flags
@@ -77,7 +79,7 @@ class Searcher:
         if flags.decoder in EXACT_DECODERS:
             return [self._exact(scorer, rules, sources[0], tasks[0])]
         outcomes = []
-        for root, ends in enumerate(self._beam_search(scorer, rules).run(scorer, sources)):
+        for root, ends in enumerate(self._beam_search(scorer, rules, sources)):
             outcome = self._outcome(scorer, root, ends, "the search found no path")
             if outcome.translations and ends[0].truncated:
                 remark = f"nothing ended within {limits[root]} tokens: raise --max_len_factor"
@@ -85,15 +87,17 @@ class Searcher:
             outcomes.append(outcome)
         return outcomes
 
-    def _beam_search(self, scorer: CombinedScorer, rules: TokenRules) -> SlotKeepingSearch:
-        return SlotKeepingSearch(
-            rules,
-            self._beam,
-            self._length_penalty,
+    def _beam_search(
+        self, scorer: CombinedScorer, rules: TokenRules, sources: Sequence[Source]
+    ) -> list[list[Finished]]:
+        policy = SlotKeepingPolicy(
+            scorer,
+            BeamSettings(rules, self._beam, self._length_penalty),
             early_stopping=self._flags.early_stopping,
             children=self._flags.sub_beam or None,
             signature=scorer.part_states if self._flags.hypo_recombination else None,
         )
+        return BeamSearch(policy, sources).run()
 
     def _exact(
         self, scorer: CombinedScorer, rules: TokenRules, source: Source, task: Task
@@ -132,7 +136,7 @@ class Searcher:
                 reason += f" that reaches the lower bound of {task.lower_bound}"
             return self._outcome(scorer, 0, ends, reason)
         # Best-first search may have finished nothing by now, where a beam would have.
-        (more,) = self._beam_search(scorer, rules).run(scorer, [limited])
+        (more,) = self._beam_search(scorer, rules, [limited])
         ends = list({end.state: end for end in (*ends, *more) if not end.truncated}.values())
         remark = f"the search stopped at {search.max_nodes} nodes (--max_node_expansions)"
         outcome = self._outcome(scorer, 0, ends, f"{remark}, and found no path")

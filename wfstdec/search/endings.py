@@ -1,0 +1,63 @@
+"""The hypotheses that have finished. They stay on the device until someone reads them."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from wfstdec.core.capture import Capturable
+from wfstdec.core.tensors import Table
+
+_SENTENCE, _STATE, _TRUNCATED, _SCORE, _TOTAL = range(5)
+_NO_SENTENCE = -1
+
+
+class Finished(NamedTuple):
+    score: float
+    state: int  # before the end of sentence
+    truncated: bool
+    total: float = 0.0  # before the length penalty
+
+
+class Endings(Capturable):
+    def __init__(self, sentences: int, device: torch.device) -> None:
+        # Scores are held by their bits, so that one copy brings the whole table to the host.
+        self._table = Table(torch.zeros(0, _TOTAL + 1, dtype=torch.long, device=device))
+        self._rows_read = 0
+        self._by_sentence: list[list[Finished]] = [[] for _ in range(sentences)]
+
+    def parts(self) -> Iterable[object]:
+        return (self._table,)
+
+    @property
+    def states(self) -> Tensor:
+        return self._table.rows[: len(self._table), _STATE]
+
+    def add(
+        self,
+        ends: Tensor,
+        *,
+        sentence: Tensor,
+        state: Tensor,
+        truncated: Tensor,
+        score: Tensor,
+        total: Tensor,
+    ) -> None:
+        """Records the hypotheses where `ends` is true. The columns broadcast to its shape."""
+        sentence = sentence.expand_as(ends).masked_fill(~ends, _NO_SENTENCE)
+        state = state.masked_fill(~ends, 0)
+        bits = [column.float().contiguous().view(torch.int32).long() for column in (score, total)]
+        rows = torch.stack([sentence, state, truncated.long(), *bits], 2).flatten(0, 1)
+        self._table.append(rows[self.live_rows(ends.flatten())])
+
+    def read(self) -> list[list[Finished]]:
+        """Each sentence's endings, in the order that they came. A policy may edit the lists."""
+        rows = self._table.rows[self._rows_read : len(self._table)].cpu()
+        self._rows_read = len(self._table)
+        rows = rows[rows[:, _SENTENCE] != _NO_SENTENCE]
+        integers = rows[:, :_SCORE].tolist()
+        floats = rows[:, _SCORE:].int().view(torch.float32).tolist()
+        for (sentence, state, truncated), (score, total) in zip(integers, floats, strict=True):
+            self._by_sentence[sentence].append(Finished(score, state, bool(truncated), total))
+        return self._by_sentence
