@@ -9,17 +9,18 @@ from wfstdec.predictors.text.phrases import (
     CaseKeys,
     checked_phrases,
     is_caseless,
+    one_or_many,
     split_alternatives,
     warn_of_commas,
 )
-from wfstdec.predictors.text.source import Automata, TextSource, list_of, shared
+from wfstdec.predictors.text.source import Automata, TextSource, shared
 from wfstdec.text.files import naming
 from wfstdec.text.spreadsheets import read_sheet
 
 
 def ban_source(argument: str, keys: CaseKeys, model: object) -> TextSource:
     def build(value: Any, text: str) -> Automata:
-        phrases = checked_phrases([value] if isinstance(value, str) else list_of(value))
+        phrases = checked_phrases(one_or_many(value))
         for phrase in [phrase for phrase in phrases if is_caseless(phrase, keys.case)]:
             lower = phrase.lower()
             phrases |= {lower, lower.capitalize(), lower.title(), phrase.upper()}
@@ -28,7 +29,8 @@ def ban_source(argument: str, keys: CaseKeys, model: object) -> TextSource:
     if not argument:
         return TextSource(build)
     path = path_of(argument)
-    warn_of_commas(lines := read_sheet(path, "cells"), path)
+    lines = read_sheet(path, "cells")
+    warn_of_commas(lines, path)
     cells = (cell for line in lines for cell in re.split("[\t\r]", line))
     with naming(path):
         automata = build([entry for cell in cells for entry in split_alternatives(cell)], "")

@@ -11,9 +11,9 @@ from wfstdec.predictors.text.source import Automata, TextSource, aligned, list_o
 
 def bow_source(argument: str, keys: object, model: object) -> TextSource:
     def build(value: Any, text: str) -> Automata:
-        joined = printed(
-            value if isinstance(value, str) else " ".join(map(text_of, list_of(value)))
-        )
+        if not isinstance(value, str):
+            value = " ".join(map(text_of, list_of(value)))
+        joined = printed(value)
         words = joined.split(" ") if joined else []
         TERMS.check(len(words), f"a bag of {len(words):,} words")
         TERM_LENGTH.check(max(map(len, words), default=0), "a word")

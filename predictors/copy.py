@@ -1,7 +1,6 @@
 """`copy`: the source's markup and placeholders must be in the output, as they are."""
 
 import re
-from dataclasses import replace
 from typing import Any
 
 from wfstdec.fsts.build.patterns import naming_pattern
@@ -14,22 +13,21 @@ from wfstdec.predictors.text.source import Automata, TextSource, list_of, text_o
 
 def copy_source(argument: str, keys: object, model: object) -> TextSource:
     def build(value: Any, text: str) -> Automata:
+        text = printed(text)
         if isinstance(value, str | re.Pattern):
-            expression, text = _compiled(value), printed(text)
-            found = [match[0].strip() for match in expression.finditer(text)]
-            # The user's own pattern says nothing about other brackets.
-            rest = expression.sub("", text) if expression is MARKUP else "<{"
+            matches = [match[0].strip() for match in _compiled(value).finditer(text)]
         else:
-            found, rest = [printed(text_of(each)) for each in list_of(value)], "<{"
-        found = list(filter(None, found))
-        TERMS.check(len(found), f"a count of {len(found):,} placeholders")
-        checked_phrases(found)
-        is_markup = value is MARKUP
-        return [Copy(found, rest, whole_words=not is_markup)] if found or is_markup else []
+            matches = [printed(text_of(each)) for each in list_of(value)]
+        placeholders = [match for match in matches if match]
+        TERMS.check(len(placeholders), f"a count of {len(placeholders):,} placeholders")
+        checked_phrases(placeholders)  # refuses one that is too long
+        if value is MARKUP:
+            return [Copy(placeholders, MARKUP.sub("", text), whole_words=False)]
+        # The user's own pattern says nothing about other brackets, so they stay allowed.
+        return [Copy(placeholders, "<{", whole_words=True)] if placeholders else []
 
     expression = _compiled(argument) if argument else MARKUP
-    own = TextSource(build, lambda source: build(expression, source.text))
-    return replace(own, reads_source=True)
+    return TextSource(build, lambda source: build(expression, source.text), reads_source=True)
 
 
 def _compiled(expression: str | re.Pattern[str]) -> re.Pattern[str]:

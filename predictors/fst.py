@@ -50,13 +50,15 @@ def _require_text(fst: pynini.Fst) -> None:
 
 def _archive_source(build: Build, path: Path) -> TextSource:
     entries = files.read_far(path)
+    fsts = list(entries.values())
     are_numbered = all(map(str.isdecimal, entries))
-    if len(entries) == 1 and not are_numbered:
+    if len(fsts) == 1 and not are_numbered:
         with naming(path):
-            return shared(build, build(next(iter(entries.values())), ""), [path])
-    if not (entries and are_numbered and PIECES_TABLE.encode() in next(iter(entries.values()))):
-        return aligned(build, path, list(entries.values()))
-    # Our own keys are line numbers, also after --range.
+            return shared(build, build(fsts[0], ""), [path])
+    written_by_decode = bool(fsts) and are_numbered and PIECES_TABLE.encode() in fsts[0]
+    if not written_by_decode:
+        return aligned(build, path, fsts)
+    # The keys that `decode` writes are line numbers, also after --range.
     by_line = {int(key): data for key, data in entries.items()}
 
     def for_line(source: Source) -> Automata:

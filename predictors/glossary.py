@@ -11,6 +11,7 @@ from wfstdec.predictors.text.phrases import (
     Case,
     CaseKeys,
     is_caseless,
+    one_or_many,
     required_terms,
     split_alternatives,
 )
@@ -24,14 +25,12 @@ class GlossaryKeys(CaseKeys):
 
 def glossary_source(argument: str, keys: GlossaryKeys, model: object) -> TextSource:
     def build(value: Any, text: str) -> Automata:
-        pairs = map(list_of, value.items() if isinstance(value, Mapping) else list_of(value))
+        pairs = value.items() if isinstance(value, Mapping) else list_of(value)
         entries = []
-        for pair in pairs:
+        for pair in map(list_of, pairs):
             if len(pair) != 2:
                 raise WfstdecError("expected pairs of a source and a target")
-            entries.append(
-                (text_of(pair[0]), [pair[1]] if isinstance(pair[1], str) else list_of(pair[1]))
-            )
+            entries.append((text_of(pair[0]), one_or_many(pair[1])))
         return _Glossary(entries, keys.case).automata(text)
 
     if not argument:
@@ -39,7 +38,9 @@ def glossary_source(argument: str, keys: GlossaryKeys, model: object) -> TextSou
     path = path_of(argument)
     rows = read_table(path, keys.header)
     glossary = _Glossary(((row.source, split_alternatives(row.target)) for row in rows), keys.case)
-    return TextSource(build, lambda source: glossary.automata(source.text), True, files=[path])
+    return TextSource(
+        build, lambda source: glossary.automata(source.text), reads_source=True, files=[path]
+    )
 
 
 class _Glossary:
@@ -48,20 +49,27 @@ class _Glossary:
         self._caseless: dict[str, list[str]] = {}
         for source, targets in entries:
             source = printed(source)
-            ignores_case = is_caseless(source, case)
-            own = self._caseless if ignores_case else self._exact
-            own.setdefault(source.lower() if ignores_case else source, []).extend(targets)
+            if is_caseless(source, case):
+                self._caseless.setdefault(source.lower(), []).extend(targets)
+            else:
+                self._exact.setdefault(source, []).extend(targets)
         self._longest = max(map(len, [*self._exact, *self._caseless]), default=0)
 
     def automata(self, text: str) -> Automata:
+        """Takes the longest match from left to right. An entry counts once, however often found."""
         text = printed(text)
-        edges = [at for at in range(len(text) + 1) if is_boundary(text, at)]
-        found, taken = {}, 0
-        for number, start in enumerate(edges):
-            last = bisect_right(edges, start + self._longest) if start >= taken else 0
-            for end in reversed(edges[number + 1 : last]):
-                part = text[start:end]
-                if targets := self._exact.get(part) or self._caseless.get(part.lower()):
-                    found[frozenset(targets)], taken = targets, end
+        boundaries = [at for at in range(len(text) + 1) if is_boundary(text, at)]
+        found: dict[frozenset[str], list[str]] = {}
+        matched_up_to = 0
+        for number, start in enumerate(boundaries):
+            if start < matched_up_to:
+                continue
+            last = bisect_right(boundaries, start + self._longest)
+            for end in reversed(boundaries[number + 1 : last]):
+                phrase = text[start:end]
+                targets = self._exact.get(phrase) or self._caseless.get(phrase.lower())
+                if targets:
+                    found[frozenset(targets)] = targets
+                    matched_up_to = end
                     break
         return required_terms(found.values())

@@ -42,9 +42,12 @@ def nbest_source(argument: str, keys: NBestKeys, model: object) -> TextSource:
 def _entry(value: Any) -> tuple[str, float]:
     if isinstance(value, str):
         return value, 0.0
-    text, score = value if isinstance(value, list | tuple) and len(value) == 2 else (None, None)
+    text = score = None
     if hasattr(value, "text"):
-        text, score = value.text, value.score
+        text = value.text
+        score = value.score
+    elif isinstance(value, list | tuple) and len(value) == 2:
+        text, score = value
     if not (isinstance(text, str) and score is not None and is_score(score)):
         raise WfstdecError("an entry is a text, a text with a finite score, or a Hypothesis")
     return text, score
@@ -59,7 +62,7 @@ def _read_lists(path: Path, feature: str | None) -> dict[int, list[tuple[str, fl
         try:
             text = fields[1].replace("&#124;" * 3, "|||")
             entry = _entry((text, _score(fields, feature)))
-            lists[int(fields[0]) if fields[0].isdecimal() else int("")].append(entry)
+            lists[_line_id(fields[0])].append(entry)
         except (IndexError, ValueError, WfstdecError):
             raise WfstdecError(
                 f"{path}, line {number}: expected `id ||| text ||| features ||| score`"
@@ -72,8 +75,16 @@ def _read_lists(path: Path, feature: str | None) -> dict[int, list[tuple[str, fl
     return dict(lists)
 
 
+def _line_id(field: str) -> int:
+    if not field.isdecimal():
+        raise ValueError(f"{field!r} is not an id")
+    return int(field)
+
+
 def _score(fields: list[str], feature: str | None) -> float:
-    """Moses may write alignments after the total."""
     if feature is not None:
         return sum(map(float, dict(_FEATURE.findall(fields[2]))[feature].split()))
-    return float(fields[3]) if len(fields) > 3 else float(fields[2]) if len(fields) > 2 else 0.0
+    # Moses may write alignments after the total, and other tools leave out the features.
+    if len(fields) > 3:
+        return float(fields[3])
+    return float(fields[2]) if len(fields) > 2 else 0.0

@@ -1,5 +1,6 @@
 """`ngramc`: a reward for each use of a listed n-gram."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,9 @@ def ngramc_source(argument: str, keys: NGramKeys, model: object) -> TextSource:
     def build(value: Any, text: str) -> Automata:
         if not isinstance(value, Mapping | str | Path):
             raise WfstdecError(f"expected a mapping or a path, not {type(value).__name__}")
+        given = value if isinstance(value, Mapping) else _read(Path(value))
         values = {}
-        for ngram, reward in (value if isinstance(value, Mapping) else _read(Path(value))).items():
+        for ngram, reward in given.items():
             if not is_score(reward):
                 raise WfstdecError(f"the value of {ngram!r} is not a finite number")
             words = tuple(text_of(ngram).split())
@@ -40,14 +42,17 @@ def ngramc_source(argument: str, keys: NGramKeys, model: object) -> TextSource:
 def _read(path: Path) -> dict[str, float]:
     values = {}
     for number, line in enumerate(read_sheet(path, "cells"), 1):
-        if line.strip():
-            ngram, _, value = line.strip().rpartition("\t" if "\t" in line.strip() else ":")
-            try:
-                values[ngram] = float(value.replace(",", "."))
-            except ValueError:
-                ngram = ""
-            if not ngram.strip() or not is_score(values[ngram]):
-                raise WfstdecError(
-                    f"{path}, line {number}: expected `words : value`{title_hint(number)}"
-                )
+        entry = line.strip()
+        if not entry:
+            continue
+        ngram, _, value = entry.rpartition("\t" if "\t" in entry else ":")
+        try:
+            reward = float(value.replace(",", "."))
+        except ValueError:
+            reward = math.nan
+        if not ngram.strip() or not is_score(reward):
+            raise WfstdecError(
+                f"{path}, line {number}: expected `words : value`{title_hint(number)}"
+            )
+        values[ngram] = reward
     return values

@@ -23,6 +23,7 @@ def regex_source(argument: str, keys: object, model: Vocabulary | None) -> TextS
         if not isinstance(value, re.Pattern):
             return compiled(text_of(value))
         flags = "".join(name for name in "aisx" if value.flags & getattr(re, name.upper()))
-        return compiled(f"(?{flags})" * bool(flags) + text_of(value.pattern))
+        inline_flags = f"(?{flags})" if flags else ""
+        return compiled(inline_flags + text_of(value.pattern))
 
     return shared(build, compiled(argument)) if argument else TextSource(build)

@@ -39,5 +39,5 @@ def _rewrite_source(argument: str, keys: FstKeys, model: Vocabulary | None) -> T
     path = path_of(argument)
     if "%d" in argument:
         return replace(numbered(source.build, path), reads_source=True)
-    own = rewriting(path)
-    return replace(source, for_line=lambda line: own(line.text), files=[path])
+    automata_of = rewriting(path)
+    return replace(source, for_line=lambda line: automata_of(line.text), files=[path])

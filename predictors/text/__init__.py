@@ -1,1 +1,1 @@
-"""The kinds of predictor that act on the printed text. Each makes automata for `Lattice`."""
+"""What the predictors of printed text share. Each kind makes automata for `Lattice`."""

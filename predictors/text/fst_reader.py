@@ -44,16 +44,19 @@ class FstReader:
     """Reads an FST as the keys describe it."""
 
     def __init__(self, keys: FstKeys, model: Vocabulary | None) -> None:
-        self._keys, self._model = keys, model
+        self._keys = keys
+        self._model = model
         self._symbols = read_symbols(keys.symbols) if keys.symbols else None
         self._mapping = keys.text_mapping()
 
     def fst(self, value: Any) -> pynini.Fst:
         """Its output side is the one that counts."""
-        keys, symbols = self._keys, self._symbols
+        keys = self._keys
+        symbols = self._symbols
         if isinstance(value, pynini.Fst):
             fst = files.standard(value.copy())
-            fst = fst.set_input_symbols(symbols).set_output_symbols(symbols) if symbols else fst
+            if symbols:
+                fst.set_input_symbols(symbols).set_output_symbols(symbols)
         elif isinstance(value, bytes):
             fst = files.from_bytes(value, "", symbols)
         elif isinstance(value, str | Path):
@@ -74,10 +77,11 @@ class FstReader:
 
     def automata(self, fst: pynini.Fst, labels: Labels) -> Automata:
         if self._mapping is not None:
-            fst, labels = mapped_text(fst, labels, self._mapping), Labels("bytes", tidy=True)
+            fst = mapped_text(fst, labels, self._mapping)
+            labels = Labels("bytes", tidy=True)
         return [Acceptor(fst, labels)]
 
 
 def with_symbols_file(source: TextSource, keys: FstKeys) -> TextSource:
-    """So that no output replaces it."""
+    """Lists the symbol table among the input files, so that no output overwrites it."""
     return replace(source, files=[*source.files, keys.symbols]) if keys.symbols else source

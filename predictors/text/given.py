@@ -14,11 +14,14 @@ from wfstdec.predictors.text.source import Automata
 
 
 def one_of(entries: Iterable[tuple[str, float]], mapping: pynini.Fst | None) -> Automata:
-    if not (costs := [(text, -score) for text, score in entries]):
+    """Accepts only these texts, each with its score."""
+    costs = [(text, -score) for text, score in entries]
+    if not costs:
         raise WfstdecError("the list is empty")
     GIVEN_LENGTH.check(max(len(text) for text, _ in costs), "the text")
     fst = sentences(costs)
     labels = Labels("words", fst.output_symbols(), ignored=())
     if mapping is not None:
-        fst, labels = mapped_text(fst, labels, mapping), Labels("bytes", tidy=True)
+        fst = mapped_text(fst, labels, mapping)
+        labels = Labels("bytes", tidy=True)
     return [Acceptor(fst, labels)]

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from wfstdec.fsts.runtime.automata.phrases import Term
 from wfstdec.fsts.runtime.automata.scanning import printed
 from wfstdec.limits import TERM_LENGTH, TERMS
-from wfstdec.predictors.text.source import Automata, text_of
+from wfstdec.predictors.text.source import Automata, list_of, text_of
 from wfstdec.text.settings import Settings
 
 Case = Literal["smart", "exact", "any"]
@@ -23,7 +23,13 @@ class CaseKeys(Settings):
     case: Case = "smart"
 
 
+def one_or_many(value: Any) -> list[Any]:
+    """A string stands for a list of itself."""
+    return [value] if isinstance(value, str) else list_of(value)
+
+
 def required_terms(terms: Iterable[Iterable[str]]) -> Automata:
+    """Each term is a set of alternatives. One that is given twice must occur twice."""
     counts = Counter(frozenset(checked_phrases(alternatives)) for alternatives in terms)
     del counts[frozenset()]
     TERMS.check(counts.total(), f"a count of {counts.total():,} terms")
@@ -31,7 +37,7 @@ def required_terms(terms: Iterable[Iterable[str]]) -> Automata:
 
 
 def warn_of_commas(lines: list[str], path: Path) -> None:
-    """Where tabs part nothing and commas are everywhere, they were probably meant to."""
+    """In a file with no tabs, commas on most lines were probably meant as separators."""
     marked = [bool(_SEPARATOR.search(line)) for line in lines if line.strip()]
     has_cells = ".csv" in path.name.lower() or any("\t" in line for line in lines)
     if 2 * sum(marked) >= max(len(marked), 1) and not has_cells:
@@ -42,10 +48,12 @@ def warn_of_commas(lines: list[str], path: Path) -> None:
 
 
 def split_alternatives(cell: str) -> list[str]:
+    """Splits at each `|` that no backslash escapes."""
     return [re.sub(r"\\([\\|])", r"\1", each) for each in _ALTERNATIVE.findall(cell)]
 
 
 def checked_phrases(values: Iterable[Any]) -> set[str]:
+    """The phrases as they would be printed, without the empty ones."""
     phrases = {printed(text_of(value)) for value in values} - {""}
     longest = max(phrases, key=len, default="")
     TERM_LENGTH.check(len(longest), f"{longest[:30]!r}...")

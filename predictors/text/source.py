@@ -46,19 +46,21 @@ def shared(build: Build, automata: Automata, files: Sequence[Path] = ()) -> Text
 
 def aligned(build: Build, path: Path, values: Sequence[Any] | None = None) -> TextSource:
     """Line n takes value n, which is line n of the file unless `values` are given."""
-    own = _sentences(path) if values is None else values
+    by_line = _sentences(path) if values is None else values
 
     def for_line(source: Source) -> Automata:
-        if source.line >= len(own):
-            raise WfstdecError(f"{path} has {len(own)} lines, and the input has more")
+        if source.line >= len(by_line):
+            raise WfstdecError(f"{path} has {len(by_line)} lines, and the input has more")
         with naming(path):
-            return build(own[source.line], source.text)
+            return build(by_line[source.line], source.text)
 
-    return TextSource(build, for_line, False, len(own), {str(path): len(own)}, [path])
+    count = len(by_line)
+    return TextSource(build, for_line, lines=count, aligned_files={str(path): count}, files=[path])
 
 
 def _sentences(path: Path) -> list[str]:
-    if seems_quoted(lines := list(read_lines(path))):
+    lines = list(read_lines(path))
+    if seems_quoted(lines):
         _log.warning(f"warning: {path} {QUOTES_COUNT}")
     return lines
 
@@ -68,7 +70,8 @@ def numbered(build: Build, pattern: Path) -> TextSource:
     parts = str(pattern).split("%d")
     name = re.compile(r"([1-9]\d*)".join(map(re.escape, parts)))
     matches = map(name.fullmatch, glob.glob("*".join(map(glob.escape, parts))))  # noqa: PTH207
-    if not (files := {int(match[1]): Path(match[0]) for match in matches if match}):
+    files = {int(match[1]): Path(match[0]) for match in matches if match}
+    if not files:
         raise WfstdecError(f"no file matches {pattern}, in which %d is the line's number from 1")
 
     def for_line(source: Source) -> Automata:

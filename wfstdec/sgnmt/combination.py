@@ -28,7 +28,9 @@ class Shape(NamedTuple):
 
 class Combination:
     def __init__(self, parts: Sequence[Part], flags: Flags) -> None:
-        self._proposers, self._parts, self._flags = parts, parts, flags
+        self._proposers = parts  # as they are before any normalisation
+        self._parts = parts
+        self._flags = flags
         given = () if flags.decoder == "simpledfs" else flags.predictor_weights
         self.weights = given or (1.0,) * len(parts)
         self.is_nested = not all(isinstance(part, Leaf) for part in parts)
@@ -71,7 +73,7 @@ class CombinedScorer(EnsembleScorer):
     """Also shows what each part does. The ensemble's first member is the rule for candidates."""
 
     def part_states(self, states: Tensor) -> list[Tensor]:
-        return [own for _, own in self._each(states)[1:]]
+        return [at for _, at in self._each(states)[1:]]
 
     def lookahead(self) -> Lookahead | None:
         """Lattices know their best way to the end, which spares an exact search most prefixes."""
@@ -84,8 +86,9 @@ class CombinedScorer(EnsembleScorer):
 
         def best_rest(states: Tensor) -> Tensor:
             total = torch.zeros(len(states), dtype=torch.float64)
-            for index, (scorer, own) in enumerate(self._each(states)):
-                if index in knowing and (rests := _best_rests(scorer, own)) is not None:
+            for index, (scorer, at) in enumerate(self._each(states)):
+                rests = _best_rests(scorer, at) if index in knowing else None
+                if rests is not None:
                     total += members[index].weight * rests
             return total
 
@@ -95,7 +98,7 @@ class CombinedScorer(EnsembleScorer):
     def part_scores(self, states: Tensor, tokens: Tensor) -> Tensor:
         """The (N, parts) unweighted scores of one token each."""
         parts = self._each(states)[1:]
-        return torch.cat([scorer.score(own, tokens[:, None]) for scorer, own in parts], 1)
+        return torch.cat([scorer.score(at, tokens[:, None]) for scorer, at in parts], 1)
 
 
 def _best_rests(scorer: Scorer, states: Tensor) -> Tensor | None:

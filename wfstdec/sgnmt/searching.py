@@ -51,7 +51,8 @@ class Outcome(NamedTuple):
 
 class Searcher:
     def __init__(self, combination: Combination, flags: Flags) -> None:
-        self._combination, self._flags = combination, flags
+        self._combination = combination
+        self._flags = flags
         self._length_penalty = float(flags.combination_scheme == "length_norm")
         self._beam = 1 if flags.decoder == "greedy" else flags.beam or Flags().beam
 
@@ -152,13 +153,15 @@ class Searcher:
         ends = sorted(ends, key=lambda end: -end.score)[: self._flags.nbest or None]
         paths = scorer.prefixes(scorer.roots.new_tensor([end.state for end in ends]))
         for path, end in zip(paths, ends, strict=True):
-            path += [] if end.truncated else [self._flags.reserved.eos]
+            if not end.truncated:
+                path.append(self._flags.reserved.eos)
         translations = []
         for path, steps in zip(paths, _step_scores(scorer, root, paths), strict=True):
             total = float(steps.sum(0) @ self._combination.weights)
             translations.append(Translation(path, steps, total / len(path) ** self._length_penalty))
         translations.sort(key=lambda each: -each.score)
-        if kept := [each for each in translations if each.score >= self._flags.min_score]:
+        kept = [each for each in translations if each.score >= self._flags.min_score]
+        if kept:
             return Outcome(kept)
         return Outcome([], f"nothing scores --min_score {self._flags.min_score} or more")
 
