@@ -121,6 +121,16 @@ def test_exact_search_needs_few_nodes_in_a_large_lattice(sgnmt, decoder):
     assert dict(Counter(found).most_common(1)) == close_to(best)
 
 
+def test_exact_search_is_exact_where_a_step_may_gain_without_bound(sgnmt):
+    """A normalised lattice has no lowest score, so at a negative weight it has no highest."""
+    scores = random_lattice("lat", range(4, 24), 2)
+    flags = "--predictors fst --fst_path lat --normalize_fst_weights true --predictor_weights=-1"
+    every = sgnmt(f"{flags} {EXHAUSTIVE}")
+    assert every.keys() == scores.keys()
+    best = dict(Counter(every).most_common(5))
+    assert sgnmt(f"{flags} --decoder astar --nbest 5 --beam 1") == close_to(best)
+
+
 def test_the_weights_of_a_lattice_can_be_off_or_scores(sgnmt):
     scores = random_lattice("lat", [4, 5], 2)
     common = f"--predictors fst --fst_path lat {EXHAUSTIVE}"
