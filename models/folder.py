@@ -69,7 +69,22 @@ class TranslationModel:
             else Representation(form, target, labels)
         )
         self._features = Features(config.syntax, config.inventories)
-        self.network = _network(config, len(source.vocabulary), len(self.target.vocabulary))
+        sizes = len(source.vocabulary), len(self.target.vocabulary)
+        self._network: Network | None = _network(config, *sizes)
+        self._folder: Path | None = None
+
+    @property
+    def network(self) -> Network:
+        """After `release_network`, it is read from its folder again."""
+        if self._network is None:
+            assert self._folder is not None
+            self._network = self.load(self._folder).network
+        return self._network
+
+    def release_network(self) -> None:
+        """Lets go of a loaded model's weights, once a search has made its own copy of them."""
+        assert self._folder is not None
+        self._network = None
 
     def encode_annotated(self, source: str | Sentence) -> EncodedSource:
         if self._features.names:
@@ -125,6 +140,7 @@ class TranslationModel:
                 f"{folder / WEIGHTS} does not fit the config and tokenizers beside it"
             ) from None
         model.network.eval()
+        model._folder = folder.absolute()
         return model
 
 

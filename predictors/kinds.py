@@ -14,6 +14,7 @@ from wfstdec.core.protocol import Predictor
 from wfstdec.core.specs import Spec, describe_bad_spec, path_of
 from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import CONFIG, TranslationModel
+from wfstdec.models.inference.heap import trim_heap
 from wfstdec.models.inference.linear import Placement
 from wfstdec.options import Dtype, Options
 from wfstdec.predictors.keys import Keys as Keys
@@ -97,7 +98,10 @@ def _nmt(argument: str, keys: _NmtKeys, options: Options) -> Predictor:
     model, path = trained_model(argument), keys.source or keys.annotation
     needs = model.config.syntax.decoding_needs
     own = OwnSource(path, keys.annotation is not None, needs) if path else None
-    return Nmt(model, keys.placement(options), own)
+    predictor = Nmt(model, keys.placement(options), own)
+    model.release_network()
+    trim_heap()
+    return predictor
 
 
 def _hf(argument: str, keys: _HuggingFaceKeys, options: Options) -> Predictor:
@@ -115,7 +119,7 @@ def _hf(argument: str, keys: _HuggingFaceKeys, options: Options) -> Predictor:
     prefix, prompt = (text and text.replace("\\n", "\n") for text in (keys.prefix, keys.prompt))
     stops = [keys.stop] if isinstance(keys.stop, str) else keys.stop
     placement = keys.placement(options)
-    return HuggingFace(
+    predictor = HuggingFace(
         Checkpoint(argument, keys.revision, keys.trust_remote_code),
         Wording(prefix, prompt, keys.chat, keys.source_lang, keys.target_lang),
         placement,
@@ -123,6 +127,8 @@ def _hf(argument: str, keys: _HuggingFaceKeys, options: Options) -> Predictor:
         generation_config=keys.generation_config,
         source=OwnSource(keys.source) if keys.source else None,
     )
+    trim_heap()
+    return predictor
 
 
 def _word_count(argument: str, keys: _WordCountKeys, options: Options) -> Guest:

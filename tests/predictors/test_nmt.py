@@ -1,6 +1,7 @@
 """Trained models in the search: caches, reported scores, ensembles and scoring."""
 
 import random
+import weakref
 from pathlib import Path
 
 import pytest
@@ -130,3 +131,20 @@ def test_half_precision_stays_close(toy_model, toy_lines, dtype, form):
     scores = [[result.hypotheses[0].score for result in results] for results in (full, half)]
     assert scores[0] != scores[1]
     assert scores[0] == pytest.approx(scores[1], abs=0.1)
+
+
+def test_a_decoder_keeps_no_second_copy_of_the_layers(monkeypatch):
+    read, matrices = TranslationModel.load, []
+
+    def watched(folder):
+        model = read(folder)
+        layers = [*model.network.encoder.parameters(), *model.network.decoder.parameters()]
+        matrices.extend(weakref.ref(each.untyped_storage()) for each in layers if each.ndim == 2)
+        return model
+
+    monkeypatch.setattr(TranslationModel, "load", staticmethod(watched))
+    decoder = Decoder("nmt:demo-plain")
+
+    assert matrices
+    assert all(matrix() is None for matrix in matrices)
+    assert decoder.decode(["彼は医者です。"])[0].text == "he is a doctor ."
