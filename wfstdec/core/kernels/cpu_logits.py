@@ -7,30 +7,23 @@ Shapes: N rows, V tokens, M masks, B blocks.
 import math
 from typing import Any
 
-import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numpy import float32 as f32
 
-from wfstdec.core.kernels.cpu import Array
+from wfstdec.core.kernels.cpu import Array, compiled
 from wfstdec.core.kernels.logits import BLOCK
-
-# Unlike the other kernels these may not reorder sums, which would undo the rounding in `_exp`.
-_compiled = numba.njit(nogil=True, cache=True, error_model="numpy")
 
 _FLOATS = ir.VectorType(ir.FloatType(), BLOCK)
 _INTEGERS = ir.VectorType(ir.IntType(32), BLOCK)
 _BYTES = ir.VectorType(ir.IntType(8), BLOCK)
-_FUSED = ("contract",)
 _CACHE_LINE = 64
 # Asking this far ahead lets the exponentials be worked out while memory is read.
 _BLOCKS_AHEAD = 16
 # Lower powers of two add nothing to a sum of at least 1, and subnormal numbers are slow.
 _LOWEST_EXPONENT = -100.0
-# Adding this rounds a float to a whole number, and leaves that number plus 127 in its low bits.
-_ROUNDING = 1.5 * 2**23 + 127
 # Taylor's series of 2 ** x, highest power first. Between -0.5 and 0.5 it is off by under 2e-7.
 _SERIES = [math.log(2) ** power / math.factorial(power) for power in range(6, -1, -1)]
 
@@ -52,14 +45,17 @@ def _exp(builder: Any, vector: Any) -> Any:
     exponent = builder.fmul(vector, _FLOATS(math.log2(math.e)))
     lowest = _FLOATS(_LOWEST_EXPONENT)
     exponent = builder.select(builder.fcmp_ordered("<", exponent, lowest), lowest, exponent)
-    rounded = builder.fadd(exponent, _FLOATS(_ROUNDING))
-    rest = builder.fsub(exponent, builder.fsub(rounded, _FLOATS(_ROUNDING)))
+    signature = ir.FunctionType(_FLOATS, [_FLOATS])
+    nearest = cgutils.get_or_insert_function(builder.module, signature, f"llvm.rint.v{BLOCK}f32")
+    whole = builder.call(nearest, [exponent])
+    rest = builder.fsub(exponent, whole)
     series = _FLOATS(_SERIES[0])
     for coefficient in _SERIES[1:]:
-        product = builder.fmul(series, rest, flags=_FUSED)
-        series = builder.fadd(product, _FLOATS(coefficient), flags=_FUSED)
-    power_bits = builder.shl(builder.bitcast(rounded, _INTEGERS), _INTEGERS(23))
-    return builder.fmul(series, builder.bitcast(power_bits, _FLOATS), flags=_FUSED)
+        series = builder.fadd(builder.fmul(series, rest), _FLOATS(coefficient))
+    # A float keeps its exponent, plus 127, above 23 bits of fraction.
+    biased = builder.add(builder.fptosi(whole, _INTEGERS), _INTEGERS(127))
+    power_bits = builder.shl(biased, _INTEGERS(23))
+    return builder.fmul(series, builder.bitcast(power_bits, _FLOATS))
 
 
 @intrinsic
@@ -113,14 +109,14 @@ def _add_exponentials(typing: Any, sums: Any, values: Any, block: Any, peak: Any
         first = builder.insert_element(_FLOATS(None), arguments[3], zero)
         peaks = builder.shuffle_vector(first, first, _INTEGERS(None))
         terms = _exp(builder, builder.fsub(builder.load(floats, align=4), peaks))
-        added = builder.fadd(builder.load(totals, align=4), terms, flags=_FUSED)
+        added = builder.fadd(builder.load(totals, align=4), terms)
         builder.store(added, totals, align=4)
         return context.get_dummy_value()
 
     return types.void(sums, values, types.intp, types.float32), generate
 
 
-@_compiled
+@compiled
 def _reduce_blocks(
     values: Array, mask: Array, normalise: bool, maxima: Array, sums: Array, peak: Any
 ) -> Any:
@@ -140,7 +136,7 @@ def _reduce_blocks(
     return peak
 
 
-@_compiled
+@compiled
 def reduce_rows(
     values: Array,  # (N, V)
     masks: Array,  # (M, V), or (1, 0) where nothing is forbidden
