@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from wfstdec.errors import WfstdecError
+from wfstdec.models.inference.heap import trim_heap
 
 # In the order in which transformers looks for them.
 _FILE_NAMES = (
@@ -18,7 +19,8 @@ _FILE_NAMES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-_MAX_MAPPED_BYTES = 2**26
+# Memory that has been read through goes back to the system after this many bytes.
+_RELEASE_BYTES = 2**25
 
 
 class MissingWeightsError(WfstdecError):
@@ -34,6 +36,7 @@ class Weights:
 
     def __init__(self, checkpoint: str, find: Callable[[str], Path | None]) -> None:
         self._checkpoint = checkpoint
+        self._untrimmed_bytes = 0
         self._sources: dict[str, tuple[_Safetensors | _Pickle, str]] = {}
         for path, listed_names in _files(find).items():
             file = _Safetensors(path) if path.suffix == ".safetensors" else _Pickle(path)
@@ -49,8 +52,12 @@ class Weights:
         """The tensor in float32, which must have that shape. Each can be taken once."""
         if name not in self._sources:
             raise MissingWeightsError(self._checkpoint, name)
+        if self._untrimmed_bytes > _RELEASE_BYTES:
+            trim_heap()
+            self._untrimmed_bytes = 0
         file, stored_name = self._sources.pop(name)
         tensor = file.take(stored_name)
+        self._untrimmed_bytes += tensor.nbytes
         if tensor.shape != shape:
             raise WfstdecError(
                 f"the weights of {self._checkpoint} do not fit its config: "
@@ -108,7 +115,7 @@ class _Pickle:
         if not self._can_map:
             return tensor
         self._mapped_bytes += tensor.nbytes
-        if self._mapped_bytes > _MAX_MAPPED_BYTES:
+        if self._mapped_bytes > _RELEASE_BYTES:
             # Pages that have been read stay in memory until the file is unmapped.
             self._tensors = None
             self._mapped_bytes = 0

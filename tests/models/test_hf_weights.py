@@ -57,7 +57,7 @@ def test_native_models_import_none_of_transformers_model_code(tmp_path, tokenize
 @pytest.mark.parametrize("name", ["t5-gated", "marian"])
 @pytest.mark.parametrize("form", ["shards", "pickle", "old pickle", "pickled shards", "float16"])
 def test_each_file_format(tmp_path, tokenizer, name, form, monkeypatch):
-    monkeypatch.setattr(weights, "_MAX_MAPPED_BYTES", 20_000)
+    monkeypatch.setattr(weights, "_RELEASE_BYTES", 20_000)
     model = checkpoints.save(tmp_path, name, tokenizer)
     (tmp_path / "model.safetensors").unlink()
     tensors = model.state_dict()
