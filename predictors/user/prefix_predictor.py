@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from wfstdec.core.protocol import Predictor, Scorer, Source
+from wfstdec.core.row_cache import RowCache
 from wfstdec.errors import WfstdecError
 
 _MAX_CACHED_SCORES = 2**24
@@ -48,10 +49,11 @@ class _Lock:
 
 class _PrefixScorer(Scorer):
     def __init__(self, owner: PrefixPredictor, lock: _Lock, sources: Sequence[Source]) -> None:
-        self._owner, self._lock = owner, lock.lock
+        self._owner = owner
+        self._lock = lock.lock
         self._size = len(owner.vocabulary)
         self._prefixes: list[tuple[str, tuple[int, ...]]] = [(s.text, ()) for s in sources]
-        self._rows: dict[int, Tensor] = {}
+        self._cache = RowCache(_MAX_CACHED_SCORES // self._size)
         self.roots = torch.arange(len(sources))
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
@@ -62,24 +64,20 @@ class _PrefixScorer(Scorer):
         return torch.arange(first, len(self._prefixes), device=states.device)
 
     def score(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
-        distinct, inverse = states.unique(return_inverse=True)
-        rows = self._scored(distinct.tolist()).to(states.device)
-        return rows[inverse] if candidates is None else rows[inverse[:, None], candidates]
+        return self._cache.scores(states, candidates, self._ask_owner)
 
-    def _scored(self, states: list[int]) -> Tensor:
-        if len(self._rows) * self._size > _MAX_CACHED_SCORES:
-            self._rows = {state: self._rows[state] for state in states if state in self._rows}
-        if new := [state for state in states if state not in self._rows]:
-            texts, prefixes = zip(*(self._prefixes[state] for state in new), strict=True)
-            with self._lock, torch.no_grad():
-                found = self._owner.batch_log_probs(list(texts), list(map(list, prefixes)))
-                # A copy, since the owner may use the same buffer again.
-                rows = [torch.as_tensor(row).to("cpu", torch.float32, copy=True) for row in found]
-            shapes = {(len(rows), *row.shape) for row in rows}
-            if shapes != {(len(new), self._size)}:
-                raise WfstdecError(
-                    f"gave scores of shape {next(iter(shapes), (0,))} for {len(new)} prefix(es): "
-                    f"give {self._size} for each, one for each token of its vocabulary"
-                )
-            self._rows.update(zip(new, rows, strict=True))
-        return torch.stack([self._rows[state] for state in states])
+    def _ask_owner(self, states: Tensor) -> Tensor:
+        asked = [self._prefixes[state] for state in states.tolist()]
+        texts = [text for text, _ in asked]
+        prefixes = [list(prefix) for _, prefix in asked]
+        with self._lock, torch.no_grad():
+            found = self._owner.batch_log_probs(texts, prefixes)
+            # Each row is copied, since the owner may use the same buffer again.
+            rows = [torch.as_tensor(row).to("cpu", torch.float32, copy=True) for row in found]
+        shapes = {(len(rows), *row.shape) for row in rows}
+        if shapes != {(len(asked), self._size)}:
+            raise WfstdecError(
+                f"gave scores of shape {next(iter(shapes), (0,))} for {len(asked)} prefix(es): "
+                f"give {self._size} for each, one for each token of its vocabulary"
+            )
+        return torch.stack(rows).to(states.device)
