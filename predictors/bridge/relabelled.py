@@ -5,12 +5,12 @@ There is then one path and no inner beam, and a state is the inner predictor's o
 
 from collections.abc import Iterable
 
-import torch
 from torch import Tensor
 
 from wfstdec.core.capture import Capturable
 from wfstdec.core.protocol import Scorer
 from wfstdec.core.results import PredictorScore
+from wfstdec.core.row_cache import RowCache
 from wfstdec.fsts.runtime.arc_table import ArcTable
 
 
@@ -22,8 +22,7 @@ class RelabelledScorer(Scorer, Capturable):
         self._tokens, self._arc_scores = table.relabelling
         self._is_transparent = table.is_transparent
         # The last call's rows serve again after a transparent token, which keeps the state.
-        self._row_of_state: dict[int, int] = {}
-        self._rows = self._arc_scores.new_empty(0, len(self._tokens))
+        self._cache = RowCache()
 
     def parts(self) -> Iterable[object]:
         return (self._inner,)
@@ -41,7 +40,9 @@ class RelabelledScorer(Scorer, Capturable):
             scores = self._inner.score(states, self._tokens[candidates])
             scores += self._arc_scores[candidates]
             return scores.masked_fill_(self._is_transparent[candidates], 0)
-        return self._new_rows(states) if self.is_fixed else self._remembered_rows(states)
+        if self.is_fixed:
+            return self._new_rows(states)
+        return self._cache.scores(states, None, self._new_rows)
 
     def retain(self, states: Tensor) -> None:
         self._inner.retain(states)
@@ -52,14 +53,3 @@ class RelabelledScorer(Scorer, Capturable):
     def _new_rows(self, states: Tensor) -> Tensor:
         rows = self._inner.score(states).gather(1, self._tokens.expand(len(states), -1))
         return rows.add_(self._arc_scores).masked_fill_(self._is_transparent, 0)
-
-    def _remembered_rows(self, states: Tensor) -> Tensor:
-        listed = states.tolist()
-        old = [state for state in dict.fromkeys(listed) if state in self._row_of_state]
-        new = [state for state in dict.fromkeys(listed) if state not in self._row_of_state]
-        rows = self._rows.index_select(0, states.new_tensor([self._row_of_state[s] for s in old]))
-        if new:
-            rows = torch.cat([rows, self._new_rows(states.new_tensor(new))])
-        self._rows = rows
-        self._row_of_state = {state: row for row, state in enumerate([*old, *new])}
-        return rows.index_select(0, states.new_tensor([self._row_of_state[s] for s in listed]))
