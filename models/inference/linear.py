@@ -84,20 +84,20 @@ class Placement:
     def tied(self, weight: Tensor, bias: Tensor | None) -> tuple[Lookup, Linear]:
         """An embedding and an output layer that share their weights."""
         head = self.head(weight, bias)
-        if isinstance(head, _PanelLinear) and self.dtype == torch.float32:
+        if isinstance(head, PanelLinear) and self.dtype == torch.float32:
             return head.look_up, head
         return self.embedding(weight), head
 
     def _made(self, weight: Tensor, bias: Tensor | None, is_head: bool) -> Linear:
         bias = None if bias is None else self.tensor(bias).flatten()
         if backends.has_panels(self.device, self.dtype, len(weight)):
-            return _PanelLinear(weight, bias, self.dtype, is_head)
+            return PanelLinear(weight, bias, self.dtype, is_head)
         if self.dtype == torch.int8:
             return _IntegerLinear(weight, bias, is_head)
         return _FloatLinear(weight, bias, self.dtype, is_head)
 
 
-class _PanelLinear(Linear):
+class PanelLinear(Linear):
     """Runs on the project's own kernels, which take in the norm and the residual."""
 
     def __init__(
@@ -111,27 +111,27 @@ class _PanelLinear(Linear):
             weight, self._scales, self._gains = quantise_weights(weight, is_head)
         else:
             weight = _narrowed(weight) if dtype == torch.float32 else weight.to(dtype)
-        self._panels = backends.panels(weight, bias, self._scales)
+        self.panels = backends.panels(weight, bias, self._scales)
 
     def __call__(self, states: Tensor, relu: bool = False) -> Tensor:
-        return self._panels.multiply(_scaled(states, self._gains), relu)
+        return self.panels.multiply(_scaled(states, self._gains), relu)
 
     def after_norm(self, norm: "Norm", states: Tensor, relu: bool = False) -> Tensor:
         if self._gains is not None:
             return super().after_norm(norm, states, relu)
-        return self._panels.multiply(states, relu, norm)
+        return self.panels.multiply(states, relu, norm)
 
     def added_to(self, residual: Tensor, states: Tensor) -> Tensor:
-        return self._panels.multiply(_scaled(states, self._gains), residual=residual)
+        return self.panels.multiply(_scaled(states, self._gains), residual=residual)
 
     def look_up(self, tokens: Tensor) -> Tensor:
-        return self._panels.rows(tokens).float()
+        return self.panels.rows(tokens).float()
 
     def chosen(self, states: Tensor, columns: Tensor) -> Tensor:
         if self._scales is None:
             products = _dot_products(states, self._plain, columns)
         else:
-            codes, grids = quantise_rows(_scaled(states, self._gains), self._panels.levels)
+            codes, grids = quantise_rows(_scaled(states, self._gains), self.panels.levels)
             rounded = torch.addcmul(grids[:, 1:], codes, grids[:, :1])
             products = _dot_products(rounded, self._plain, columns).mul_(self._scales[columns])
         return products if self._bias is None else products.add_(self._bias[columns])
@@ -139,7 +139,7 @@ class _PanelLinear(Linear):
     @cached_property
     def _plain(self) -> Tensor:
         """A panel scatters an output's weights. Only a model that chooses pays for this copy."""
-        return self._panels.rows(torch.arange(self.outputs))
+        return self.panels.rows(torch.arange(self.outputs))
 
 
 class _FloatLinear(Linear):

@@ -3,15 +3,15 @@
 import pytest
 import torch
 
-from wfstdec.core.kernels import products
-from wfstdec.core.kernels.products import Panels
+from wfstdec.core.kernels.panels import instruction_sets
+from wfstdec.core.kernels.panels import Panels
 from wfstdec.models.inference.network import Norm
 from wfstdec.models.inference.quantising import quantise_rows, quantise_weights
 
 # Each instruction set and storage takes a few seconds to compile.
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.parametrize("instructions", products.instruction_sets()),
+    pytest.mark.parametrize("instructions", instruction_sets()),
 ]
 STORAGES = [torch.float32, torch.bfloat16, torch.int8]
 

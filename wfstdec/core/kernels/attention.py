@@ -32,20 +32,18 @@ def attention(
     prepare_twin = partial(gather, table, heads, size, bias)
     if has_triton(table.rows.device):
         return _by_triton(table, heads, size, bias, cache(prepare_twin))
-    kernels = kernels_for(table.rows.device)
-    if not kernels:
+    if not kernels_for(table.rows.device):
         return prepare_twin()
-    kernel = kernels.attention(heads, size)
-    shifts = torch.zeros(1, heads) if bias is None else bias.float()
-    arrays = [each.contiguous().numpy() for each in (*table, shifts)]
+    # Numba is optional.
+    from wfstdec.core.kernels.cpu_attention import Attention
+
+    kernel = Attention(table, heads, size, bias)
 
     def attend(queries: Tensor, memory: Tensor) -> Tensor:
         if queries.dtype != torch.float32 or memory.dtype != torch.float32:
             # Numba has no 16-bit floats.
             return prepare_twin()(queries, memory)
-        mixed = torch.empty(len(queries), heads * size)
-        kernel(queries.contiguous().numpy(), memory.contiguous().numpy(), *arrays, mixed.numpy())
-        return mixed
+        return kernel(queries, memory)
 
     return attend
 

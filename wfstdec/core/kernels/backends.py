@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional as F
 
 if TYPE_CHECKING:
-    from wfstdec.core.kernels.products import Panels
+    from wfstdec.core.kernels.panels import Panels
 
 
 def kernels_for(device: torch.device) -> ModuleType | None:
@@ -20,13 +20,13 @@ def kernels_for(device: torch.device) -> ModuleType | None:
 
 def has_panels(device: torch.device, dtype: torch.dtype, outputs: int) -> bool:
     """Whether the project's own kernels should run a product with this many outputs."""
-    return kernels_for(device) is not None and _products().suits(dtype, outputs)
+    return kernels_for(device) is not None and _panels().suits(dtype, outputs)
 
 
 def panels(
     weight: torch.Tensor, bias: torch.Tensor | None, scales: torch.Tensor | None
 ) -> "Panels":
-    return _products().Panels(_products().instruction_sets()[0], weight, bias, scales)
+    return _panels().Panels(_panels().instruction_sets()[0], weight, bias, scales)
 
 
 def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
@@ -46,8 +46,8 @@ def _kernels() -> ModuleType | None:
         return None
 
 
-def _products() -> ModuleType:
-    return importlib.import_module("wfstdec.core.kernels.products")
+def _panels() -> ModuleType:
+    return importlib.import_module("wfstdec.core.kernels.panels")
 
 
 def pack(weight: torch.Tensor) -> torch.Tensor:

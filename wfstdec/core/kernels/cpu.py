@@ -1,20 +1,17 @@
 """CPU loops compiled by Numba, for the steps between matrix products. Each has a PyTorch twin.
 
 They release the interpreter lock, so batches in other threads run meanwhile.
-Shapes: N rows, W width, H heads, D = W / H, T keys.
 """
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
 from numpy import float32 as f32
 from numpy.typing import NDArray
-
-from wfstdec.core.kernels.vectors import add_scaled, dot
 
 Array = NDArray[Any]
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
@@ -58,57 +55,6 @@ def extremes(values: Array) -> tuple[Any, Any]:
         low = min(low, key)
         high = max(high, key)
     return np.int32(ordered(low)).view(f32), np.int32(ordered(high)).view(f32)
-
-
-@cache
-def attention(heads: int, size: int) -> Callable[..., None]:
-    """The kernel for heads of one size. It reads contiguous arrays where they lie."""
-    width = heads * size
-
-    @compiled
-    def attend(
-        queries: Array,  # (N, W or more)
-        memory: Array,  # (slots, 2W or more): keys and values are its last columns
-        lists: Array,  # (lists, T): slots
-        rows: Array,  # (N,): each query's list
-        counts: Array,  # (N,): how much of it to read
-        positions: Array,  # (N,)
-        bias: Array,  # (2R + 1, H), by the key's position less the query's
-        mixed: Array,  # (N, W)
-    ) -> None:
-        reach, stride = len(bias) // 2, memory.shape[1]
-        flat = np.empty(lists.shape[1] * heads, f32)
-        weights = flat.reshape(-1, heads)
-        peaks, totals = np.empty(heads, f32), np.empty(heads, f32)
-        for row in range(len(queries)):
-            query, count = row * queries.shape[1], counts[row]
-            peaks[:] = -np.inf
-            for place in range(count):
-                key = (lists[rows[row], place] + 1) * stride - 2 * width
-                distance = min(max(place - positions[row], -reach), reach) + reach
-                for head in range(heads):
-                    product = dot(size, queries, query + head * size, memory, key + head * size)
-                    weights[place, head] = product = product + bias[distance, head]
-                    peaks[head] = max(peaks[head], product)
-            for place in range(count):
-                for head in range(heads):
-                    weights[place, head] -= peaks[head]
-            for index in range(count * heads):
-                flat[index] = exp(flat[index])
-            totals[:] = 0
-            for place in range(count):
-                for head in range(heads):
-                    totals[head] += weights[place, head]
-            for head in range(heads):
-                totals[head] = f32(1) / totals[head]
-            mixed[row] = 0
-            for place in range(count):
-                value = (lists[rows[row], place] + 1) * stride - width
-                for head in range(heads):
-                    share, offset = weights[place, head] * totals[head], head * size
-                    add_scaled(size, mixed, row * width + offset, memory, value + offset, share)
-
-    return attend
 
 
 @compiled

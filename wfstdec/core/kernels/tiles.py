@@ -12,8 +12,13 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
+from wfstdec.core.kernels.jobs import HEADER
+from wfstdec.core.kernels.vectors import call, fetch_line, load, spread, store
+
 _BYTE, _WORD, _ADDRESS, _FLOAT = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType()
 CACHE_LINE = 64
+# The heights of tiles. A short one is for the last rows, or a single sentence's beam.
+TALL, SHORT = 6, 4
 # Weights are asked for this many bytes before they are used.
 
 _LOOK_AHEAD = 2048
@@ -42,10 +47,11 @@ INSTRUCTION_SETS = {
 }
 
 
-class Job(ctypes.Structure):
+class ProductJob(ctypes.Structure):
     """One product, as its threads see it. Arrays are addresses, and 0 stands for none."""
 
     _fields_ = (
+        *HEADER,
         ("panels", ctypes.c_int64),
         ("depth", ctypes.c_int64),
         ("inputs", ctypes.c_int64),
@@ -53,51 +59,61 @@ class Job(ctypes.Structure):
         ("bias", ctypes.c_int64),  # (O,)
         ("scales", ctypes.c_int64),  # (O,): what an int8 weight of 1 stands for
         ("sums", ctypes.c_int64),  # (O,): of each output's scaled weights
-        ("count", ctypes.c_int64),
-        ("states", ctypes.c_int64),  # (count, I)
-        ("products", ctypes.c_int64),  # (count, O)
-        ("residual", ctypes.c_int64),  # (count, O)
+        ("states", ctypes.c_int64),  # (N, I)
+        ("products", ctypes.c_int64),  # (N, O)
+        ("residual", ctypes.c_int64),  # (N, O)
         ("norm_gains", ctypes.c_int64),  # (I,)
         ("norm_bias", ctypes.c_int64),  # (I,)
         ("norm_epsilon", ctypes.c_float),
         ("floor", ctypes.c_float),  # 0 for a ReLU
-        ("shares", ctypes.c_int64),
-        ("shares_taken", ctypes.c_int64),
     )
+
+
+class Tile(NamedTuple):
+    """Arrays are addresses."""
+
+    job: Any
+    first_row: Any  # in the result
+    first_column: Any
+    rows: Any  # the tile's inputs: floats, or codes in int8
+    row_bytes: Any
+    grids: Any  # in int8, each row's step and lowest value
+    panel: Any
+    widened: Any  # where a tall tile of bfloat16 leaves its panel in float32
+    upcoming: Any  # weights to fetch meanwhile
+    upcoming_stride: Any
 
 
 @intrinsic(prefer_literal=True)
 def multiply_tile(typing: Any, instructions: Any, storage: Any, height: Any, tile: Any) -> Any:
+    """Computes and writes a `Tile` of `height` rows, from a panel in that `storage`."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        job, rows, grids, places, addresses = cgutils.unpack_tuple(builder, arguments[3])
-        rows = context.make_array(tile[1])(context, builder, rows)
-        grids = context.make_array(tile[2])(context, builder, grids)
-        top, first_row, first_column = cgutils.unpack_tuple(builder, places)
-        code = _Tile(
+        code = _TileWriter(
             builder,
             INSTRUCTION_SETS[instructions.literal_value],
             storage.literal_value,
             height.literal_value,
-            job,
+            Tile(*cgutils.unpack_tuple(builder, arguments[3])),
         )
-        code.add_up(rows, top, *cgutils.unpack_tuple(builder, addresses))
-        code.write(grids, top, first_row, first_column)
+        code.add_up()
+        code.write()
         return context.get_dummy_value()
 
     return types.void(instructions, storage, height, tile), generate
 
 
-class _Tile:
+class _TileWriter:
     """Writes the code of one tile. Its Python loops are unrolled in that code."""
 
     def __init__(
-        self, builder: Any, instructions: InstructionSet, storage: str, height: int, job: Any
+        self, builder: Any, instructions: InstructionSet, storage: str, height: int, tile: Tile
     ) -> None:
         self._builder = builder
         self._instructions = instructions
         self._storage = storage
         self._height = height
-        self._job = builder.ptrtoint(job, _ADDRESS)
+        self._tile = tile
         self._floats = ir.VectorType(_FLOAT, instructions.lanes)
         self._words = ir.VectorType(_WORD, instructions.lanes)
         # Where each vector starts, in bytes from the tile's left edge.
@@ -108,22 +124,17 @@ class _Tile:
             for _ in range(height)
         ]
 
-    def add_up(
-        self, rows: Any, top: Any, panel: Any, widened: Any, upcoming: Any, stride: Any
-    ) -> None:
+    def add_up(self) -> None:
         builder = self._builder
-        row_bytes = builder.extract_value(rows.strides, 0)
-        first = self._moved(builder.ptrtoint(rows.data, _ADDRESS), top, row_bytes)
-        starts = [self._moved(first, row, row_bytes) for row in range(self._height)]
+        tile = self._tile
+        starts = [self._moved(tile.rows, row, tile.row_bytes) for row in range(self._height)]
         panel_bytes = self._offsets.stop
-        words = builder.extract_value(rows.shape, 1)
-        if self._storage == "bfloat16":
-            words = builder.lshr(words, _ADDRESS(1))
+        words = builder.lshr(tile.row_bytes, _ADDRESS(3 if self._storage == "bfloat16" else 2))
         with cgutils.for_range(builder, words) as loop:
-            weights = self._moved(panel, loop.index, panel_bytes)
-            self._prefetch(self._moved(upcoming, loop.index, stride), locality=2)
+            weights = self._moved(tile.panel, loop.index, panel_bytes)
+            fetch_line(builder, self._moved(tile.upcoming, loop.index, tile.upcoming_stride), cache_level=2)
             for line in range(0, panel_bytes, CACHE_LINE):
-                self._prefetch(self._moved(weights, _LOOK_AHEAD + line), locality=3)
+                fetch_line(builder, self._moved(weights, _LOOK_AHEAD + line), cache_level=1)
             if self._storage != "bfloat16":
                 kind = self._words if self._storage == "int8" else self._floats
                 self._add_products(starts, loop.index, self._load_across(weights, kind))
@@ -131,12 +142,13 @@ class _Tile:
                 for half in range(2):
                     index = self._moved(_ADDRESS(half), loop.index, 2)
                     vectors = self._widen(weights, half)
-                    if self._height > 4:
-                        self._store_across(vectors, self._moved(widened, index, panel_bytes))
+                    if self._height == TALL:
+                        self._store_across(vectors, self._moved(tile.widened, index, panel_bytes))
                     self._add_products(starts, index, vectors)
 
-    def write(self, grids: Any, top: Any, first_row: Any, first_column: Any) -> None:
+    def write(self) -> None:
         builder = self._builder
+        first_column = self._tile.first_column
         bias = self._load_across(self._moved(self._field("bias"), first_column, 4), self._floats)
         floor = self._spread(self._field("floor", _FLOAT))
         residual = self._field("residual")
@@ -144,15 +156,12 @@ class _Tile:
         outputs = self._field("outputs")
         count = self._field("count")
         for row, cells in enumerate(self._sums):
-            number = self._moved(first_row, row)
+            number = self._moved(self._tile.first_row, row)
             place = self._moved(first_column, number, outputs)
             with builder.if_then(builder.icmp_signed("<", number, count), likely=True):
                 values = [builder.load(cell) for cell in cells]
                 if self._storage == "int8":
-                    grid = self._moved(
-                        builder.ptrtoint(grids.data, _ADDRESS), self._moved(top, row), 8
-                    )
-                    values = self._dequantise(values, grid, first_column)
+                    values = self._dequantise(values, self._moved(self._tile.grids, row, 8))
                 values = list(map(builder.fadd, values, bias))
                 # This comparison lets NaN through.
                 values = [
@@ -170,28 +179,28 @@ class _Tile:
     def _add_products(self, starts: list[Any], index: Any, weights: list[Any]) -> None:
         builder = self._builder
         for start, cells in zip(starts, self._sums, strict=True):
-            state = self._spread(self._load(self._moved(start, index, 4), weights[0].type.element))
+            state = self._spread(load(self._builder, self._moved(start, index, 4), weights[0].type.element))
             for weight, cell in zip(weights, cells, strict=True):
                 add = self._add_bytes if self._storage == "int8" else self._multiply_add
                 builder.store(add(state, weight, builder.load(cell)), cell)
 
     def _multiply_add(self, left: Any, right: Any, sums: Any) -> Any:
-        return self._call(f"llvm.fma.v{self._floats.count}f32", self._floats, left, right, sums)
+        return call(self._builder, f"llvm.fma.v{self._floats.count}f32", self._floats, left, right, sums)
 
     def _add_bytes(self, codes: Any, weights: Any, sums: Any) -> Any:
         """Adds to each word the four products of its unsigned codes and its signed weights."""
         lanes = self._instructions.lanes
         if self._instructions.has_vnni:
             name = f"llvm.x86.avx512.vpdpbusd.{32 * lanes}"
-            return self._call(name, self._words, sums, codes, weights)
+            return call(self._builder, name, self._words, sums, codes, weights)
         family = "llvm.x86.avx512.{}.512" if lanes == 16 else "llvm.x86.avx2.{}"
         first, second = ("pmaddubs.w", "pmaddw.d") if lanes == 16 else ("pmadd.ub.sw", "pmadd.wd")
         shorts = ir.VectorType(ir.IntType(16), 2 * lanes)
         factors = [
             self._builder.bitcast(x, ir.VectorType(_BYTE, 4 * lanes)) for x in (codes, weights)
         ]
-        pairs = self._call(family.format(first), shorts, *factors)
-        fours = self._call(family.format(second), self._words, pairs, shorts([1] * 2 * lanes))
+        pairs = call(self._builder, family.format(first), shorts, *factors)
+        fours = call(self._builder, family.format(second), self._words, pairs, shorts([1] * 2 * lanes))
         return self._builder.add(sums, fours)
 
     def _widen(self, address: Any, half: int) -> list[Any]:
@@ -207,10 +216,11 @@ class _Tile:
             bits = [builder.shl(each, self._words([16] * lanes)) for each in words]
         return [builder.bitcast(each, self._floats) for each in bits]
 
-    def _dequantise(self, totals: list[Any], grid: Any, first_column: Any) -> list[Any]:
+    def _dequantise(self, totals: list[Any], grid: Any) -> list[Any]:
         builder = self._builder
-        step = self._spread(self._load(grid, _FLOAT))
-        lowest = self._spread(self._load(self._moved(grid, 4), _FLOAT))
+        first_column = self._tile.first_column
+        step = self._spread(load(self._builder, grid, _FLOAT))
+        lowest = self._spread(load(self._builder, self._moved(grid, 4), _FLOAT))
         scales, sums = (
             self._load_across(self._moved(self._field(name), first_column, 4), self._floats)
             for name in ("scales", "sums")
@@ -222,34 +232,18 @@ class _Tile:
         return values
 
     def _field(self, name: str, kind: Any = _ADDRESS) -> Any:
-        return self._load(self._moved(self._job, getattr(Job, name).offset), kind)
+        return load(self._builder, self._moved(self._tile.job, getattr(ProductJob, name).offset), kind)
 
     def _moved(self, start: Any, steps: Any, stride: Any = 1) -> Any:
         factors = (_ADDRESS(each) if isinstance(each, int) else each for each in (steps, stride))
         return self._builder.add(start, self._builder.mul(*factors))
 
-    def _load(self, address: Any, kind: Any) -> Any:
-        return self._builder.load(self._builder.inttoptr(address, kind.as_pointer()), align=4)
-
     def _load_across(self, address: Any, kind: Any) -> list[Any]:
-        return [self._load(self._moved(address, offset), kind) for offset in self._offsets]
+        return [load(self._builder, self._moved(address, offset), kind) for offset in self._offsets]
 
     def _store_across(self, vectors: list[Any], address: Any) -> None:
         for vector, offset in zip(vectors, self._offsets, strict=True):
-            pointer = self._builder.inttoptr(self._moved(address, offset), vector.type.as_pointer())
-            self._builder.store(vector, pointer, align=4)
+            store(self._builder, vector, self._moved(address, offset))
 
     def _spread(self, value: Any) -> Any:
-        empty = ir.VectorType(value.type, self._instructions.lanes)(None)
-        first = self._builder.insert_element(empty, value, _WORD(0))
-        return self._builder.shuffle_vector(first, first, self._words(None))
-
-    def _prefetch(self, address: Any, locality: int) -> None:
-        """Locality 3 is the nearest cache. An address past an array's end does no harm."""
-        pointer = self._builder.inttoptr(address, _BYTE.as_pointer())
-        self._call("llvm.prefetch.p0", ir.VoidType(), pointer, _WORD(0), _WORD(locality), _WORD(1))
-
-    def _call(self, name: str, result: Any, *arguments: Any) -> Any:
-        signature = ir.FunctionType(result, [each.type for each in arguments])
-        function = cgutils.get_or_insert_function(self._builder.module, signature, name)
-        return self._builder.call(function, arguments)
+        return spread(self._builder, value, self._instructions.lanes)
