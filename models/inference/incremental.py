@@ -30,16 +30,13 @@ class IncrementalDecoder(Stepper):
 
     @classmethod
     def of_tokens(cls, network: Network, sources: Sequence[Sequence[int]]) -> Self:
-        encoder = network.encoder
         # The layout is worked out on the host, where its sizes cost no wait.
         lengths = torch.tensor([len(ids) for ids in sources])
         sentences, positions = spans(torch.zeros_like(lengths), lengths)
         columns = _source_rows(lengths), sentences, lengths[sentences], positions
         table = BlockTable(*(upload(column, network.device) for column in columns))
-        attend = attention(table, encoder.heads, encoder.head_size, encoder.relative_bias)
         tokens = upload([token for ids in sources for token in ids], network.device)
-        encoded = encoder.run(tokens, table.positions, lambda _, rows: attend(rows, rows))
-        return cls(network, encoded, lengths)
+        return cls(network, network.encoder.encode(tokens, table), lengths)
 
     @property
     def can_capture(self) -> bool:
@@ -53,6 +50,12 @@ class IncrementalDecoder(Stepper):
         heads, size = decoder.heads, decoder.head_size
         prefixes = BlockTable(self.pool.paths, slots, positions + 1, positions)
         sources = BlockTable(self._sources, sentences, self._lengths[sentences], positions)
+        if decoder.compiled:
+            states = decoder.embed(tokens, positions)
+            layers = range(len(decoder.layers))
+            caches = [self.pool.store(layer, 2 * heads * size) for layer in layers]
+            states = decoder.compiled.step(states, prefixes, caches, sources, self._source_memories)
+            return decoder.finish(states)
         attend = attention(prefixes, heads, size, decoder.relative_bias, self.is_fixed)
         attend_to_source = attention(sources, heads, size, None, self.is_fixed)
 

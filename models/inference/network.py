@@ -5,14 +5,19 @@ States are rows with no padding. Shapes: N rows, W width, H heads, V tokens.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wfstdec.core.kernels.attention import Attend
+from wfstdec.core.kernels.attention import Attend, BlockTable, attention
 from wfstdec.core.kernels.backends import kernels_for
-from wfstdec.models.inference.linear import Linear
+from wfstdec.models.inference.linear import Linear, PanelLinear
+
+if TYPE_CHECKING:
+    from wfstdec.core.kernels.cpu_layers import CompiledLayers
 
 Function = Callable[[Tensor], Tensor]
 
@@ -51,6 +56,11 @@ class Layer:
     cross_attention: Block | None = None  # gives queries
     source_memory: Linear | None = None  # gives keys and values
 
+    @property
+    def blocks(self) -> list[Block]:
+        in_order = self.self_attention, self.cross_attention, self.feed_forward
+        return [block for block in in_order if block]
+
 
 @dataclass(frozen=True)
 class Stack:
@@ -62,6 +72,32 @@ class Stack:
     last_norm: Norm | None
     activation: Function | None = None  # None is ReLU, which the product applies
     relative_bias: Tensor | None = None
+
+    @cached_property
+    def compiled(self) -> "CompiledLayers | None":
+        """All layers as one call on a CPU, if they have the form and the weights that it takes."""
+        if not self.norm_first or self.activation:
+            return None
+        layers = []
+        for layer in self.layers:
+            blocks = []
+            for block in layer.blocks:
+                first, second = block.first, block.second
+                if not (isinstance(first, PanelLinear) and isinstance(second, PanelLinear)):
+                    return None
+                blocks.append((block.norm, first.panels, second.panels))
+            layers.append(blocks)
+        # Numba is optional.
+        from wfstdec.core.kernels.cpu_layers import CompiledLayers
+
+        return CompiledLayers(layers, self.heads, self.head_size, self.relative_bias)
+
+    def encode(self, tokens: Tensor, table: BlockTable) -> Tensor:
+        """Each row attends to the rows that the table lists for it."""
+        if self.compiled:
+            return self.finish(self.compiled.encode(self.embed(tokens, table.positions), table))
+        attend = attention(table, self.heads, self.head_size, self.relative_bias)
+        return self.run(tokens, table.positions, lambda _, rows: attend(rows, rows))
 
     def run(
         self,
@@ -84,6 +120,9 @@ class Stack:
             states = self._leave(
                 block, states, self.activation(inner) if self.activation else inner
             )
+        return self.finish(states)
+
+    def finish(self, states: Tensor) -> Tensor:
         return self.last_norm(states) if self.last_norm else states
 
     def _enter(self, block: Block, states: Tensor, relu: bool = False) -> Tensor:

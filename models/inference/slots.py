@@ -48,6 +48,12 @@ class SlotPool(Capturable):
         self.paths.index_copy_(0, slots, paths)
         return slots
 
+    def store(self, name: Hashable, width: int) -> Tensor:
+        """The float32 store of that name, for a kernel to write to."""
+        if name not in self.stores:
+            self.stores[name] = self.paths.new_empty(self._slots.size, width, dtype=torch.float32)
+        return self.stores[name]
+
     def write(self, name: Hashable, slots: Tensor, rows: Tensor) -> Tensor:
         """Returns the whole store of that name."""
         if name not in self.stores:

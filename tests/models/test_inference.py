@@ -1,12 +1,15 @@
 """The fast paths against their portable twins. They rest on private PyTorch operators."""
 
 import platform
+from functools import partial
 
 import pytest
 import torch
 
 from wfstdec.core.kernels import backends
 from wfstdec.core.kernels.attention import BlockTable, attention
+from wfstdec.models.inference.incremental import IncrementalDecoder
+from wfstdec.models.inference.trained import prepare
 from wfstdec.models.inference.linear import Placement
 from wfstdec.models.inference.network import Norm
 
@@ -91,18 +94,48 @@ def test_a_tied_embedding_loses_no_bit(both_ways, dtype, inexact):
 
 
 @pytest.mark.parametrize("has_bias", [False, True])
-def test_attention(both_ways, has_bias):
-    queries, memory = torch.randn(6, 54) * 3, torch.randn(20, 54)
+@pytest.mark.parametrize("size", [6, 7, 48])
+def test_attention(both_ways, has_bias, size):
+    queries, memory = torch.randn(6, 9 * size) * 7 / size**0.5, torch.randn(20, 9 * size)
     memory[19] = torch.nan
     lists, counts = torch.randint(19, (4, 7)), torch.tensor([7, 1, 3, 5])
     lists[torch.arange(7) >= counts[:, None]] = 19
     rows = torch.tensor([3, 0, 3, 1, 0, 3])
     table = BlockTable(lists, rows, counts[rows], torch.arange(6))
     bias = torch.randn(5, 3) if has_bias else None
-    fast, portable = both_ways(lambda: attention(table, 3, 6, bias)(queries, memory))
+    fast, portable = both_ways(lambda: attention(table, 3, size, bias)(queries, memory))
     torch.testing.assert_close(fast, portable)
 
 
 def test_rms_norm(both_ways):
     norm, states = Norm(torch.randn(19), None, 1e-2), torch.randn(4, 19)
     torch.testing.assert_close(*both_ways(lambda: norm(states)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("threads", [1, 3])
+def test_compiled_layers(both_ways, threads, request):
+    request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
+    torch.set_num_threads(threads)
+    model = load_model("demo-plain").network
+    sources = [torch.randint(4, 100, (length,)).tolist() for length in (30, 1, 9)]
+    sentences = torch.arange(3).repeat_interleave(5)
+    tokens = torch.randint(4, 100, (6, len(sentences)))
+
+    @torch.inference_mode()
+    def run():
+        network = prepare(model, Placement(CPU))
+        decoder = IncrementalDecoder.of_tokens(network, sources)
+        slots, outputs = torch.zeros_like(sentences), []
+        for position, column in enumerate(tokens):
+            positions = torch.full_like(sentences, position)
+            # Rows swap prefixes within their sentence, as a beam's do.
+            slots = decoder.pool.allocate(slots.view(3, 5).roll(1, 1).flatten(), positions)
+            outputs.append(decoder.step(slots, column, positions, sentences))
+        return torch.stack(outputs), [network.encoder.compiled, network.decoder.compiled]
+
+    if not backends.has_panels(CPU, torch.float32, model.shape.width):
+        pytest.skip("the product kernels are for x86")
+    (fast, compiled), (portable, not_compiled) = both_ways(run)
+    assert all(compiled) and not any(not_compiled)
+    torch.testing.assert_close(fast, portable, atol=1e-4, rtol=0)
