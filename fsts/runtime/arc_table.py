@@ -1,204 +1,243 @@
-"""A transducer compiled to tensors, so that a search never walks its arcs in Python.
+"""A transducer as tensors, so that a search never walks its arcs in Python.
 
-Here OpenFst's costs become scores, and its labels token ids.
-An arc is *silent* if it emits no outer token. Shapes: N rows, A arcs, V inner tokens.
+Its input labels are inner tokens, and its output labels are outer tokens or bytes. A path has to
+write a sequence of output labels: one outer token, or the bytes of one.
+Shapes: N rows, A arcs.
 """
 
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-import numpy as np
-import pynini
 import torch
 from torch import Tensor
 
-from wfstdec.core.tensors import spans, where
-from wfstdec.errors import WfstdecError
+from wfstdec.core.tensors import best_of_equals, spans, where
 from wfstdec.fsts.build.arcs import EPSILON
-from wfstdec.fsts.io.arrays import ArcArrays
+from wfstdec.fsts.runtime.compiling import Arcs, arc_keys
 from wfstdec.text.vocabulary import Vocabulary
 
 
-class Arcs(NamedTuple):
-    source: Tensor
-    inner: Tensor
-    outer: Tensor
-    target: Tensor
+class Paths(NamedTuple):
+    """Partial paths through a transducer. Each column has N rows."""
+
+    owner: Tensor  # the set of paths that it competes in
+    state: Tensor
+    # The inner prefix is the inner predictor's state `history`, and then `token` unless that is
+    # epsilon. Keeping them apart spares the predictor a state for each path that is cut.
+    history: Tensor
+    token: Tensor
+    depth: Tensor  # arcs with output epsilon since the last output label
+    offset: Tensor  # the path has still to write `labels[offset:end]`
+    end: Tensor
     score: Tensor
 
-    def take(self, index: Tensor) -> "Arcs":
-        return Arcs(*(column[index] for column in self))
+    def take(self, index: Tensor) -> "Paths":
+        return Paths(*(column.index_select(0, index) for column in self))
+
+    def filter(self, mask: Tensor) -> "Paths":
+        return self.take(where(mask))
+
+    @staticmethod
+    def joined(parts: Sequence["Paths"]) -> "Paths":
+        return Paths(*map(torch.cat, zip(*parts, strict=True)))
+
+
+class ArcRanges(NamedTuple):
+    """For each of N rows, the arcs numbered `first`, ..., `first + size - 1`."""
+
+    first: Tensor
+    size: Tensor
+
+    def take(self, index: Tensor) -> "ArcRanges":
+        return ArcRanges(self.first[index], self.size[index])
+
+    @staticmethod
+    def joined(parts: Sequence["ArcRanges"]) -> "ArcRanges":
+        return ArcRanges(*map(torch.cat, zip(*parts, strict=True)))
+
+
+class Expansion(NamedTuple):
+    arrived: Paths  # they have written all their labels
+    stopped: Paths  # they stand before arcs that a search has to choose among
+    arcs: ArcRanges  # those of each stopped path
 
 
 class ArcTable:
-    """A final weight is held as an arc that maps one end of sentence to the other."""
+    """A path may take up to `max_depth` arcs in a row that have output epsilon."""
 
     def __init__(
-        self, fst: pynini.Fst, inner: Vocabulary, outer: Vocabulary, device: torch.device
+        self,
+        compiled: Mapping[str, Tensor],
+        inner: Vocabulary,
+        outer: Vocabulary,
+        max_depth: int,
+        device: torch.device,
     ) -> None:
-        self.inner, self.outer, self.device = inner, outer, device
-        self._fst = pynini.connect(fst)
-        if self._fst.arc_type() != "standard":
-            self._fst = pynini.arcmap(self._fst, map_type="to_std")
-        if not self._fst.num_states():
-            raise WfstdecError("the transducer has no path from its start to a final state")
-        self.start: int = self._fst.start()
-        self.size: int = self._fst.num_states() + 1
-        arcs = read_arcs(self._fst, inner, outer, device)
-
-        self._silent = arcs.take(where(arcs.outer == EPSILON))
-        self._silent_counts = torch.bincount(self._silent.source, minlength=self.size)
-        self._silent_starts = self._silent_counts.cumsum(0) - self._silent_counts
-        emitting = arcs.take(where(arcs.outer != EPSILON))
-        self._keys, order = (emitting.source * len(outer) + emitting.outer).sort(stable=True)
-        self._emitting = emitting.take(order)
-
-        self.highest_score = float(arcs.score.max())
-        self.has_silent_arcs = self._silent_counts > 0
-        # A path can wait at these states for the next outer token. From others it must move on.
-        self.is_resting = torch.bincount(emitting.source, minlength=self.size) > 0
-        self.is_resting[-1] = True
-        ends = arcs.source[arcs.target == self.size - 1]
-        free = arcs.take(where(arcs.inner == EPSILON))
+        self.inner = inner
+        self.outer = outer
+        self.max_depth = max_depth
+        self.device = device
+        self.start = int(compiled["start"])
+        self._keys = compiled["keys"].to(device)
+        self._targets = compiled["targets"].to(device)
+        self._lookahead_starts = compiled["lookahead_starts"].to(device)
+        # The input label and the score of each arc, the lookahead arcs included.
+        self.inputs = compiled["inputs"].to(device)
+        self.scores = compiled["scores"].to(device)
         # From these states the sentence cannot end until another inner token has been paid for.
-        self.owes_token = self._distances(ends, free.target, free.source) == self.size
-        self.owes_token[-1] = False
-        # The fewest arcs since a state that owes nothing.
-        self.age = self._distances(where(~self.owes_token), arcs.source, arcs.target)
-        self.is_transparent = self._transparent_tokens()
-        self._exits_of_start: Tensor | None = None
+        self.needs_input_label = compiled["needs_input_label"].to(device)
+        self.size = len(self.needs_input_label)
 
-    def silent_arcs(self, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The (N, A) inner tokens, targets and scores of each state's silent arcs.
+        arcs = self._arcs()
+        self.highest_score = float(arcs.score.max())
+        writes = arcs.output != EPSILON
+        self.has_output_epsilon = self._is_among(arcs.source[~writes])
+        # A path can wait at these states for the next outer token. From others it must move on.
+        self.has_output_arc = self._is_among(arcs.source[writes])
+        self.has_output_arc[-1] = True
+        # Here a path has written the first part of an inner token, and has not yet read it.
+        reads_and_writes = self._is_among(arcs.source[writes & (arcs.input != EPSILON)])
+        self._is_inside_token = self.needs_input_label & ~reads_and_writes
 
-        Every state must have one. Padding scores minus infinity.
+    def expand(self, paths: Paths, labels: Tensor) -> Expansion:
+        """Follows each path's labels over the arcs that read nothing, which no model has to score.
+
+        At each state on the way, a copy of the path stops before the other arcs that it could take.
         """
-        distinct, inverse = states.unique(return_inverse=True)
-        counts = self._silent_counts[distinct, None]
-        places = torch.arange(int(counts.max()), device=self.device)
-        index = self._silent_starts[distinct, None] + places * (places < counts)
-        scores = self._silent.score[index].masked_fill_(places >= counts, -torch.inf)
-        tokens, targets = self._silent.inner[index], self._silent.target[index]
-        return (
-            tokens.index_select(0, inverse),
-            targets.index_select(0, inverse),
-            scores.index_select(0, inverse),
+        visited = self._walk(paths, labels)
+        has_arrived = (visited.offset == visited.end) & self.has_output_arc[visited.state]
+        moving = visited.filter(~has_arrived)
+        arcs = ArcRanges.joined(
+            [self.output_epsilon_arcs(moving), self.reading_arcs(moving, labels)]
+        )
+        has_arcs = where(arcs.size > 0)
+        stopped = moving.take(has_arcs % max(len(moving.state), 1))
+        return Expansion(visited.filter(has_arrived), stopped, arcs.take(has_arcs))
+
+    def cross(self, paths: Paths, arcs: Tensor) -> Paths:
+        """Takes one arc each. Its input label becomes the path's `token`, and is not yet scored."""
+        writes = self._outputs(self._keys[arcs]) != EPSILON
+        return paths._replace(
+            state=self._targets[arcs],
+            token=self.inputs[arcs],
+            depth=(paths.depth + 1).masked_fill_(writes, 0),
+            offset=paths.offset + writes,
+            score=paths.score + self.scores[arcs],
         )
 
-    def emitting_arcs(
-        self, states: Tensor, tokens: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The arcs that emit each row's outer token: their rows, inner tokens, targets, scores."""
-        keys = states * len(self.outer) + tokens
-        firsts = torch.searchsorted(self._keys, keys)
-        rows, index = spans(firsts, torch.searchsorted(self._keys, keys, right=True) - firsts)
-        arcs = self._emitting
-        return rows, arcs.inner[index], arcs.target[index], arcs.score[index]
+    def is_blocked(self, paths: Paths, labels: Tensor) -> Tensor:
+        """Whether a path has labels to write, and no arc to take."""
+        has_arcs = self.has_output_epsilon[paths.state] | (self.output_arcs(paths, labels).size > 0)
+        return (paths.offset < paths.end) & ~has_arcs
+
+    def output_arcs(
+        self, paths: Paths, labels: Tensor, reads: tuple[bool, bool] = (False, True)
+    ) -> ArcRanges:
+        """The arcs that write each path's next label, if it has one."""
+        is_written = paths.offset == paths.end
+        first, size = self._find(
+            paths.state, labels[paths.offset.masked_fill(is_written, 0)], reads
+        )
+        return ArcRanges(first, size.masked_fill_(is_written, 0))
+
+    def reading_arcs(self, paths: Paths, labels: Tensor) -> ArcRanges:
+        """Those of them that also read a token."""
+        return self.output_arcs(paths, labels, reads=(True, True))
+
+    def output_epsilon_arcs(self, paths: Paths) -> ArcRanges:
+        first, count = self._find(paths.state, EPSILON)
+        return ArcRanges(first, count.masked_fill_(paths.depth >= self.max_depth, 0))
+
+    def lookahead_arcs(self, states: Tensor) -> ArcRanges:
+        """One for each inner token that could come next, or one for epsilon if none has to."""
+        first = self._lookahead_starts[states]
+        return ArcRanges(first, self._lookahead_starts[states + 1] - first)
+
+    def token_end_arcs(self, states: Tensor) -> ArcRanges:
+        """Like the lookahead arcs, but only for the tokens that need no more output."""
+        ending = self._find(states, EPSILON, reads=(True, True))
+        lookahead = self.lookahead_arcs(states)
+        is_inside = self._is_inside_token[states]
+        return ArcRanges(
+            ending.first.where(is_inside, lookahead.first),
+            ending.size.where(is_inside, lookahead.size),
+        )
+
+    def silent_arcs(self, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The (N, A) input labels, targets and scores of the arcs that have output epsilon.
+
+        Padding scores minus infinity.
+        """
+        first, count = self._find(states[:, None], EPSILON)
+        places = torch.arange(int(count.max()), device=self.device)
+        is_padding = places >= count
+        arcs = (first + places).where(~is_padding, first.clamp(max=len(self._keys) - 1))
+        scores = self.scores[arcs].masked_fill_(is_padding, -torch.inf)
+        return self.inputs[arcs], self._targets[arcs], scores
+
+    @cached_property
+    def is_transparent(self) -> Tensor:
+        """Output labels that change nothing: a free loop at each state that has an output arc."""
+        arcs = self._output_arcs()
+        size = len(self.outer)
+        is_loop = (arcs.source == arcs.target) & (arcs.input == EPSILON) & (arcs.score == 0)
+        distinct_loops = (arcs.source * size + arcs.output)[is_loop].unique()
+        loops = torch.bincount(distinct_loops % size, minlength=size)
+        others = torch.bincount(arcs.output[~is_loop], minlength=size)
+        return (loops == self.has_output_arc[:-1].sum()) & (others == 0)
 
     @cached_property
     def relabelling(self) -> tuple[Tensor, Tensor] | None:
         """Each outer token's inner token and arc score, if there is one state and no choice."""
-        arcs = self._emitting.take(where(~self.is_transparent[self._emitting.outer]))
-        is_simple = self.size == 2 and len(arcs.outer.unique()) == len(arcs.outer)
-        if not is_simple or (arcs.inner == EPSILON).any():
+        if self.size != 2:
             return None
-        tokens = arcs.inner.new_zeros(len(self.outer)).index_copy_(0, arcs.outer, arcs.inner)
-        scores = arcs.score.new_full(tokens.shape, -torch.inf).index_copy_(
-            0, arcs.outer, arcs.score
-        )
-        return tokens, scores
+        arcs = self._output_arcs()
+        arcs = arcs.take(where(~self.is_transparent[arcs.output]))
+        if len(arcs.output.unique()) < len(arcs.output) or (arcs.input == EPSILON).any():
+            return None
+        tokens = arcs.input.new_zeros(len(self.outer)).index_copy_(0, arcs.output, arcs.input)
+        scores = arcs.score.new_full(tokens.shape, -torch.inf)
+        return tokens, scores.index_copy_(0, arcs.output, arcs.score)
 
-    def next_tokens(self, states: Tensor, *, silent: bool = True) -> Tensor:
-        """The (N, V) best score of a path from each state up to and over its first inner token.
+    def _walk(self, paths: Paths, labels: Tensor) -> Paths:
+        """The paths, and all that they become on arcs that write their labels and read nothing."""
+        visited = [paths]
+        paths = paths.filter(paths.offset < paths.end)
+        while len(paths.state):
+            found = self._find(paths.state, labels[paths.offset], reads=(False, False))
+            rows, arcs = spans(*found)
+            paths = self.cross(paths.take(rows), arcs)
+            if (found.size > 1).any():
+                # Branches that meet again would otherwise double with every label.
+                columns = paths.owner, paths.state, paths.history, paths.offset
+                paths = paths.take(best_of_equals(columns, paths.score))
+            visited.append(paths)
+            paths = paths.filter(paths.offset < paths.end)
+        return Paths.joined(visited)
 
-        Unless `silent`, the tokens on the state's own silent arcs are left out. If all the
-        states are the same, there is one row.
-        """
-        if self.size == 2 and not silent:  # every state with silent arcs is then the start
-            if self._exits_of_start is None:
-                self._exits_of_start = self._next_tokens(states[:1], silent)
-            return self._exits_of_start
-        return self._next_tokens(states, silent)
+    def _find(
+        self, states: Tensor, outputs: Tensor | int, reads: tuple[bool, bool] = (False, True)
+    ) -> ArcRanges:
+        """The arcs with these outputs, for which "it reads a token" lies in the range `reads`."""
+        lowest, highest = reads
+        keys = arc_keys(states, outputs, lowest, len(self.outer))
+        first = torch.searchsorted(self._keys, keys)
+        after = torch.searchsorted(self._keys, keys + (highest - lowest), right=True)
+        return ArcRanges(first, after - first)
 
-    def _next_tokens(self, states: Tensor, silent: bool) -> Tensor:
-        distinct, inverse = states.unique(return_inverse=True)
-        arcs, starts, counts = self._first_tokens
-        rows, index = spans(starts[distinct], counts[distinct])
-        width = len(self.inner)
-        scores = arcs.score.new_full((len(distinct) * width,), -torch.inf)
-        scores.scatter_reduce_(0, rows * width + arcs.inner[index], arcs.score[index], "amax")
-        if not silent:
-            rows, index = spans(self._silent_starts[distinct], self._silent_counts[distinct])
-            tokens = self._silent.inner[index]
-            scores[(rows * width + tokens)[tokens != EPSILON]] = -torch.inf
-        scores = scores.view(-1, width)
-        return scores if len(distinct) == 1 else scores.index_select(0, inverse)
+    def _outputs(self, keys: Tensor) -> Tensor:
+        return keys // 2 % (len(self.outer) + 1) + EPSILON
 
-    @cached_property
-    def _first_tokens(self) -> tuple[Arcs, Tensor, Tensor]:
-        inputs = pynini.project(self._fst, "input")
-        # A cycle of epsilons that gains would have no best path, so these gains are left out.
-        for state in inputs.states() if self.highest_score > 0 else ():
-            cursor = inputs.mutable_arcs(state)
-            for arc in cursor:
-                if not arc.ilabel and float(arc.weight) < 0:
-                    cursor.set_value(pynini.Arc(0, 0, 0, arc.nextstate))
-        # Without `connect`, epsilon removal keeps every state and its number.
-        arcs = read_arcs(inputs.rmepsilon(connect=False), self.inner, self.inner, self.device)
-        counts = torch.bincount(arcs.source, minlength=self.size)
-        return arcs, counts.cumsum(0) - counts, counts
+    def _arcs(self) -> Arcs:
+        count = len(self._keys)
+        sources = self._keys // (2 * (len(self.outer) + 1))
+        outputs = self._outputs(self._keys)
+        return Arcs(sources, self.inputs[:count], outputs, self._targets, self.scores[:count])
 
-    def _distances(self, origins: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
-        """Arcs from the nearest origin, or `size` where there is no path."""
-        distances = torch.full((self.size,), self.size, device=self.device)
-        sources, order = sources.sort()
-        targets = targets[order]
-        frontier, distance = origins, 0
-        while len(frontier):
-            distances[frontier] = distance
-            firsts = torch.searchsorted(sources, frontier)
-            _, index = spans(firsts, torch.searchsorted(sources, frontier, right=True) - firsts)
-            reached = targets[index].unique()
-            frontier, distance = reached[distances[reached] == self.size], distance + 1
-        return distances
+    def _output_arcs(self) -> Arcs:
+        arcs = self._arcs()
+        return arcs.take(where(arcs.output != EPSILON))
 
-    def _transparent_tokens(self) -> Tensor:
-        """Outer tokens that change nothing: their arcs are a free loop at each resting state."""
-        arcs, size = self._emitting, len(self.outer)
-        is_loop = (arcs.source == arcs.target) & (arcs.inner == EPSILON) & (arcs.score == 0)
-        loops = torch.bincount(self._keys[is_loop].unique() % size, minlength=size)
-        others = torch.bincount(arcs.outer[~is_loop], minlength=size)
-        return (loops == self.is_resting.sum() - 1) & (others == 0)
-
-
-def read_arcs(fst: pynini.Fst, inner: Vocabulary, outer: Vocabulary, device: torch.device) -> Arcs:
-    """The arcs in order of their source states. Final weights lead to one more state."""
-    arrays = ArcArrays.of(fst)
-    arcs, finals = arrays.arcs, np.flatnonzero(arrays.finals < np.inf)
-    for side, name, vocabulary in (("input", "ilabel", inner), ("output", "olabel", outer)):
-        for label in np.unique(arcs[name]).tolist():
-            _check_label(label - 1, vocabulary, side)
-    columns = [
-        np.concatenate([own, np.broadcast_to(ending, finals.shape)])
-        for own, ending in (
-            (arrays.sources, finals),
-            (arcs["ilabel"] - 1, inner.eos),
-            (arcs["olabel"] - 1, outer.eos),
-            (arcs["target"], fst.num_states()),
-            (-arcs["cost"], -arrays.finals[finals]),
-        )
-    ]
-    order = columns[0].argsort(stable=True)
-    return Arcs(*(torch.from_numpy(column[order]).to(device) for column in columns))
-
-
-def _check_label(token: int, vocabulary: Vocabulary, side: str) -> None:
-    if token == vocabulary.eos:
-        raise WfstdecError(
-            f"the transducer has the end of sentence as an {side} label: use a final state"
-        )
-    if not EPSILON <= token < len(vocabulary):
-        raise WfstdecError(
-            f"the transducer has {side} label {token + 1}, "
-            f"and that vocabulary has labels 1 to {len(vocabulary)}"
-        )
+    def _is_among(self, states: Tensor) -> Tensor:
+        return torch.bincount(states, minlength=self.size) > 0

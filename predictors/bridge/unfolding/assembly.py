@@ -4,17 +4,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from wfstdec.core.ensemble import Ensemble, Member
-from wfstdec.core.protocol import UNLIMITED, Predictor, Source
+from wfstdec.core.protocol import Predictor, Source
 from wfstdec.core.unfolded import Unfolded
 from wfstdec.errors import WfstdecError
-from wfstdec.predictors.bridge.spelled import Spelled
-from wfstdec.predictors.bridge.transduced import Transduced
-from wfstdec.predictors.bridge.unfolding.bridges import ThroughArcs, ThroughText, ThroughUnknown
+from wfstdec.predictors.bridge.scorer import Bridge
+from wfstdec.predictors.bridge.unfolding.bridges import ThroughUnknown, UnfoldedBridge
 from wfstdec.predictors.bridge.unfolding.sums import Direct, Sum
 from wfstdec.predictors.text.stand_ins import WithStandIns
 from wfstdec.predictors.user.guarded import Guarded
 
-Bridge = Transduced | Spelled | WithStandIns
+_Wrapper = Bridge | WithStandIns
 
 
 def unfold(
@@ -28,9 +27,8 @@ def unfold(
     for member, bridge in bridges:
         if not bridge:
             continue
-        counts_alike = isinstance(bridge, WithStandIns) or getattr(bridge, "shares_subwords", False)
-        unlimited = [replace(source, min_length=0, max_length=UNLIMITED) for source in sources]
-        inner, found = unfold(bridge.inner, sources if counts_alike else unlimited)
+        inner_sources = bridge.inner_sources(sources) if isinstance(bridge, Bridge) else sources
+        inner, found = unfold(bridge.inner, inner_sources)
         directs += found
         bridged.append((member, _through(bridge, inner if len(found) > 1 else found[0])))
     return Sum(directs[0], bridged), directs
@@ -67,17 +65,15 @@ def _names(member: Member) -> Iterator[str]:
             yield from _names(each)
 
 
-def _bridge(predictor: Predictor) -> Bridge | None:
+def _bridge(predictor: Predictor) -> _Wrapper | None:
     if isinstance(predictor, Guarded):
         return _bridge(predictor.predictor)
     if isinstance(predictor, WithStandIns):
         return predictor if _bridge(predictor.inner.members[0].predictor) else None
-    return predictor if isinstance(predictor, Transduced | Spelled) else None
+    return predictor if isinstance(predictor, Bridge) else None
 
 
-def _through(bridge: Bridge, inner: Unfolded) -> Unfolded:
-    if isinstance(bridge, Transduced):
-        return ThroughArcs(bridge, inner)
-    if isinstance(bridge, Spelled):
-        return ThroughText(bridge, inner)
+def _through(bridge: _Wrapper, inner: Unfolded) -> Unfolded:
+    if isinstance(bridge, Bridge):
+        return UnfoldedBridge(bridge, inner)
     return ThroughUnknown(bridge.inner.vocabulary, bridge.vocabulary, inner)

@@ -1,4 +1,7 @@
-"""The single paths of `Transduced`, `Spelled` and `WithStandIns`. Shapes: N rows, A arcs."""
+"""The single paths of a bridge, and of `WithStandIns`. Exact search queues what a beam would cut.
+
+Shapes: N rows, V outer tokens.
+"""
 
 import torch
 from torch import Tensor
@@ -8,16 +11,15 @@ from wfstdec.core.results import PredictorScore
 from wfstdec.core.tensors import DistinctRows, spans, where
 from wfstdec.core.unfolded import Moves, Unfolded
 from wfstdec.fsts.build.arcs import EPSILON
-from wfstdec.predictors.bridge.spelled import WORD_MAY_START, Spelled
-from wfstdec.predictors.bridge.transduced import Transduced
+from wfstdec.fsts.runtime.arc_table import ArcRanges, Paths
+from wfstdec.predictors.bridge.labels import WORD_MAY_START
+from wfstdec.predictors.bridge.scorer import Bridge
 from wfstdec.text.vocabulary import Vocabulary
 
-_INNER, _PLACE = 0, 1  # the inner predictor's state, and the transducer's
-_RUN = 2
-_GAP, _AT, _END, _OWES = 2, 3, 4, 5
+_INNER, _STATE, _DEPTH, _OFFSET, _END, _GAP = range(6)
 
 
-class _Bridge(Unfolded):
+class _Wrapper(Unfolded):
     """A state is a row whose first column is the inner state."""
 
     def __init__(self, inner: Unfolded, *first: int) -> None:
@@ -38,132 +40,108 @@ class _Bridge(Unfolded):
     def reports(self, states: Tensor) -> list[dict[str, PredictorScore]]:
         return self._inner.reports(self._states.rows[states, _INNER])
 
-    def _lifted(self, own: Tensor, moves: Moves) -> Moves:
+    def _lifted(self, rows: Tensor, moves: Moves) -> Moves:
         """Moves of the inner predictor, which leave the rest of the rows as they are."""
-        after = own[moves.row]
+        after = rows[moves.row]
         after[:, _INNER] = moves.state
         return moves._replace(state=self._states.numbers(after))
 
 
-class ThroughArcs(_Bridge):
-    """Its rows also count the silent arcs since the last token."""
+class UnfoldedBridge(_Wrapper):
+    """A state is one path. It stops among its labels wherever it could read an inner token."""
 
-    def __init__(self, bridge: Transduced, inner: Unfolded) -> None:
-        super().__init__(inner, bridge.table.start, 0)
-        self._table, self._max_depth = bridge.table, bridge.max_depth
-
-    def expand(self, states: Tensor, floors: Tensor) -> tuple[Tensor, Moves]:
-        table, own = self._table, self._states.rows[states]
-        scores, moves = self._inner.expand(own[:, _INNER], floors)
-        found, settled = [self._lifted(own, moves)], self._inner.is_settled(own[:, _INNER])
-        may_move = (
-            settled & table.has_silent_arcs[own[:, _PLACE]] & (own[:, _RUN] < self._max_depth)
-        )
-        if len(rows := where(may_move)):
-            tokens, targets, arcs = table.silent_arcs(own[rows, _PLACE])  # (N, A)
-            hopes = arcs + scores[rows[:, None], tokens].masked_fill_(tokens == EPSILON, 0)
-            row, arc = (hopes > floors[rows, None]).nonzero().unbind(1)
-            after = own[rows[row]]
-            after[:, _PLACE] = targets[row, arc]
-            after[:, _RUN] += 1
-            found.append(self._over(rows[row], after, tokens[row, arc], arcs[row, arc]))
-        if table.relabelling:
-            tokens, arcs = table.relabelling
-            ceilings = scores.gather(1, tokens.expand(len(scores), -1)).add_(arcs)
-            ceilings.index_fill_(1, where(table.is_transparent), 0)
-        else:
-            ceilings = scores.new_zeros(len(states), len(table.outer))
-        ceilings[where(~settled | ~table.is_resting[own[:, _PLACE]])] = FORBIDDEN
-        return ceilings, Moves.joined(found, states.device)
-
-    def step(self, states: Tensor, tokens: Tensor) -> Moves:
-        own = self._states.rows[states]
-        rows, inner, targets, scores = self._table.emitting_arcs(own[:, _PLACE], tokens)
-        after = own[rows]
-        after[:, _PLACE] = targets
-        after[:, _RUN] *= self._table.is_transparent[tokens[rows]]
-        return self._over(rows, after, inner, scores)
-
-    def _over(self, rows: Tensor, after: Tensor, tokens: Tensor, scores: Tensor) -> Moves:
-        """Has the inner predictor read the arcs' tokens."""
-        free, read = where(tokens == EPSILON), where(tokens != EPSILON)
-        stepped = self._inner.step(after[read, _INNER], tokens[read])
-        parts = [
-            Moves(free, after[free, _INNER], torch.zeros_like(scores[free])),
-            stepped._replace(row=read[stepped.row]),
-        ]
-        moves = self._lifted(after, Moves.joined(parts, rows.device))
-        return Moves(rows[moves.row], moves.state, moves.score + scores[moves.row]).alive()
-
-
-class ThroughText(_Bridge):
-    """Its rows also hold the bytes that are left of the outer token.
-
-    A path that *owes* has stopped where an inner token ends, and must pay for it to go on.
-    """
-
-    def __init__(self, bridge: Spelled, inner: Unfolded) -> None:
-        super().__init__(inner, bridge.table.start, WORD_MAY_START, 0, 0, 0)
-        self._bridge, self._table = bridge, bridge.table
+    def __init__(self, bridge: Bridge, inner: Unfolded) -> None:
+        super().__init__(inner, bridge.table.start, 0, 0, 0, WORD_MAY_START)
+        self._table = bridge.table
+        self._labels = bridge.labels
+        writes_tokens = bridge.table.outer is bridge.vocabulary
+        self._relabelling = bridge.table.relabelling if writes_tokens else None
 
     def is_settled(self, states: Tensor) -> Tensor:
-        return super().is_settled(states) & (self._states.rows[states, _OWES] == 0)
+        rows = self._states.rows[states]
+        return super().is_settled(states) & (rows[:, _OFFSET] == rows[:, _END])
 
     def expand(self, states: Tensor, floors: Tensor) -> tuple[Tensor, Moves]:
-        ceilings = floors.new_zeros(len(states), len(self._bridge.vocabulary))
-        if not len(rows := where(~self.is_settled(states))):
-            return ceilings, Moves.joined([], states.device)
-        table, own, floors = self._table, self._states.rows[states[rows]], floors[rows]
-        scores, silent = self._inner.expand(own[:, _INNER], floors)
-        row, arcs = spans(*table.token_arcs(own[:, _PLACE]))
-        hopes = scores[row, table.choice_tokens[arcs]] + table.choice_scores[arcs]
-        hopeful = (hopes > floors[row]) & (own[row, _OWES] > 0)
-        row, arcs = row[hopeful], arcs[hopeful]
-        paid = self._inner.step(own[row, _INNER], table.choice_tokens[arcs])
-        row, arcs = row[paid.row], arcs[paid.row]
-        after = own[row]
-        after[:, _INNER], after[:, _PLACE] = paid.state, table.arc_targets[arcs]
-        walked = self._walked(row, after, paid.score + table.choice_scores[arcs])
-        moves = Moves.joined([self._lifted(own, silent), walked], states.device)
-        return ceilings.index_fill_(0, rows, FORBIDDEN), moves._replace(row=rows[moves.row])
+        rows = self._states.rows[states]
+        scores, inner_moves = self._inner.expand(rows[:, _INNER], floors)
+        can_read = self._inner.is_settled(rows[:, _INNER])
+        paths = _paths_of(rows).filter(can_read)
+        # These arcs are taken between outer tokens too, where they serve all that may come next.
+        ranges = [self._table.output_epsilon_arcs(paths)]
+        ranges.append(self._table.reading_arcs(paths, self._labels.labels))
+        index, arcs = spans(*ArcRanges.joined(ranges))
+        owners = paths.owner.repeat(2)[index]
+        tokens = self._table.inputs[arcs]
+        upper_bounds = scores[owners, tokens].masked_fill_(tokens == EPSILON, 0)
+        hopeful = where(upper_bounds + self._table.scores[arcs] > floors[owners])
+        paths = self._cross(_paths_of(rows).take(owners[hopeful]), arcs[hopeful])
+        moves = [self._lifted(rows, inner_moves), self._walk(paths, rows[:, _GAP])]
+
+        is_ready = self.is_settled(states) & self._table.has_output_arc[rows[:, _STATE]]
+        upper_bounds = self._upper_bounds(scores).index_fill_(0, where(~is_ready), FORBIDDEN)
+        return upper_bounds, Moves.joined(moves, states.device)
 
     def step(self, states: Tensor, tokens: Tensor) -> Moves:
-        bridge, own = self._bridge, self._states.rows[states]
-        sizes = bridge.added_bytes(own[:, _GAP], tokens)
-        own[:, _GAP] = bridge.gaps_after(tokens).where(sizes > 0, own[:, _GAP])
-        own[:, _AT], own[:, _END] = bridge.ends[tokens] - sizes, bridge.ends[tokens]
-        rows = torch.arange(len(states), device=states.device)
-        return self._walked(rows, own, torch.zeros(len(states), device=states.device))
+        rows = self._states.rows[states]
+        starts, ends = self._labels.span(rows[:, _GAP], tokens)
+        paths = _paths_of(rows)._replace(offset=starts, end=ends)
+        # The arcs with output epsilon were taken by `expand`, so the first label is written now.
+        writing = paths.filter(starts < ends)
+        index, arcs = spans(*self._table.output_arcs(writing, self._labels.labels))
+        paths = Paths.joined([paths.filter(starts == ends), self._cross(writing.take(index), arcs)])
+        return self._walk(paths, self._labels.gaps_after(rows[:, _GAP], tokens))
 
-    def _walked(self, rows: Tensor, own: Tensor, scores: Tensor) -> Moves:
-        """Follows the bytes to their end, or to each place where an inner token can end."""
-        table, found = self._table, []
-        arrivals, breaks = table.walk(own[:, _PLACE], self._bridge.text, own[:, _AT], own[:, _END])
-        for stops in (arrivals, breaks):
-            after, final = own[stops.row], table.size - 1
-            # After the last byte of the text, the inner end of sentence is still owed.
-            owes = (stops.state == final) & (after[:, _PLACE] != final) | (stops is breaks)
-            after[:, _PLACE], after[:, _AT], after[:, _OWES] = stops.state, stops.at, owes
-            after[:, _AT : _END + 1] *= owes[:, None]
-            states = self._states.numbers(after)
-            found.append(Moves(rows[stops.row], states, scores[stops.row] + stops.score))
-        return Moves.joined(found, rows.device).alive()
+    def _upper_bounds(self, inner_scores: Tensor) -> Tensor:
+        """The (N, V) bounds on each outer token, given those on each inner one."""
+        if not self._relabelling:
+            return inner_scores.new_zeros(len(inner_scores), len(self._labels.sizes))
+        tokens, arc_scores = self._relabelling
+        scores = inner_scores.gather(1, tokens.expand(len(inner_scores), -1)).add_(arc_scores)
+        return scores.index_fill_(1, where(self._table.is_transparent), 0)
+
+    def _cross(self, paths: Paths, arcs: Tensor) -> Paths:
+        """Takes the arcs, and has the inner predictor read their tokens in every way that it can."""
+        paths = self._table.cross(paths, arcs)
+        reading = paths.filter(paths.token != EPSILON)
+        moves = self._inner.step(reading.history, reading.token)
+        read = reading.take(moves.row)
+        read = read._replace(history=moves.state, score=read.score + moves.score)
+        return Paths.joined([paths.filter(paths.token == EPSILON), read])
+
+    def _walk(self, paths: Paths, gaps: Tensor) -> Moves:
+        """The moves to the end of each path's labels, and to where it stops on the way."""
+        is_written = paths.offset == paths.end
+        arrived, stopped, _ = self._table.expand(paths.filter(~is_written), self._labels.labels)
+        paths = Paths.joined([paths.filter(is_written), arrived, stopped])
+        columns = paths.history, paths.state, paths.depth, paths.offset, paths.end
+        rows = torch.stack([*columns, gaps[paths.owner]], 1)
+        # Paths that differ only in the labels that they have written are the same state.
+        rows[paths.offset == paths.end, _OFFSET : _END + 1] = 0
+        return Moves(paths.owner, self._states.numbers(rows), paths.score).alive()
 
 
-class ThroughUnknown(_Bridge):
+class ThroughUnknown(_Wrapper):
     """Reads its own unknown token in place of each stand-in."""
 
-    def __init__(self, own: Vocabulary, longer: Vocabulary, inner: Unfolded) -> None:
+    def __init__(self, shorter: Vocabulary, longer: Vocabulary, inner: Unfolded) -> None:
         super().__init__(inner)
-        assert own.unk is not None
+        assert shorter.unk is not None
         tokens = torch.arange(len(longer), device=inner.roots.device)
-        self._tokens = tokens.masked_fill(tokens >= len(own), own.unk)
+        self._tokens = tokens.masked_fill(tokens >= len(shorter), shorter.unk)
 
     def expand(self, states: Tensor, floors: Tensor) -> tuple[Tensor, Moves]:
-        own = self._states.rows[states]
-        scores, moves = self._inner.expand(own[:, _INNER], floors)
-        return scores[:, self._tokens], self._lifted(own, moves)
+        rows = self._states.rows[states]
+        scores, moves = self._inner.expand(rows[:, _INNER], floors)
+        return scores[:, self._tokens], self._lifted(rows, moves)
 
     def step(self, states: Tensor, tokens: Tensor) -> Moves:
-        own = self._states.rows[states]
-        return self._lifted(own, self._inner.step(own[:, _INNER], self._tokens[tokens]))
+        rows = self._states.rows[states]
+        return self._lifted(rows, self._inner.step(rows[:, _INNER], self._tokens[tokens]))
+
+
+def _paths_of(rows: Tensor) -> Paths:
+    """A path for each row of states, which is its owner. Its score starts from zero."""
+    history, state, depth, offset, end, _ = rows.T.contiguous()
+    owner = torch.arange(len(rows), device=rows.device)
+    token = torch.full_like(owner, EPSILON)
+    return Paths(owner, state, history, token, depth, offset, end, torch.zeros_like(owner).float())

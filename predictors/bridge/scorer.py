@@ -1,0 +1,153 @@
+"""A predictor seen through a transducer: Eq. 1-3 of Saunders et al. (2018).
+
+A state is a beam of partial paths. A token's score is the best path's score after it minus the
+best before it, so the steps add up to the score of one real path.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from wfstdec.core.ensemble import Ensemble, InnerItems
+from wfstdec.core.protocol import FORBIDDEN, UNLIMITED, Predictor, Scorer, Source
+from wfstdec.core.results import PredictorScore
+from wfstdec.core.tensors import Table, best_in_groups, spans, where
+from wfstdec.fsts.build.arcs import EPSILON
+from wfstdec.fsts.runtime.arc_table import ArcTable, Paths
+from wfstdec.predictors.bridge.inner_beam import InnerBeam, Pruning
+from wfstdec.predictors.bridge.labels import WORD_MAY_START, TokenLabels
+
+_FIRST_PATH, _PATH_COUNT, _GAP = range(3)
+_MAX_PAIRS = 2**13
+
+
+class Bridge(Predictor):
+    """`table` maps the tokens of `inner` to labels, and `labels` has those of each outer token."""
+
+    inner: Ensemble
+    table: ArcTable
+    labels: TokenLabels
+    pruning: Pruning
+    shares_subwords = False
+
+    def start(self, sources: Sequence[Source]) -> Scorer:
+        return BridgeScorer(self, self.inner.start(self.inner_sources(sources)))
+
+    def inner_sources(self, sources: Sequence[Source]) -> Sequence[Source]:
+        if self.shares_subwords:
+            return sources
+        # The limits count outer tokens, and say nothing of how many inner ones there are.
+        return [replace(source, min_length=0, max_length=UNLIMITED) for source in sources]
+
+
+class BridgeScorer(Scorer):
+    def __init__(self, bridge: Bridge, inner: Scorer) -> None:
+        self._bridge = bridge
+        self._inner = inner
+        self._beam = InnerBeam(bridge.table, bridge.labels.labels, inner, bridge.pruning)
+        self.roots = torch.arange(len(inner.roots), device=inner.roots.device)
+
+        def column(value: int) -> Tensor:
+            return torch.full_like(self.roots, value)
+
+        first_paths = [column(bridge.table.start), inner.roots, column(EPSILON), column(0)]
+        self._path_ids = Table(torch.stack(first_paths, 1))  # state, history, token and depth
+        self._path_scores = Table(column(0).float())
+        self._beams = Table(torch.stack([self.roots, column(1), column(WORD_MAY_START)], 1))
+        self._best = Table(column(0).float())
+        self._children: dict[int, int] = {}  # found while scoring, in case they are chosen
+
+    def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
+        keys = self._keys(states, tokens)
+        children = states.new_tensor([self._children.get(key, -1) for key in keys])
+        rows = where(children < 0)
+        if len(rows):
+            paths, best = self._advance(states[rows], tokens[rows])
+            children[rows] = self._store(states[rows], tokens[rows], paths, best)
+        return children
+
+    def score(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
+        if candidates is None:
+            tokens = torch.arange(len(self._bridge.vocabulary), device=states.device)
+            candidates = tokens.expand(len(states), -1)
+        states = states.repeat_interleave(candidates.shape[1])
+        parts = zip(states.split(_MAX_PAIRS), candidates.flatten().split(_MAX_PAIRS), strict=True)
+        best = torch.cat([self._advance(*part)[1] for part in parts])
+        return self._steps(states, best).view(candidates.shape)
+
+    def score_above(self, states: Tensor, tokens: Tensor, floors: Tensor) -> Tensor:
+        if self._bridge.step_range[1] > 0:  # a path that is below its floor could still rise
+            floors = torch.full_like(floors, FORBIDDEN)
+        best = torch.empty_like(floors)
+        floors = floors + self._best.rows[states]
+        for rows in torch.arange(len(states), device=states.device).split(_MAX_PAIRS):
+            paths, best[rows] = self._advance(states[rows], tokens[rows], floors[rows])
+            is_alive = best[rows] > FORBIDDEN
+            paths = paths._replace(owner=(is_alive.cumsum(0) - 1)[paths.owner])
+            alive = rows[is_alive]
+            children = self._store(states[alive], tokens[alive], paths, best[alive])
+            keys = self._keys(states[alive], tokens[alive])
+            self._children.update(zip(keys, children.tolist(), strict=True))
+        return self._steps(states, best)
+
+    def retain(self, states: Tensor) -> None:
+        self._children.clear()
+        self._inner.retain(self._beam.with_token_read(self._paths(states)).history)
+
+    def inner_scores(self, states: Tensor) -> list[dict[str, PredictorScore]]:
+        ended, _ = self._advance(states, torch.full_like(states, self._bridge.vocabulary.eos))
+        best = ended.take(best_in_groups(ended.owner, ended.score, 1))
+        reports: list[dict[str, PredictorScore]] = [{} for _ in range(len(states))]
+        found = self._inner.inner_scores(best.history) or []
+        for owner, report in zip(best.owner.tolist(), found, strict=True):
+            reports[owner] = report
+        return reports
+
+    def inner_items(self, states: Tensor) -> InnerItems:
+        paths = self._beam.with_token_read(self._paths(states))
+        return InnerItems(self._inner, paths.owner, paths.history, paths.score)
+
+    def _advance(
+        self, states: Tensor, tokens: Tensor, floors: Tensor | None = None
+    ) -> tuple[Paths, Tensor]:
+        """The beams after the tokens, and their best scores. A token with no label has no paths."""
+        before = self._best.rows[states]
+        starts, ends = self._bridge.labels.span(self._beams.rows[states, _GAP], tokens)
+        paths = self._paths(states)
+        paths = paths._replace(offset=starts[paths.owner], end=ends[paths.owner])
+        paths = paths.filter(paths.offset < paths.end)
+        if floors is None:
+            floors = torch.full_like(before, FORBIDDEN)
+        paths, best = self._beam.advance(paths, floors)
+        return paths, best.where(starts < ends, before)
+
+    def _store(self, parents: Tensor, tokens: Tensor, paths: Paths, best: Tensor) -> Tensor:
+        """The states for what `_advance` found. A token with no label keeps its parent's state."""
+        gaps = self._beams.rows[parents, _GAP]
+        counts = torch.bincount(paths.owner, minlength=len(parents))
+        firsts = len(self._path_ids) + counts.cumsum(0) - counts
+        ids = [paths.state, paths.history, paths.token, paths.depth]
+        self._path_ids.append(torch.stack(ids, 1))
+        self._path_scores.append(paths.score)
+        self._best.append(best)
+        next_gaps = self._bridge.labels.gaps_after(gaps, tokens)
+        children = self._beams.append(torch.stack([firsts, counts, next_gaps], 1))
+        starts, ends = self._bridge.labels.span(gaps, tokens)
+        return children.where(starts < ends, parents)
+
+    def _paths(self, states: Tensor) -> Paths:
+        """The states' beams, with no labels to write. A path's owner is the row of its state."""
+        beams = self._beams.rows[states]
+        owners, index = spans(beams[:, _FIRST_PATH], beams[:, _PATH_COUNT].contiguous())
+        state, history, token, depth = self._path_ids.rows.index_select(0, index).T.contiguous()
+        zeros = torch.zeros_like(owners)
+        scores = self._path_scores.rows[index]
+        return Paths(owners, state, history, token, depth, zeros, zeros, scores)
+
+    def _steps(self, states: Tensor, best: Tensor) -> Tensor:
+        return (best - self._best.rows[states]).masked_fill_(best == FORBIDDEN, FORBIDDEN)
+
+    def _keys(self, states: Tensor, tokens: Tensor) -> list[int]:
+        return (states * len(self._bridge.vocabulary) + tokens).tolist()
