@@ -93,6 +93,16 @@ class InnerBeam:
             token=paths.token.index_fill(0, rows, EPSILON),
         )
 
+    def epsilon_steps(self, paths: Paths) -> Paths:
+        """The paths after one arc with output epsilon, whatever labels may follow."""
+        scored = self._score_arcs(paths.history, self._table.output_epsilon_arcs(paths))
+        return self._best_steps(paths, scored, 0)
+
+    def _best_steps(self, paths: Paths, scored: "_ScoredArcs", first_row: int) -> Paths:
+        rows, arcs, scores = scored.best(first_row, _ARCS_PER_PLACE * self._pruning.width)
+        paths = paths.take(rows)
+        return self._table.cross(paths, arcs)._replace(score=paths.score + scores)
+
     def _estimates(self, paths: Paths) -> Tensor:
         return paths.score - self._pruning.label_cost * (paths.end - paths.offset)
 
@@ -119,8 +129,7 @@ class InnerBeam:
 
         count = len(arrived.owner)
         upper_bound, token_end_score = scored.maxima()[: 2 * count].view(2, count) + arrived.score
-        rows, arc, score = scored.best(2 * count, _ARCS_PER_PLACE * self._pruning.width)
-        longer = table.cross(stopped.take(rows), arc)._replace(score=stopped.score[rows] + score)
+        longer = self._best_steps(stopped, scored, 2 * count)
         longer = longer.filter(~table.is_blocked(longer, self._labels))
 
         # A path with nothing left to write or to pay for needs no further round.

@@ -6,6 +6,7 @@ best before it, so the steps add up to the score of one real path.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -18,9 +19,12 @@ from wfstdec.fsts.build.arcs import EPSILON
 from wfstdec.fsts.runtime.arc_table import ArcTable, Paths
 from wfstdec.predictors.bridge.inner_beam import InnerBeam, Pruning
 from wfstdec.predictors.bridge.labels import WORD_MAY_START, TokenLabels
+from wfstdec.predictors.bridge.lookahead import Lookahead
 
 _FIRST_PATH, _PATH_COUNT, _GAP = range(3)
 _MAX_PAIRS = 2**13
+# Upper bounds follow this many arcs with output epsilon.
+_LOOKAHEAD_DEPTH = 4
 
 
 class Bridge(Predictor):
@@ -31,6 +35,10 @@ class Bridge(Predictor):
     labels: TokenLabels
     pruning: Pruning
     shares_subwords = False
+
+    @cached_property
+    def lookahead(self) -> Lookahead:
+        return Lookahead(self.table, self.labels)
 
     def start(self, sources: Sequence[Source]) -> Scorer:
         return BridgeScorer(self, self.inner.start(self.inner_sources(sources)))
@@ -91,6 +99,33 @@ class BridgeScorer(Scorer):
             keys = self._keys(states[alive], tokens[alive])
             self._children.update(zip(keys, children.tolist(), strict=True))
         return self._steps(states, best)
+
+    def upper_bounds(self, states: Tensor) -> Tensor:
+        """(N, V) bounds on the scores of all tokens, for a few rows of the inner predictor each."""
+        bridge = self._bridge
+        shape = len(states), len(bridge.vocabulary)
+        if bridge.step_range[1] > 0:
+            return torch.full(shape, bridge.step_range[1], device=states.device)
+        bounds = torch.full(shape, FORBIDDEN, device=states.device)
+        gaps = self._beams.rows[states, _GAP]
+        before = self._best.rows[states]
+        # A path that is not followed bounds every token by the score that it has so far.
+        unfollowed = torch.full_like(before, FORBIDDEN)
+        paths = self._paths(states)
+        for depth in range(_LOOKAHEAD_DEPTH + 1):
+            width = 2 * bridge.pruning.width if depth < _LOOKAHEAD_DEPTH else 0
+            is_followed = torch.zeros_like(paths.owner, dtype=torch.bool)
+            is_followed[best_in_groups(paths.owner, paths.score, width)] = True
+            rest = paths.filter(~is_followed)
+            unfollowed.scatter_reduce_(0, rest.owner, rest.score, "amax")
+            paths = self._beam.with_token_read(paths.filter(is_followed))
+            if not len(paths.owner):
+                break
+            bridge.lookahead.raise_bounds(bounds, paths, gaps[paths.owner], self._inner)
+            paths = self._beam.epsilon_steps(paths)
+        steps = self._steps(states[:, None], bounds.maximum(unfollowed[:, None])).clamp_(max=0)
+        # A token that may have no label changes nothing.
+        return steps.index_fill_(1, where(bridge.labels.sizes == 0), 0)
 
     def retain(self, states: Tensor) -> None:
         self._children.clear()

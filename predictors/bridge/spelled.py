@@ -18,6 +18,7 @@ from wfstdec.fsts.runtime.arc_table import ArcTable
 from wfstdec.fsts.runtime.compiling import VERSION, compile_arcs
 from wfstdec.predictors.bridge.inner_beam import Pruning
 from wfstdec.predictors.bridge.labels import TokenLabels
+from wfstdec.predictors.bridge.lookahead import Lookahead
 from wfstdec.predictors.bridge.scorer import Bridge
 from wfstdec.text.vocabulary import BYTES, Vocabulary
 
@@ -49,6 +50,7 @@ class Spelled(Bridge):
         other = copy.copy(self)
         other.vocabulary = vocabulary
         other.labels = TokenLabels.of_bytes(vocabulary, self.inner.device)
+        other.lookahead = Lookahead(other.table, other.labels)
         return other
 
 

@@ -192,30 +192,42 @@ class EnsembleScorer(Scorer, Capturable):
         found = search.score_against(search_states, totals / weight, relative, run)
         return scores.add_(found, alpha=weight)
 
-    def costly_scores(self, states: Tensor, tokens: Tensor, floors: Tensor) -> Tensor:
+    def costly_scores(
+        self,
+        states: Tensor,
+        tokens: Tensor,
+        floors: Tensor,
+        upper_bounds: dict[int, Tensor] | None = None,
+    ) -> Tensor:
         """The sum of the costly members' scores, or minus infinity where it is below the floor.
 
+        `upper_bounds` has weighted bounds on some members' scores, by the members' indices.
         Guides come first, since they are quick and may forbid, and give only their remainders.
         """
-        members = zip(
-            self.ensemble.members, self.ensemble.weightings, self._each(states), strict=True
-        )
-        costly = [each for each in members if each[0].predictor.costly]
-        costly.sort(key=lambda each: not isinstance(each[2][0], Guide))
+        members = self.ensemble.members
+        parts = self._each(states)
+        costly = [index for index, member in enumerate(members) if member.predictor.costly]
+        costly.sort(key=lambda index: not isinstance(parts[index][0], Guide))
+        highest = [(upper_bounds or {}).get(i, members[i].highest_costly) for i in costly]
         total = torch.zeros_like(floors)
-        for number, (member, weighting, (scorer, own)) in enumerate(costly):
-            if not len(rows := where(total > FORBIDDEN)):
+        for number, index in enumerate(costly):
+            member = members[index]
+            scorer, member_states = parts[index]
+            rows = where(total > FORBIDDEN)
+            if not len(rows):
                 break
-            own_floors = torch.full_like(floors, FORBIDDEN)
-            to_come = sum(later.highest_costly for later, _, _ in costly[number + 1 :])
+            member_floors = torch.full_like(floors, FORBIDDEN)
             if member.weight > 0 and member.nonterminal_factor == 1:
-                own_floors = (floors - total - to_come) / member.weight
+                member_floors = (floors - total - sum(highest[number + 1 :])) / member.weight
             if isinstance(scorer, Guide):
-                scores = scorer.remainder(own[rows], tokens[rows])
+                scores = scorer.remainder(member_states[rows], tokens[rows])
             else:
-                scores = scorer.score_above(own[rows], tokens[rows], own_floors[rows])
-            total[rows] += weighting.apply(scores, tokens[rows])
+                scores = scorer.score_above(member_states[rows], tokens[rows], member_floors[rows])
+            total[rows] += self.ensemble.weightings[index].apply(scores, tokens[rows])
         return total
+
+    def member_states(self, states: Tensor) -> list[tuple[Scorer, Tensor]]:
+        return self._each(states)
 
     def retain(self, states: Tensor) -> None:
         for scorer, own in self._each(states):

@@ -1,7 +1,14 @@
 """Asks costly predictors only about the candidates that could enter the beam.
 
-Shapes: B sentences, K places in the beam, V tokens. A candidate is `place * V + token`.
+Candidates are listed by an upper bound on their totals, and the list grows until no other could
+win. The bound starts as the cheap predictors' score. Where that is too flat to tell candidates
+apart, as under a language model, costly predictors add bounds of their own.
+
+Shapes: B sentences, K slots in the beam, V tokens, W candidates on the list.
+A candidate is `slot * V + token`.
 """
+
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
@@ -11,7 +18,16 @@ from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.core.tensors import where
 from wfstdec.search.candidates import top
 
-_SHORTLIST_GROWTH = 12
+_GROWTH = 12
+# Costly predictors' bounds take some rows of their models, so short lists are tried without them.
+_LISTS_BEFORE_BOUNDS = 2
+
+
+@runtime_checkable
+class Bounding(Protocol):
+    """A costly scorer that can bound all tokens for far less than it would take to score them."""
+
+    def upper_bounds(self, states: Tensor) -> Tensor: ...
 
 
 def best_candidates(
@@ -19,45 +35,105 @@ def best_candidates(
 ) -> tuple[Tensor, Tensor]:
     """The (B, 2K) best totals and their candidates, given cheap predictors' (B, K, V) scores.
 
-    Costly predictors score a shortlist, which grows while an unscored candidate could still be
-    among the K best that do not end the sentence. Down to there, the result is that of scoring
-    everything.
+    Down to the K best that do not end the sentence, the result is that of scoring everything.
     """
-    sentences, places, size = scores.shape
-    kept = min(2 * places, places * size)
+    _, slots, size = scores.shape
+    kept = min(2 * slots, slots * size)
     if not scorer.ensemble.costly:
         return top(totals, scores, kept)
 
-    best = totals.new_full((sentences, kept), FORBIDDEN)
-    chosen = torch.zeros_like(best, dtype=torch.long)
-    floors = best[:, :1].clone()
-    rows = torch.arange(sentences, device=totals.device)
-    width, hidden = places + 1, []
-    while len(rows):
-        cheap, candidates = top(totals[rows], scores, min(width, places * size))
-        hopes = torch.where(cheap > FORBIDDEN, cheap + scorer.ensemble.highest_costly_step, cheap)
-        row, column = (hopes > floors).nonzero().unbind(1)
-        asked = candidates[row, column]
-        needed = floors[row, 0] - cheap[row, column]
-        costly = scorer.costly_scores(states[rows[row], asked // size], asked % size, needed)
-        whole = torch.full_like(cheap, FORBIDDEN)
-        whole[row, column] = cheap[row, column] + costly
+    shortlist = _Shortlist(scorer, states, totals, scores, kept)
+    width = slots + 1
+    lists = 0
+    while len(shortlist.open):
+        if lists == _LISTS_BEFORE_BOUNDS and shortlist.add_costly_bounds():
+            width = slots + 1
+        shortlist.score(width, is_first=not lists)
+        width = _GROWTH * width + slots + 1
+        lists += 1
+    return shortlist.best, shortlist.chosen
 
-        merged, order = torch.cat([best[rows], whole], 1).topk(kept)
-        merged_candidates = torch.cat([chosen[rows], candidates], 1).gather(1, order)
-        best[rows], chosen[rows] = merged, merged_candidates
-        ends = merged_candidates % size == scorer.ensemble.vocabulary.eos
-        floors = merged.masked_fill(ends, FORBIDDEN).topk(places).values[:, -1:]
 
-        open_rows = where(hopes[:, -1] > floors[:, 0])
-        rows, floors = rows[open_rows], floors[open_rows]
-        candidates, is_whole = candidates[open_rows], len(rows) == len(scores)
-        scores = scores if is_whole else scores.index_select(0, open_rows)
-        flat = scores.view(len(scores), places * size)
-        if len(rows) == sentences:  # these are still the caller's scores
-            hidden.append((flat, candidates, flat.gather(1, candidates)))
-        flat.scatter_(1, candidates, FORBIDDEN)
-        width *= _SHORTLIST_GROWTH
-    for flat, candidates, values in reversed(hidden):
-        flat.scatter_(1, candidates, values)
-    return best, chosen
+class _Shortlist:
+    def __init__(
+        self, scorer: EnsembleScorer, states: Tensor, totals: Tensor, scores: Tensor, kept: int
+    ) -> None:
+        self._scorer = scorer
+        self._states = states
+        self._totals = totals
+        self._scores = scores
+        self.best = totals.new_full((len(totals), kept), FORBIDDEN)
+        self.chosen = torch.zeros_like(self.best, dtype=torch.long)
+        # The sentences in which an unlisted candidate could still win. The rest have a row each.
+        self.open = torch.arange(len(totals), device=totals.device)
+        self._floors = self.best[:, :1].clone()  # what a candidate has to beat
+        self._bounds = scores  # of each step, but for `_unbounded`
+        self._unbounded = scorer.ensemble.highest_costly_step
+        self._member_bounds: dict[int, Tensor] = {}
+
+    def score(self, width: int, is_first: bool) -> None:
+        """Scores the `width` candidates with the best bounds, and closes the sentences it can."""
+        _, slots, size = self._scores.shape
+        bounds, listed = top(self._totals[self.open], self._bounds, min(width, slots * size))
+        bounds = torch.where(bounds > FORBIDDEN, bounds + self._unbounded, bounds)  # (open, W)
+        unlisted = bounds[:, -1:].clone()
+        if width >= slots * size:
+            unlisted.fill_(FORBIDDEN)
+        # A candidate below the best unlisted bound cannot close its sentence, so it may be given
+        # up until a longer list asks again. A poor floor then never leads to long inner searches.
+        floors = self._floors if is_first else self._floors.maximum(unlisted)
+
+        best = self.best[self.open]
+        chosen = self.chosen[self.open]
+        is_scored = listed[:, :, None] == chosen.masked_fill(best == FORBIDDEN, -1)[:, None]
+        row, column = ((bounds > self._floors) & ~is_scored.any(2)).nonzero().unbind(1)
+        found = torch.full_like(bounds, FORBIDDEN)
+        found[row, column] = self._full_totals(row, listed[row, column], floors[row, 0])
+
+        best, order = torch.cat([best, found], 1).topk(best.shape[1])
+        chosen = torch.cat([chosen, listed], 1).gather(1, order)
+        self.best[self.open] = best
+        self.chosen[self.open] = chosen
+        is_end = chosen % size == self._scorer.ensemble.vocabulary.eos
+        self._floors = best.masked_fill(is_end, FORBIDDEN).topk(slots).values[:, -1:]
+        self._keep_open(where(unlisted[:, 0] > self._floors[:, 0]))
+
+    def add_costly_bounds(self) -> bool:
+        """Returns whether any member had them."""
+        totals = self._totals[self.open].flatten()
+        live = where(totals > FORBIDDEN)
+        parts = self._scorer.member_states(self._states[self.open].flatten()[live])
+        self._unbounded = 0.0
+        for index, member in enumerate(self._scorer.ensemble.members):
+            scorer, states = parts[index]
+            if not member.predictor.costly:
+                continue
+            if (
+                isinstance(scorer, Bounding)
+                and member.weight > 0
+                and member.nonterminal_factor == 1
+            ):
+                bounds = totals.new_zeros(len(totals), self._scores.shape[2])
+                bounds[live] = scorer.upper_bounds(states) * member.weight
+                self._member_bounds[index] = bounds.view(len(self.open), -1)
+                self._bounds = self._bounds + bounds.view_as(self._bounds)
+            else:
+                self._unbounded += member.highest_costly
+        return bool(self._member_bounds)
+
+    def _full_totals(self, rows: Tensor, candidates: Tensor, floors: Tensor) -> Tensor:
+        """Any below its floor may be given as minus infinity."""
+        sentences = self.open[rows]
+        slots = candidates // self._scores.shape[2]
+        tokens = candidates % self._scores.shape[2]
+        cheap = self._totals[sentences, slots] + self._scores[sentences, slots, tokens]
+        bounds = {index: each[rows, candidates] for index, each in self._member_bounds.items()}
+        states = self._states[sentences, slots]
+        return cheap + self._scorer.costly_scores(states, tokens, floors - cheap, bounds)
+
+    def _keep_open(self, rows: Tensor) -> None:
+        if len(rows) < len(self.open):
+            self.open = self.open[rows]
+            self._floors = self._floors[rows]
+            self._bounds = self._bounds[rows]
+            self._member_bounds = {index: each[rows] for index, each in self._member_bounds.items()}

@@ -100,7 +100,7 @@ class UnfoldedBridge(_Wrapper):
         return scores.index_fill_(1, where(self._table.is_transparent), 0)
 
     def _cross(self, paths: Paths, arcs: Tensor) -> Paths:
-        """Takes the arcs, and has the inner predictor read their tokens in every way that it can."""
+        """Takes the arcs, and has the inner predictor read their tokens in every way it can."""
         paths = self._table.cross(paths, arcs)
         reading = paths.filter(paths.token != EPSILON)
         moves = self._inner.step(reading.history, reading.token)
