@@ -3,14 +3,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 INSTALL = $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PYTEST = $(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
 
-.PHONY: demo test lint docs
+.PHONY: demo check test test-triton lint docs
 
 demo: $(VENV)/.core
 	$(BIN)/wfstdec decode --predictors nmt:demo-derivation,nmt:demo-plain -i examples/demo.ja
 
+check: $(VENV)/.dev
+	$(PYTEST) -m "not slow and not triton"
+
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4 --dist loadfile
+	$(PYTEST) -m "not triton"
+
+test-triton: $(VENV)/.gpu
+	$(PYTEST) -m triton --dist load
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -28,6 +35,10 @@ $(VENV)/.core: pyproject.toml constraints.txt
 
 $(VENV)/.dev: $(VENV)/.core
 	$(INSTALL) -e '.[dev,hf,kenlm,plots]'
+	@touch $@
+
+$(VENV)/.gpu: $(VENV)/.dev
+	$(INSTALL) -e '.[gpu]'
 	@touch $@
 
 $(VENV)/.docs: $(VENV)/.core

@@ -11,6 +11,8 @@ _DEVICE, _CPU = torch.device(NAME), torch.device("cpu")
 # On a GPU these wait for the device, since the host needs a value or a size.
 _WAITING = {"item", "tolist", "__bool__", "__int__", "__float__", "__index__", "nonzero", "cpu"}
 _WAITING |= {"unique", "unique_consecutive", "repeat_interleave", "bincount"}
+# A copy from the host waits too, unless it is told not to.
+_UPLOADING = {"tensor", "new_tensor", "as_tensor"}
 _MAY_MIX = {"copy_", "_has_compatible_shallow_copy_type", "_pack_padded_sequence"}
 _MAY_MIX |= {"_pad_packed_sequence", "gru", "lstm"}
 
@@ -21,6 +23,19 @@ def _is_there(value):
 
 def _names_it(value):
     return isinstance(value, str | torch.device) and str(value).startswith(_DEVICE.type)
+
+
+def _is_waiting_index(name, args):
+    """A mask has to be counted. A list, or a number that goes to listed rows, is uploaded."""
+    if name not in ("__getitem__", "__setitem__"):
+        return False
+    parts = args[1] if isinstance(args[1], tuple) else (args[1],)
+    indices = [part for part in parts if isinstance(part, torch.Tensor)]
+    if any(isinstance(part, list) for part in parts):
+        return True
+    if any(index.dtype == torch.bool or not _is_there(index) for index in indices):
+        return True
+    return name == "__setitem__" and bool(indices) and not isinstance(args[2], torch.Tensor)
 
 
 class PretendDevice(TorchFunctionMode):
@@ -43,8 +58,7 @@ class PretendDevice(TorchFunctionMode):
             args[0]._is_pretending = _is_there(args[1])
             return function(*args)
         if is_there:
-            is_masking = "item__" in name and any(t.dtype == torch.bool for t in tensors[1:])
-            self.waits[name] += name in _WAITING or is_masking
+            self.waits[name] += name in _WAITING or _is_waiting_index(name, args)
             self._check(name, args, tensors)
 
         places = [kwargs.get("device"), *(args[1:] if name == "to" else ())]
@@ -53,6 +67,8 @@ class PretendDevice(TorchFunctionMode):
             is_there = any(_names_it(each) or _is_there(each) for each in places)
             args = [_CPU if _names_it(each) else each for each in args]
             kwargs = {key: _CPU if _names_it(own) else own for key, own in kwargs.items()}
+        is_upload = name in _UPLOADING or (name == "to" and not _is_there(args[0]))
+        self.waits["upload"] += is_there and is_upload and not kwargs.get("non_blocking")
         result = function(*args, **kwargs)
         if name in ("to", "cpu") and result is args[0] and _is_there(result) != is_there:
             result = result.clone()

@@ -164,17 +164,11 @@ class ArcTable:
             ending.size.where(is_inside, lookahead.size),
         )
 
-    def silent_arcs(self, states: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The (N, A) input labels, targets and scores of the arcs that have output epsilon.
-
-        Padding scores minus infinity.
-        """
-        first, count = self._find(states[:, None], EPSILON)
-        places = torch.arange(int(count.max()), device=self.device)
-        is_padding = places >= count
-        arcs = (first + places).where(~is_padding, first.clamp(max=len(self._keys) - 1))
-        scores = self.scores[arcs].masked_fill_(is_padding, -torch.inf)
-        return self.inputs[arcs], self._targets[arcs], scores
+    def output_epsilon_inputs(self, state: int) -> tuple[Tensor, Tensor]:
+        """The input labels and the scores of a state's arcs that have output epsilon."""
+        arcs = self._arcs()
+        arcs = arcs.take(where((arcs.source == state) & (arcs.output == EPSILON)))
+        return arcs.input, arcs.score
 
     @cached_property
     def is_transparent(self) -> Tensor:

@@ -2,18 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import pynini
 import torch
 
-from wfstdec.core.ensemble import Ensemble, Member
+from wfstdec.core.ensemble import Ensemble, EnsembleScorer, Member
 from wfstdec.core.protocol import Predictor, Scorer, Source
 from wfstdec.fsts.build import bridges
 from wfstdec.fsts.runtime.arc_table import ArcTable
 from wfstdec.fsts.runtime.compiling import compile_arcs
 from wfstdec.predictors.bridge.inner_beam import Pruning
+from wfstdec.predictors.bridge.insertion import InsertionScorer
 from wfstdec.predictors.bridge.labels import TokenLabels
 from wfstdec.predictors.bridge.relabelled import RelabelledScorer
+from wfstdec.predictors.bridge.runs import Insertions
 from wfstdec.predictors.bridge.scorer import Bridge
 from wfstdec.predictors.user.guarded import Guarded
 from wfstdec.text.vocabulary import Vocabulary
@@ -51,23 +54,30 @@ class Transduced(Bridge):
         self.labels = TokenLabels.of_tokens(self.table.is_transparent)
         self.pruning = Pruning(inner_beam, MARGIN_PER_PLACE * inner_beam, label_cost=0)
         self.shares_subwords = bridges.share_subwords(predictor.vocabulary, vocabulary)
-        self._fast_scorer = self._choose_fast_scorer()
-        # The general inner beam searches for each token, while a fast case scores whole rows.
-        self.costly = predictor.costly or self._fast_scorer is None
         gain = max(predictor.step_range[1], 0) + max(self.table.highest_score, 0)
         takes_one_arc = not (self.table.has_output_epsilon | self.table.needs_input_label).any()
         self.step_range = -math.inf, gain if takes_one_arc or not gain else math.inf
+        self._fast_scorer = self._choose_fast_scorer()
+        # The general inner beam searches for each token, while a fast case scores whole rows.
+        self.costly = predictor.costly or self._fast_scorer is None
 
     def start(self, sources: Sequence[Source]) -> Scorer:
         if self._fast_scorer is None:
             return super().start(sources)
-        return self._fast_scorer(self.table, self.inner.start(self.inner_sources(sources)))
+        return self._fast_scorer(self.inner.start(self.inner_sources(sources)))
 
     def source_length(self, source: Source) -> int | None:
         lengths = [member.predictor.source_length(source) for member in self.inner.members]
         return max((length for length in lengths if length is not None), default=None)
 
-    def _choose_fast_scorer(self) -> Callable[[ArcTable, Scorer], Scorer] | None:
-        if self.table.relabelling and not self.table.has_output_epsilon.any():
-            return RelabelledScorer
+    def _choose_fast_scorer(self) -> Callable[[EnsembleScorer], Scorer] | None:
+        """The two orders of a syntax model and a plain one have scorers of fixed shape."""
+        table = self.table
+        if not table.relabelling:
+            return None
+        if not table.has_output_epsilon.any():
+            return partial(RelabelledScorer, table)
+        has_no_gains = self.step_range[1] <= 0
+        if has_no_gains and not self.inner.costly and Insertions.suit(table, self.pruning.width):
+            return partial(InsertionScorer, Insertions(table, self.pruning.width))
         return None

@@ -132,7 +132,9 @@ class _TileWriter:
         words = builder.lshr(tile.row_bytes, _ADDRESS(3 if self._storage == "bfloat16" else 2))
         with cgutils.for_range(builder, words) as loop:
             weights = self._moved(tile.panel, loop.index, panel_bytes)
-            fetch_line(builder, self._moved(tile.upcoming, loop.index, tile.upcoming_stride), cache_level=2)
+            fetch_line(
+                builder, self._moved(tile.upcoming, loop.index, tile.upcoming_stride), cache_level=2
+            )
             for line in range(0, panel_bytes, CACHE_LINE):
                 fetch_line(builder, self._moved(weights, _LOOK_AHEAD + line), cache_level=1)
             if self._storage != "bfloat16":
@@ -179,13 +181,17 @@ class _TileWriter:
     def _add_products(self, starts: list[Any], index: Any, weights: list[Any]) -> None:
         builder = self._builder
         for start, cells in zip(starts, self._sums, strict=True):
-            state = self._spread(load(self._builder, self._moved(start, index, 4), weights[0].type.element))
+            state = self._spread(
+                load(self._builder, self._moved(start, index, 4), weights[0].type.element)
+            )
             for weight, cell in zip(weights, cells, strict=True):
                 add = self._add_bytes if self._storage == "int8" else self._multiply_add
                 builder.store(add(state, weight, builder.load(cell)), cell)
 
     def _multiply_add(self, left: Any, right: Any, sums: Any) -> Any:
-        return call(self._builder, f"llvm.fma.v{self._floats.count}f32", self._floats, left, right, sums)
+        return call(
+            self._builder, f"llvm.fma.v{self._floats.count}f32", self._floats, left, right, sums
+        )
 
     def _add_bytes(self, codes: Any, weights: Any, sums: Any) -> Any:
         """Adds to each word the four products of its unsigned codes and its signed weights."""
@@ -200,7 +206,9 @@ class _TileWriter:
             self._builder.bitcast(x, ir.VectorType(_BYTE, 4 * lanes)) for x in (codes, weights)
         ]
         pairs = call(self._builder, family.format(first), shorts, *factors)
-        fours = call(self._builder, family.format(second), self._words, pairs, shorts([1] * 2 * lanes))
+        fours = call(
+            self._builder, family.format(second), self._words, pairs, shorts([1] * 2 * lanes)
+        )
         return self._builder.add(sums, fours)
 
     def _widen(self, address: Any, half: int) -> list[Any]:
@@ -232,7 +240,9 @@ class _TileWriter:
         return values
 
     def _field(self, name: str, kind: Any = _ADDRESS) -> Any:
-        return load(self._builder, self._moved(self._tile.job, getattr(ProductJob, name).offset), kind)
+        return load(
+            self._builder, self._moved(self._tile.job, getattr(ProductJob, name).offset), kind
+        )
 
     def _moved(self, start: Any, steps: Any, stride: Any = 1) -> Any:
         factors = (_ADDRESS(each) if isinstance(each, int) else each for each in (steps, stride))
