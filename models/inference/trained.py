@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from wfstdec.core import devices
 from wfstdec.models.inference.incremental import IncrementalDecoder
 from wfstdec.models.inference.linear import Linear, Placement
 from wfstdec.models.inference.network import Block, Layer, Network, Norm, Stack
@@ -83,11 +84,11 @@ def _tabulated(embedding: Embedding) -> Callable[[Tensor, Tensor], Tensor]:
         return embedding.waves(torch.arange(1 << bits, device=embedding.weight.device))
 
     def embed(tokens: Tensor, positions: Tensor) -> Tensor:
-        if positions.is_cpu:
-            states = waves(int(positions.max()).bit_length()).index_select(0, positions)
-        else:
+        if devices.keeps_shapes(positions.device):
             # Sizing the table would wait for the device.
             states = embedding.waves(positions)
+        else:
+            states = waves(int(positions.max()).bit_length()).index_select(0, positions)
         rows = embedding.weight.index_select(0, tokens)
         return states.add_(rows, alpha=embedding.embedding_dim**0.5)
 

@@ -139,6 +139,7 @@ def test_a_bad_capture_costs_one_warning_and_no_result(with_recorder, caplog, re
     assert cause in warning
 
 
+@pytest.mark.slow
 def test_a_batch_that_runs_out_of_memory_is_halved(with_recorder, monkeypatch, caplog):
     wanted = outputs(SYSTEMS["plain"])
     sizes = []
@@ -147,7 +148,7 @@ def test_a_batch_that_runs_out_of_memory_is_halved(with_recorder, monkeypatch, c
         def record(self, step):
             if sizes[-1] > 2:
                 raise torch.OutOfMemoryError("CUDA out of memory")
-            return step
+            return super().record(step)
 
     start = BeamSearch.__init__
 

@@ -3,8 +3,7 @@
 import pytest
 import torch
 
-from wfstdec.core.kernels.panels import instruction_sets
-from wfstdec.core.kernels.panels import Panels
+from wfstdec.core.kernels.panels import Panels, instruction_sets
 from wfstdec.models.inference.network import Norm
 from wfstdec.models.inference.quantising import quantise_rows, quantise_weights
 

@@ -2,18 +2,21 @@
 
 import platform
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 
 from wfstdec.core.kernels import backends
 from wfstdec.core.kernels.attention import BlockTable, attention
+from wfstdec.models.folder import TranslationModel
 from wfstdec.models.inference.incremental import IncrementalDecoder
-from wfstdec.models.inference.trained import prepare
 from wfstdec.models.inference.linear import Placement
 from wfstdec.models.inference.network import Norm
+from wfstdec.models.inference.trained import prepare
 
 CPU = torch.device("cpu")
+DEMO = Path(__file__).parents[2] / "models" / "demo"
 
 
 @pytest.fixture
@@ -117,7 +120,7 @@ def test_rms_norm(both_ways):
 def test_compiled_layers(both_ways, threads, request):
     request.addfinalizer(partial(torch.set_num_threads, torch.get_num_threads()))
     torch.set_num_threads(threads)
-    model = load_model("demo-plain").network
+    model = TranslationModel.load(DEMO / "demo-plain").network
     sources = [torch.randint(4, 100, (length,)).tolist() for length in (30, 1, 9)]
     sentences = torch.arange(3).repeat_interleave(5)
     tokens = torch.randint(4, 100, (6, len(sentences)))

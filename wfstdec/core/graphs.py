@@ -151,7 +151,7 @@ class _Graphs:
                 buffer = self._buffers[index] = tensor.new_empty(shape)
             buffer.zero_()
             buffer[tuple(map(slice, tensor.shape))] = tensor
-            tensor.set_(buffer)
+            tensor.set_(buffer.untyped_storage(), 0, buffer.shape, buffer.stride())
 
     def _forget_graphs(self) -> None:
         if self._graphs:

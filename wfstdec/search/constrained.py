@@ -110,7 +110,8 @@ class ConstrainedPolicy(PlainPolicy):
             self._lengths[state] = length + 1
             if progress.debt >= 1 and (parent in self._overdue or slot in would_end):
                 self._overdue.add(state)
-                self._set_reward(beam, *divmod(slot, self.settings.width), progress.distance)
+                row, column = divmod(slot, self.settings.width)
+                self._set_reward(beam, row, column, progress.distance)
 
     def _set_reward(self, beam: Beam, row: int, slot: int, bytes_owed: float) -> None:
         sentence = int(beam.sentence[row])

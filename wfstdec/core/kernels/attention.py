@@ -29,7 +29,7 @@ def attention(
     With `fixed_shape` nothing waits for the device, so the calls can be captured in a graph.
     """
     gather = GatherByRow if fixed_shape else GatherByList
-    prepare_twin = partial(gather, table, heads, size, bias)
+    prepare_twin: Callable[[], Attend] = partial(gather, table, heads, size, bias)
     if has_triton(table.rows.device):
         return _by_triton(table, heads, size, bias, cache(prepare_twin))
     if not kernels_for(table.rows.device):

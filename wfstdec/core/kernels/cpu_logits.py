@@ -64,7 +64,7 @@ def _prefetch(typing: Any, values: Any, block: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         integer = ir.IntType(32)
-        start = _block_pointer(context, builder, values, *arguments, _FLOATS)
+        start = _block_pointer(context, builder, values, arguments[0], arguments[1], _FLOATS)
         start = builder.bitcast(start, cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [start.type, integer, integer, integer])
         prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
@@ -80,7 +80,7 @@ def _prefetch(typing: Any, values: Any, block: Any) -> Any:
 @intrinsic
 def _block_maximum(typing: Any, values: Any, block: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer = _block_pointer(context, builder, values, *arguments, _FLOATS)
+        pointer = _block_pointer(context, builder, values, arguments[0], arguments[1], _FLOATS)
         return _maximum(builder, builder.load(pointer, align=4))
 
     return types.float32(values, types.intp), generate

@@ -55,6 +55,8 @@ def openmp() -> int:
     Those threads are the ones that PyTorch uses. They spin between calls, and so start at once.
     """
     function = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    if function is None:
+        return 0
     return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 

@@ -67,7 +67,7 @@ def _reduce_on_cpu(
         mask_ids = torch.zeros(rows, dtype=torch.long)
     maxima = torch.empty(rows, math.ceil(tokens / BLOCK), dtype=torch.float32)
     normalisers = torch.empty(rows, dtype=torch.float32)
-    inputs = [each.numpy() for each in (values.float(), masks, mask_ids)]
+    inputs = values.float().numpy(), masks.numpy(), mask_ids.numpy()
     cpu_logits.reduce_rows(*inputs, normalise, maxima.numpy(), normalisers.numpy())
     return maxima, normalisers
 
