@@ -9,6 +9,8 @@ from safetensors.torch import load_file
 
 from wfstdec.models.training.run_folder import RunFolder
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def data(tmp_path_factory):

@@ -18,6 +18,8 @@ from wfstdec import Decoder, WfstdecError
 from wfstdec.commands.jobs.journal import Journal
 from wfstdec.decoding.solver import Solver
 
+pytestmark = pytest.mark.slow
+
 KILLS = 20
 
 

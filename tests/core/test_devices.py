@@ -9,6 +9,8 @@ import toy
 
 from wfstdec import Decoder, read_sentences
 
+pytestmark = pytest.mark.slow
+
 RNN = {"kind": "rnn", "cell": "gru", "embedding": 16, "hidden": 16}
 SYNTAX = {
     "TREES": (RNN, {"encoder": "bidirectional-tree-gru", "coverage": "tree", "factors": ["xpos"]}),

@@ -12,6 +12,8 @@ import sacrebleu
 
 from wfstdec import Decoder
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[2]
 PLAIN, SYNTAX = "nmt:demo-plain", "nmt:demo-derivation"
 
@@ -37,7 +39,8 @@ def test_each_ensemble_beats_both_of_its_models(shared_data):
 
 
 def test_the_wheel_has_one_import_name_and_runs_the_ensemble(tmp_path):
-    ignored = shutil.ignore_patterns(".*", "build", "*.egg-info", "__pycache__")
+    # `site` is the built manual. `build` cannot go by its name, since `fsts/` has one too.
+    ignored = shutil.ignore_patterns(".*", "site", "*.egg-info", "__pycache__")
     source = shutil.copytree(ROOT, tmp_path / "source", symlinks=True, ignore=ignored)
     build = [sys.executable, "-m", "build", "--no-isolation", "--outdir", tmp_path, source]
     subprocess.run(build, check=True, capture_output=True)

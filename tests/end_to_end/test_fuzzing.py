@@ -30,6 +30,8 @@ from wfstdec.sgnmt.job import run_job
 from wfstdec.syntax.trees import parse_tree
 from wfstdec.text.subwords import Subwords
 
+pytestmark = pytest.mark.slow
+
 ROUNDS = int(os.environ.get("WFSTDEC_FUZZ_ROUNDS", 1))
 SEED = os.environ.get("WFSTDEC_FUZZ_SEED", "0")
 FILE = Path("input")

@@ -7,6 +7,8 @@ from checkpoints import own_score, transformers
 
 from wfstdec import Decoder
 
+pytestmark = pytest.mark.slow
+
 T5, GPT2, SMOL = (
     "google-t5/t5-small",
     "openai-community/gpt2",

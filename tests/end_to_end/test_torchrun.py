@@ -1,5 +1,6 @@
 """Two local processes against one."""
 
+import re
 import sys
 
 import processes
@@ -7,6 +8,9 @@ import pytest
 import torch
 import toy
 from safetensors.torch import load_file
+
+pytestmark = pytest.mark.slow
+SCORE = re.compile(r"-?\d+\.\d+")
 
 KILLER = """
 import os, signal
@@ -40,6 +44,10 @@ print("threads:", *(path.read_text() for path in Path("/proc/self/task").glob("*
 """
 
 
+def scores_in(text):
+    return list(map(float, SCORE.findall(text)))
+
+
 def test_decoding_survives_a_killed_worker_and_a_failed_line(run, toy_model, tmp_path):
     lines = [pair.source for pair in toy.pairs(200)]
     lines[7] = "猫 " * 2000
@@ -54,7 +62,11 @@ def test_decoding_survives_a_killed_worker_and_a_failed_line(run, toy_model, tmp
     assert result.returncode == 0, result.stderr
     assert "line 8: the source has" in result.stderr
     assert "finished, and 1 line(s) failed" in result.stderr
-    assert (tmp_path / "out").read_text() == run(*common, "--predictors", model, status=3).stdout
+    wanted = run(*common, "--predictors", model, status=3).stdout
+    found = (tmp_path / "out").read_text()
+    # A plug-in's scores are summed in another order, so their last digit may differ.
+    assert SCORE.sub("", found) == SCORE.sub("", wanted)
+    assert scores_in(found) == pytest.approx(scores_in(wanted), abs=1e-4)
     batches = {path.stem: path.read_text().splitlines() for path in tmp_path.glob("*.log")}
     assert len(batches["1-0"]) + len(batches["1-1"]) == 10
     # The other worker may be stopped in the middle of one batch.

@@ -13,6 +13,8 @@ from wfstdec.experiments.corpus import Corpus
 from wfstdec.experiments.workspace import Setup, Workspace
 from wfstdec.syntax.trees import parse_tree
 
+pytestmark = pytest.mark.slow
+
 TINY = {"width": 16, "embedding": 16, "hidden": 16, "encoder_layers": 1, "decoder_layers": 1}
 KEYS = [f"model.{key}={value}" for key, value in TINY.items()] + [
     "training.passes=3",

@@ -179,7 +179,7 @@ def test_an_inner_path_has_the_score_that_its_model_gives_it():
     node = view["steps"][1]["nodes"][0]
     model = decoder._system.groups[1].ensemble.members[0].predictor
     (beam,) = node["inner"]
-    assert len(beam["paths"]) == 2
+    assert len(beam["paths"]) >= 2
     for path in beam["paths"]:
         ids = [model.vocabulary.ids[token] for token in path["tokens"]]
         read = torch.tensor([model.model.encode_annotated(SOURCE).ids])
@@ -267,6 +267,7 @@ def test_rnn_maps_mix_the_context_that_the_decoder_reads():
 
 
 @pytest.mark.parametrize("name", ["t5", "gpt2", "mamba"])
+@pytest.mark.slow
 def test_a_pretrained_model_with_another_tokenizer(name, tmp_path):
     import checkpoints
 

@@ -160,6 +160,7 @@ def test_a_bad_fst_gets_an_error_with_its_file_and_cause(
         decoded("fst:bad.fst", **keys)
 
 
+@pytest.mark.slow
 def test_no_damaged_byte_brings_the_process_down(tmp_path):
     (path := tmp_path / "a.txt").write_text(NAMED)
     whole, refusals = fsts.read_fst(path).write_to_string(), 0

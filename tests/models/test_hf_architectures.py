@@ -15,6 +15,8 @@ from wfstdec.decoding.system import System
 from wfstdec.options import Options
 from wfstdec.testing import check_predictor
 
+pytestmark = pytest.mark.slow
+
 LINES = TEXT[:3]
 
 

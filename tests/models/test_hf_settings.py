@@ -12,6 +12,8 @@ from wfstdec.decoding.system import System
 from wfstdec.options import Options
 from wfstdec.testing import check_predictor
 
+pytestmark = pytest.mark.slow
+
 PAD = 1
 
 
@@ -192,7 +194,6 @@ def test_a_checkpoint_with_and_without_a_prompt_scores_the_same_tokens(tmp_path,
         assert found["lm"].score == pytest.approx(own_score(model, None, [0], ids, 2), abs=1e-3)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["marian", "llama"])
 @pytest.mark.parametrize("place", ["base", "adapter"])
 def test_a_lora_adapter_is_applied(tmp_path, tokenizer, name, place):

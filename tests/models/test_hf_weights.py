@@ -17,6 +17,8 @@ from wfstdec.models.pretrained import native, weights
 from wfstdec.models.pretrained.loading import Checkpoint
 from wfstdec.models.pretrained.parts import ACTIVATIONS
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def tokenizer():
@@ -32,7 +34,6 @@ def store(folder, tensors):
     safetensors.torch.save_file(copies, folder / "model.safetensors")
 
 
-@pytest.mark.slow
 def test_native_models_import_none_of_transformers_model_code(tmp_path, tokenizer):
     for name in NATIVE:
         checkpoints.save(tmp_path / name, name, tokenizer)

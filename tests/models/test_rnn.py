@@ -10,6 +10,8 @@ from wfstdec.models.networks.rnn import Rnn
 from wfstdec.models.recipe import RnnShape
 from wfstdec.testing import check_predictor
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module", params=[("lstm", "plain"), ("gru", "derivation")], ids="-".join)
 def trained(request, toy_data, tmp_path_factory):

@@ -26,6 +26,8 @@ from wfstdec.tuning import TuningOptions
 from wfstdec.tuning.space import Parameters
 from wfstdec.tuning.tuner import Tuner
 
+pytestmark = pytest.mark.slow
+
 RNN = {"kind": "rnn", "cell": "gru", "embedding": 16, "hidden": 16, "dropout": 0.0}
 WINDOWS = {name: RNN | {"encoder": name} for name in ("convolutional", "bag-of-words")}
 SMALL = {"neighbourhood_width": 16, "coverage_width": 4, "edge_dropout": 0.0}

@@ -12,6 +12,8 @@ from wfstdec.models.training.averaging import average_models
 from wfstdec.models.training.optimiser import Optimiser
 from wfstdec.text.files import read_lines
 
+pytestmark = pytest.mark.slow
+
 TRAINING = {
     "updates": 14,
     "batch_tokens": 200,

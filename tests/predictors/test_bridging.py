@@ -27,6 +27,7 @@ def bridge(outer, inner, width):
 
 @pytest.mark.parametrize("leading_space", [True, False, None])
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_wide_beam_finds_the_best_split_and_a_narrow_one_a_real_split(seed, leading_space):
     outer = of_bytes(b" ", b"a", b" b", b"ab ", b"\xc3", b"\xa4")
     inner = of_bytes(

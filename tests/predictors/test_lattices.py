@@ -69,6 +69,7 @@ def lattice_predictor(fst, vocabulary):
 
 @pytest.mark.parametrize("cyclic", [False, True])
 @pytest.mark.parametrize("kind", ["bytes", "utf8", "words", "pieces"])
+@pytest.mark.slow
 def test_alone_a_wide_beam_finds_pyninis_shortest_paths(kind, cyclic):
     lattices = [random_fst(seed, kind, cyclic=cyclic) for seed in range(8)]
     decoder = Decoder("fst", settings={"fst": {"labels": kind}}, nbest=3, max_length=14, **WIDE)

@@ -51,6 +51,7 @@ def test_wide_beams_equal_enumeration(seed):
 
 
 @pytest.mark.parametrize("seed", range(6, 21))
+@pytest.mark.slow
 def test_a_narrow_inner_beam_still_scores_one_real_path(seed):
     outer, inner = words(2, "o"), words(3, "i")
     fst = random_transducer(seed, inner, outer)

@@ -12,6 +12,8 @@ from wfstdec import Decoder, Source
 from wfstdec.models.folder import TranslationModel
 from wfstdec.predictors.nmt import Nmt
 
+pytestmark = pytest.mark.slow
+
 
 def load(spec):
     return TranslationModel.load(Path(spec.removeprefix("nmt:")))

@@ -129,6 +129,7 @@ def test_ten_terms_build_few_states():
 @pytest.mark.parametrize(
     "system", [("derivation", "plain"), ("plain", "derivation"), ("plain", 35)]
 )
+@pytest.mark.slow
 def test_constraints_join_nested_ensembles_and_do_not_depend_on_the_batch(
     system, toy_model, toy_lines
 ):

@@ -11,6 +11,8 @@ from oracles import random_model
 from wfstdec import Decoder
 from wfstdec.models.pretrained.spelling import Spellings, target_ids
 
+pytestmark = pytest.mark.slow
+
 tokenizer = cache(checkpoints.tokenizer)
 
 

@@ -20,6 +20,8 @@ from wfstdec.tuning.optimiser import optimise
 from wfstdec.tuning.space import Parameters
 from wfstdec.tuning.tuner import Tuner
 
+pytestmark = pytest.mark.slow
+
 PAIRS = toy.pairs(8, seed=5)
 SOURCES, TARGETS = [pair.source for pair in PAIRS], [pair.target for pair in PAIRS]
 # The models prefer to name the adjectives, so a penalty on length has something to gain.
