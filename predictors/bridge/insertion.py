@@ -34,17 +34,57 @@ class _PathSets(Capturable):
         return self.scores.rows.shape[1]
 
 
+class _Closures(_PathSets):
+    """A state's row fills up as its runs are scored. An empty one has not been searched yet."""
+
+    def __init__(self, width: int, device: torch.device) -> None:
+        super().__init__(width, device)
+        self.sizes = Table(torch.zeros(0, dtype=torch.long, device=device))
+
+    def parts(self) -> Iterable[object]:
+        return *super().parts(), self.sizes
+
+    def add_states(self, count: int) -> None:
+        for table in self.histories, self.scores, self.sizes:
+            table.append(table.rows.new_zeros(count, *table.rows.shape[1:]))
+
+    def add_paths(
+        self, states: Tensor, earlier: Tensor, histories: Tensor, scores: Tensor
+    ) -> Tensor:
+        """Adds N paths, each after `earlier` others of its state. Gives the closures' new sizes."""
+        is_path = scores > FORBIDDEN
+        sizes = self.sizes.rows
+        # The last column is never read, so it takes the dead rows.
+        columns = (sizes[states] + earlier).masked_fill_(~is_path, self.width - 1)
+        self.histories.rows[states, columns] = histories
+        self.scores.rows[states, columns] = scores
+        sizes.index_add_(0, states, is_path.long())
+        return sizes[states]
+
+    def make_room(self, paths: int) -> None:
+        if paths >= self.width:
+            width = power_of_two(paths + 1)
+            self.histories.widen(width)
+            self.scores.widen(width)
+
+    def of(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        """The (N, Z) histories and scores. The first inner root stands in where there is none."""
+        is_empty = torch.arange(self.width, device=states.device) >= self.sizes.rows[states, None]
+        histories = self.histories.rows.index_select(0, states)
+        scores = self.scores.rows.index_select(0, states)
+        return histories.masked_fill_(is_empty, 0), scores.masked_fill_(is_empty, FORBIDDEN)
+
+
 class InsertionScorer(InnerSearch, Capturable):
     def __init__(self, insertions: Insertions, inner: EnsembleScorer) -> None:
         self._insertions = insertions
         self._inner = inner
         # Paths that end in different words, or reach one by different runs, are never equal.
         inner.merges_prefixes = False
-        self._search = RunSearch(insertions, inner, self._add_to_closures)
         self._device = inner.roots.device
         self._beams = _PathSets(insertions.paths_kept, self._device)  # best first
-        self._closures = _PathSets(4 * insertions.width, self._device)
-        self._closure_sizes = Table(inner.roots[:0])
+        self._closures = _Closures(4 * insertions.width, self._device)
+        self._search = RunSearch(insertions, inner, self._closures.add_paths)
 
         histories = inner.roots[:, None].repeat(1, insertions.paths_kept)
         scores = torch.full(histories.shape, FORBIDDEN, device=self._device)
@@ -52,7 +92,7 @@ class InsertionScorer(InnerSearch, Capturable):
         self.roots = self._new_states(histories, scores)
 
     def parts(self) -> Iterable[object]:
-        return self._inner, self._search, self._beams, self._closures, self._closure_sizes
+        return self._inner, self._search, self._beams, self._closures
 
     def score_against(self, states: Tensor, totals: Tensor, scores: Tensor, run: Run) -> Tensor:
         competition = run(self._competition, states, totals, scores)
@@ -65,7 +105,7 @@ class InsertionScorer(InnerSearch, Capturable):
         if candidates is None and len(unclosed) == len(states):
             return self._steps(states, best_next[torch.searchsorted(unclosed, states)])
 
-        histories, scores = self._closure(states)
+        histories, scores = self._closures.of(states)
         owner, column = (scores > FORBIDDEN).nonzero().unbind(1)
         tokens = None if candidates is None else self._insertions.tokens[candidates[owner]]
         totals = self._inner.score(histories[owner, column], tokens)
@@ -86,7 +126,7 @@ class InsertionScorer(InnerSearch, Capturable):
 
     def retain(self, states: Tensor) -> None:
         beams = self._beams.histories.rows[states]
-        closures, _ = self._closure(states)
+        closures, _ = self._closures.of(states)
         self._inner.retain(torch.cat([beams.flatten(), closures.flatten()]))
 
     def inner_scores(self, states: Tensor) -> list[dict[str, PredictorScore]]:
@@ -112,7 +152,8 @@ class InsertionScorer(InnerSearch, Capturable):
         """Finds the closures of (B, K) states, and each one's best score with each inner token."""
         histories = self._beams.histories.rows[states]
         scores = self._beams.scores.rows[states].masked_fill_(~is_live[:, :, None], FORBIDDEN)
-        return self._search.run(states, histories, scores, competition, self._make_room, run)
+        make_room = self._closures.make_room
+        return self._search.run(states, histories, scores, competition, make_room, run)
 
     def _close_alone(self, states: Tensor) -> Tensor:
         """With no competition, each state's closure serves any token."""
@@ -122,40 +163,13 @@ class InsertionScorer(InnerSearch, Capturable):
         return self._close(states[:, None], is_live, Competition.none(len(states), self._device))
 
     def _unclosed(self, states: Tensor) -> Tensor:
-        return states[where(self._closure_sizes.rows[states] == 0)].unique()
-
-    def _closure(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """The (N, Z) histories and scores. The first inner root stands in where there is none."""
-        columns = torch.arange(self._closures.width, device=self._device)
-        is_empty = columns >= self._closure_sizes.rows[states, None]
-        histories = self._closures.histories.rows.index_select(0, states)
-        scores = self._closures.scores.rows.index_select(0, states)
-        return histories.masked_fill_(is_empty, 0), scores.masked_fill_(is_empty, FORBIDDEN)
-
-    def _add_to_closures(
-        self, states: Tensor, earlier: Tensor, histories: Tensor, scores: Tensor
-    ) -> Tensor:
-        """Adds N paths, each after `earlier` others of its state. Gives the closures' new sizes."""
-        is_path = scores > FORBIDDEN
-        sizes = self._closure_sizes.rows
-        # The last column is never read, so it takes the dead rows.
-        columns = (sizes[states] + earlier).masked_fill_(~is_path, self._closures.width - 1)
-        self._closures.histories.rows[states, columns] = histories
-        self._closures.scores.rows[states, columns] = scores
-        sizes.index_add_(0, states, is_path.long())
-        return sizes[states]
-
-    def _make_room(self, paths: int) -> None:
-        if paths >= self._closures.width:
-            width = power_of_two(paths + 1)
-            self._closures.histories.widen(width)
-            self._closures.scores.widen(width)
+        return states[where(self._closures.sizes.rows[states] == 0)].unique()
 
     def _best_paths(self, states: Tensor, tokens: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Each closure's best paths over an outer token: their histories before it, and scores."""
         if not self.is_fixed:
             self._close_alone(self._unclosed(states))
-        histories, scores = self._closure(states)
+        histories, scores = self._closures.of(states)
         scores += self._insertions.arc_scores[tokens, None]
         rows = self.live_rows(scores.flatten() > FORBIDDEN)
         inner_tokens = self._insertions.tokens[tokens][rows // scores.shape[1], None]
@@ -174,9 +188,6 @@ class InsertionScorer(InnerSearch, Capturable):
         return self._beams.scores.rows[states, :1].nan_to_num(neginf=0)
 
     def _new_states(self, histories: Tensor, scores: Tensor) -> Tensor:
-        shape = len(scores), self._closures.width
-        self._closures.histories.append(histories.new_zeros(shape))
-        self._closures.scores.append(scores.new_zeros(shape))
-        self._closure_sizes.append(histories.new_zeros(len(scores)))
+        self._closures.add_states(len(scores))
         self._beams.histories.append(histories)
         return self._beams.scores.append(scores)

@@ -1,6 +1,8 @@
 """The bounds by which inner searches skip work. None may change a result that a wide beam finds."""
 
+import gc
 import math
+import weakref
 from collections import Counter
 
 import pytest
@@ -11,6 +13,7 @@ from wfstdec import Decoder, Source, Transduced, Vocabulary
 from wfstdec.core.ensemble import Ensemble, Member
 from wfstdec.fsts import transducer
 from wfstdec.fsts.build.styles import Restyling
+from wfstdec.models.inference.slots import SlotPool
 from wfstdec.predictors.bridge.insertion import InsertionScorer
 from wfstdec.predictors.bridge.scorer import BridgeScorer
 from wfstdec.predictors.bridge.spelled import Spelled
@@ -123,3 +126,17 @@ def test_the_rows_that_syntax_inside_runs_grow_in_step_with_the_length(monkeypat
         assert len(result.hypotheses[0].predictors["nmt"].tokens) == length
 
     assert rows[160] < 6 * rows[40]
+
+
+@pytest.mark.parametrize("order", ["plain", "derivation,plain", "plain,derivation"])
+def test_a_batchs_caches_are_freed_without_the_garbage_collector(monkeypatch, request, order):
+    pools = weakref.WeakSet()
+    start = SlotPool.__init__
+    monkeypatch.setattr(SlotPool, "__init__", lambda *given: pools.add(given[0]) or start(*given))
+    decoder = Decoder([f"nmt:demo-{name}" for name in order.split(",")], threads=1)
+    gc.disable()
+    request.addfinalizer(gc.enable)
+
+    (result,) = decoder.decode(["彼は医者です。"])
+
+    assert result.text and not pools

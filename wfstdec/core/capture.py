@@ -4,6 +4,7 @@ A CPU works only on the rows that are live. A GPU would have to tell the host ho
 so there every row is worked on, and the results of the dead ones are ignored.
 """
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -58,12 +59,15 @@ class Capacity:
     def __init__(self, size: int, grow: Callable[[int], None]) -> None:
         self.used = size
         self.size = size
-        self._grow = grow
+        # The store holds this. A cycle would keep a batch's memory until the next full collection.
+        self._grow = weakref.WeakMethod(grow)
 
     def reserve(self, count: int) -> None:
         if self.used + count > self.size:
             size = power_of_two(self.used + count)
-            self._grow(size)
+            grow = self._grow()
+            assert grow
+            grow(size)
             self.size = size
 
     def take(self, count: int) -> None:

@@ -7,6 +7,8 @@ from typing import TypeVar
 
 import torch
 
+from wfstdec.core.threads import ThreadShare
+
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
@@ -45,11 +47,12 @@ def side_by_side(
     usual_threads = torch.get_num_threads()
     threads = threads or usual_threads
     workers = min(threads, len(batches), _MAX_WORKERS if device.type == "cpu" else 1)
+    share = ThreadShare(threads, workers, len(batches))
 
     def answer(number: int) -> tuple[int, Answer]:
         if torch.get_num_threads() != threads // workers:
             torch.set_num_threads(threads // workers)
-        with torch.inference_mode():
+        with torch.inference_mode(), share.running(number):
             return number, work(batches[number])
 
     pool, waits = ThreadPoolExecutor(max(workers, 1)), True

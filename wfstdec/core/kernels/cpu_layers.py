@@ -20,6 +20,7 @@ from wfstdec.core.kernels.jobs import checked, launch, openmp, pointer
 from wfstdec.core.kernels.panels import Normalisation, Panels
 from wfstdec.core.kernels.portable_attention import BlockTable
 from wfstdec.core.kernels.products import PRODUCT_JOB
+from wfstdec.core.threads import kernel_threads
 
 # A norm and two products, with attention between them or, in a layer's last block, a ReLU.
 Block = tuple[Normalisation, Panels, Panels]
@@ -102,7 +103,7 @@ class CompiledLayers:
             results.data_ptr(),
             inner.data_ptr(),
             mixed.data_ptr(),
-            torch.get_num_threads(),
+            kernel_threads(),
             openmp(),
         )
         return results[last]

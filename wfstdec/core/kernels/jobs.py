@@ -20,6 +20,7 @@ from numba.extending import intrinsic
 from torch import Tensor
 
 from wfstdec.core.kernels.cpu import compiled
+from wfstdec.core.threads import kernel_threads
 
 # Every job starts with these fields.
 HEADER = (
@@ -45,7 +46,7 @@ def compile_kernel(work: Callable[[Any], None]) -> Any:
 
 
 def run(job: ctypes.Structure) -> None:
-    launch(ctypes.addressof(job), torch.get_num_threads(), openmp())
+    launch(ctypes.addressof(job), kernel_threads(), openmp())
 
 
 @cache

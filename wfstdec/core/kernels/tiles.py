@@ -20,7 +20,6 @@ CACHE_LINE = 64
 # The heights of tiles. A short one is for the last rows, or a single sentence's beam.
 TALL, SHORT = 6, 4
 # Weights are asked for this many bytes before they are used.
-
 _LOOK_AHEAD = 2048
 
 
@@ -128,6 +127,8 @@ class _TileWriter:
         builder = self._builder
         tile = self._tile
         starts = [self._moved(tile.rows, row, tile.row_bytes) for row in range(self._height)]
+        # LLVM would work each start out again from the last one, at every turn of the loop.
+        starts = [self._opaque(start) for start in starts]
         panel_bytes = self._offsets.stop
         words = builder.lshr(tile.row_bytes, _ADDRESS(3 if self._storage == "bfloat16" else 2))
         with cgutils.for_range(builder, words) as loop:
@@ -238,6 +239,10 @@ class _TileWriter:
             scaled = builder.fmul(builder.sitofp(total, self._floats), scale)
             values.append(self._multiply_add(scaled, step, builder.fmul(weight_sum, lowest)))
         return values
+
+    def _opaque(self, address: Any) -> Any:
+        kind = ir.FunctionType(_ADDRESS, [_ADDRESS])
+        return self._builder.asm(kind, "", "=r,0", [address], side_effect=True)
 
     def _field(self, name: str, kind: Any = _ADDRESS) -> Any:
         return load(
