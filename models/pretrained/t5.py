@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from wfstdec.models.inference.linear import Lookup, Placement
+from wfstdec.models.inference.linear import Linear, Lookup, Placement
 from wfstdec.models.inference.network import Block, Function, Layer, Network, Norm, Stack
 from wfstdec.models.pretrained import parts
 from wfstdec.models.pretrained.weights import Weights
@@ -66,11 +67,7 @@ class T5:
     def _attention(self, name: str, kind: str, projections: list[str]) -> Block:
         first = self._joined(f"{name}.{kind}", projections, self._attention_width)
         second = self._weights.take(f"{name}.{kind}.o.weight", self._width, self._attention_width)
-        return Block(
-            self._norm(f"{name}.layer_norm"),
-            self._placement.linear(first, None),
-            self._placement.linear(second, None),
-        )
+        return self._block(name, first, self._placement.linear(second, None))
 
     def _feed_forward(self, name: str) -> Block:
         config = self._config
@@ -80,11 +77,18 @@ class T5:
         # The sum that leaves this block overflows float16.
         overflows = self._placement.dtype == torch.float16
         second_placement = Placement(self._placement.device) if overflows else self._placement
-        return Block(
-            self._norm(f"{name}.layer_norm"),
-            self._placement.linear(first, None),
-            second_placement.linear(second, None),
-        )
+        return self._block(name, first, second_placement.linear(second, None))
+
+    def _block(self, name: str, first: Tensor, second: Linear) -> Block:
+        norm = self._norm(f"{name}.layer_norm")
+        if self._placement.dtype == torch.int8:
+            # The largest inputs meet the smallest weights. Moving each column's size into the
+            # norm's gain changes no product, and nearly halves the error of rounding.
+            first = self._placement.tensor(first)
+            sizes = first.norm(dim=0).clamp_(min=1e-20)
+            first = first / sizes
+            norm = replace(norm, gains=norm.gains * sizes)
+        return Block(norm, self._placement.linear(first, None), second)
 
     def _joined(self, name: str, projections: list[str], outputs: int) -> Tensor:
         """One matrix for several projections of the same input."""
