@@ -62,6 +62,8 @@ class Acceptor(Automaton):
     prescribes_text = True
 
     def __init__(self, fst: pynini.Fst, labels: Labels) -> None:
+        self.fst = fst
+        self.labels = labels
         self._tidies = labels.tidy or labels.are_symbols
         fst = pynini.project(fst, "output").connect()
         if not fst.num_states():

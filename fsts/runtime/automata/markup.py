@@ -39,6 +39,7 @@ class Copy(Automaton):
     requires_text = True
 
     def __init__(self, placeholders: Sequence[str], rest: str, whole_words: bool) -> None:
+        self.placeholders = tuple(placeholders)
         counts = Counter(placeholders)
         self._numbers = {text: number for number, text in enumerate(counts)}
         self._sizes = [len(text.encode()) for text in counts]

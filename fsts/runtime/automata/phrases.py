@@ -26,6 +26,8 @@ class Term(Automaton):
 
     def __init__(self, alternatives: Iterable[str], count: int = 1) -> None:
         self._scanner = Scanner(alternatives, is_spaced)
+        self.phrases = frozenset(self._scanner.phrases)
+        self.count = count
         self._sizes = {phrase: len(phrase.encode()) for phrase in self._scanner.phrases}
         self._shortest = min(self._sizes.values())
         self.start_key, self.room = (count, Scan()), count * (max(self._sizes.values()) + 1)
@@ -70,6 +72,7 @@ class Ban(Automaton):
 
     def __init__(self, phrases: Iterable[str]) -> None:
         self._scanner = Scanner(phrases)
+        self.phrases = self._scanner.phrases
         self.start_key = Scan()
 
     def move(self, key: Scan, byte: int) -> tuple[Scan, float] | None:
@@ -96,7 +99,8 @@ class Prefix(Automaton):
     requires_text = True
 
     def __init__(self, text: str, whole_words: bool) -> None:
-        self._text, self._needs_boundary = text, whole_words and joins(text[-1])
+        self.text = text
+        self.needs_boundary = whole_words and joins(text[-1])
         self._bytes = text.encode()
         self.start_key, self.room = (len(self._bytes), b""), len(self._bytes)
 
@@ -105,7 +109,7 @@ class Prefix(Automaton):
             return None, 0.0
         left, partial = key
         if left:
-            is_done = left == 1 and not self._needs_boundary
+            is_done = left == 1 and not self.needs_boundary
             return None if byte != self._bytes[-left] else (None if is_done else (left - 1, b""), 0)
         partial += bytes([byte])
         if not (character := partial.decode(errors="ignore")):
@@ -126,4 +130,4 @@ class Prefix(Automaton):
 
     @property
     def words(self) -> Collection[str]:
-        return self._text.split(" ")
+        return self.text.split(" ")
