@@ -34,6 +34,7 @@ class Limit:
 
 TREE_DEPTH = Limit("WFSTDEC_MAX_TREE_DEPTH", 500, "levels")
 FST_SIZE = Limit("WFSTDEC_MAX_FST_SIZE", 50_000_000, "states and arcs")
+NGRAMS = Limit("WFSTDEC_MAX_NGRAMS", 100_000_000, "n-grams")
 PATTERN_SIZE = Limit("WFSTDEC_MAX_PATTERN_SIZE", 2_000_000, "arcs")
 TERMS = Limit("WFSTDEC_MAX_TERMS", 200, "a line")
 TERM_LENGTH = Limit("WFSTDEC_MAX_TERM_LENGTH", 1000, "characters")

@@ -13,6 +13,7 @@ from wfstdec.predictors import (
     glossary,
     kenlm,
     nbest,
+    ngram,
     ngramc,
     prefix,
     regex,
@@ -41,6 +42,7 @@ TEXT_KINDS: dict[str, tuple[_Make, type[Settings]]] = {
     "nbest": (nbest.nbest_source, nbest.NBestKeys),
     "bow": (bow.bow_source, Settings),
     "kenlm": (kenlm.kenlm_source, kenlm.KenLmKeys),
+    "ngram": (ngram.ngram_source, kenlm.KenLmKeys),
     "ngramc": (ngramc.ngramc_source, ngramc.NGramKeys),
 }
 

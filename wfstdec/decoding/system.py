@@ -121,11 +121,11 @@ class System:
         named = [member.name for member in self.texts]
         members = list(self.texts)
         for name in (name for name in given if name not in named):
-            if name not in TEXT_KINDS or name in self.names or name == "kenlm":
+            if name not in TEXT_KINDS or name in self.names or name in _NGRAM_KINDS:
                 choices = dict.fromkeys([*named, *TEXT_KINDS])
                 raise WfstdecError(
                     f"{name} takes no data for each line; these do: "
-                    + ", ".join(choice for choice in choices if choice != "kenlm")
+                    + ", ".join(choice for choice in choices if choice not in _NGRAM_KINDS)
                 )
             if isinstance(self.vocabulary, InflectedVocabulary):
                 raise WfstdecError(_LEMMAS_ARE_NOT_TEXT)
@@ -212,8 +212,9 @@ class System:
         return written[name]
 
 
-# These can be searched with no model, and `kenlm` can score on its own.
-_PRESCRIBING_KINDS = ("fst", "rewrite", "regex", "forced", "nbest", "bow", "kenlm")
+_NGRAM_KINDS = ("ngram", "kenlm")
+# These can be searched with no model, and an n-gram model can score on its own.
+_PRESCRIBING_KINDS = ("fst", "rewrite", "regex", "forced", "nbest", "bow", *_NGRAM_KINDS)
 
 
 def _is_text(entry: Entry) -> bool:
