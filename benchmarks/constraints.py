@@ -1,7 +1,9 @@
-"""Measures t5-small under terms, glossaries, bans, grammars and large lattices."""
+"""Measures searches under terms, glossaries, bans, grammars, boosts and n-gram models."""
 
 import random
 import re
+import statistics
+import sys
 import tempfile
 import time
 from collections import Counter
@@ -22,34 +24,20 @@ GRAMMARS = {
     "Lower-case letters": "[a-zäöüß]+( [a-zäöüß]+)*",
 }
 
+NAMES = ["Tom", "Alice", "Berlin", "Nakamura", "Zurich"]
 
-def with_terms(**options: Any) -> Translate:
+
+def with_terms(model: str = T5, **options: Any) -> Translate:
     """Translates pairs of a line and its terms. The automata are built in the timed part."""
     from wfstdec import Decoder
 
-    decoder = Decoder(T5, device=device(), **options, **KEYS)
+    decoder = Decoder(model, device=device(), **options, **(KEYS if model == T5 else {}))
 
     def translate(pairs: list[Any]) -> list[str]:
         lines, terms = zip(*pairs, strict=True)
         return [r.text for r in decoder.decode(lines, terms=terms if any(terms) else None)]
 
     return translate
-
-
-def loading_too(spec: str, with_model: bool, **options: Any) -> Translate:
-    """Loads a predictor in the timed part, beside a model that is loaded already."""
-    from wfstdec import Decoder
-    from wfstdec.decoding.loading import entries, load
-    from wfstdec.options import Options
-
-    models = [
-        load(entry, Options(device=device())).made
-        for entry in entries([T5], None, KEYS["settings"])
-        if with_model
-    ]
-    return lambda lines: [
-        r.text for r in Decoder([*models, spec], device=device(), **options).decode(lines)
-    ]
 
 
 def sampled_terms(references: list[str], count: int) -> list[list[str]]:
@@ -159,57 +147,98 @@ def grammars(data: Path, lines: int, steps: int, threads: int, repeats: int) -> 
 
 @main.command()
 @device_option
-@click.option("--data", required=True, type=Path, help="Holds multi30k/.")
+@click.option("--data", required=True, type=Path, help="Holds enja/.")
 @click.option("--threads", default=2)
-def lattices(data: Path, threads: int) -> None:
-    """Random lattices of a million arcs, loaded and decoded."""
-    import numpy as np
-    import pynini
+def bundled(data: Path, threads: int) -> None:
+    """`demo-plain` under three words of each reference, a pattern, and names that do not belong."""
+    sources, references = (read(data / f"enja/test.{side}") for side in ("ja", "en"))
+    names = [[NAMES[number % len(NAMES)]] for number in range(len(sources))]
+    lists = [[[] for _ in sources], sampled_terms(references, 3), names]
+    jobs = [list(zip(sources, own, strict=True)) for own in lists]
+    free, three, named = measure(partial(with_terms, "nmt:demo-plain", threads=threads), jobs, 3)
+    spec = r"nmt:demo-plain,regex:[a-z' ,]+ [.?!]"
+    (pattern,) = measure(partial(ours, spec, threads=threads), [sources], 3)
+    print_header("Constraint", "BLEU", "× time")
+    for name, run in {"None": free, "Three terms": three, "A pattern": pattern}.items():
+        print_row(name, run.bleu(references, "none"), run.seconds / free.seconds)
+    glued = sum(
+        name not in text.split() for text, (name,) in zip(named.outputs, names, strict=True)
+    )
+    print(f"\nNames that are glued to punctuation: {glued} of {len(names)}")
 
-    from wfstdec.fsts.io.arrays import ARC, ArcArrays
 
-    symbols, generator = pynini.SymbolTable(), np.random.default_rng(0)
-    for word in ("<eps>", *common_words(data, "de", 15_000)):
-        symbols.add_symbol(word)
+@main.command()
+@click.option("--data", required=True, type=Path, help="Holds multi30k/.")
+def masks(data: Path) -> None:
+    """The mask over GPT-2's whole vocabulary, made afresh at up to 300 states of each pattern."""
+    import torch
 
-    def lattice(layers: int, width: int, has_words: bool) -> pynini.Fst:
-        size, arcs = 1 + layers * width, np.zeros(10**6, ARC)
-        sources = np.sort(np.arange(len(arcs)) % (size - width))
-        arcs["target"] = (
-            1 + (sources + width - 1) // width * width + generator.integers(width, size=len(arcs))
-        )
-        labels = generator.integers(*((1, 15_001) if has_words else (97, 123)), len(arcs))
-        arcs["ilabel"], arcs["olabel"], arcs["cost"] = (
-            labels,
-            labels,
-            5 * generator.random(len(arcs)),
-        )
-        finals = np.where(np.arange(size) >= size - width, 0, np.inf)
-        table = symbols if has_words else None
-        return (
-            ArcArrays(0, finals, sources, arcs)
-            .fst()
-            .set_input_symbols(table)
-            .set_output_symbols(table)
-        )
+    from wfstdec import Decoder
+    from wfstdec.core.protocol import Source
+    from wfstdec.fsts.runtime.marks import IN_TEXT
+    from wfstdec.fsts.runtime.tabulating import table_of
+    from wfstdec.predictors.regex import regex_source
+    from wfstdec.predictors.text.stand_ins import tokens_of
+    from wfstdec.predictors.text.table_set import TableSet
 
-    shapes = {
-        "Words: 40 layers of 250 states": (40, 250, True),
-        "Words: 40 layers of 5,000 states": (40, 5000, True),
-        "Words: 50 slots of 20,000 arcs": (50, 1, True),
-        "Letters: 100 layers of 100 states": (100, 100, False),
+    vocabulary = Decoder("hf:distilbert/distilgpt2", device="cpu")._system.vocabulary
+    tokens = tokens_of(vocabulary, (), False, torch.device("cpu"))
+    torch.set_num_threads(1)
+    patterns = {
+        "A date": r"\d{4}-\d{2}-\d{2}",
+        "An e-mail address": r"[\w.+-]+@[\w-]+(\.[\w-]+)+",
+        "`[a-zäöü ,.]+`": "[a-zäöü ,.]+",
+        "`[^0-9]{0,300}`": "[^0-9]{0,300}",
+        "One of 1,000 words": "|".join(common_words(data, "en", 1000)),
     }
-    print_header("A million arcs", "Seconds alone", "Peak MB", "Seconds with t5-small", "Peak MB")
+    print_header("Pattern", "Median ms", "Slowest ms")
+    for name, pattern in patterns.items():
+        (automaton,) = regex_source(pattern, None, None).for_line(Source("", 0))
+        table = table_of(automaton)
+        rows = TableSet([table], tokens, may_glue=False).rows
+        times = []
+        for state in range(min(301, len(table.targets))):
+            start = time.perf_counter()
+            rows.read(torch.tensor([[IN_TEXT, state]]))
+            times.append(1000 * (time.perf_counter() - start))
+        # The dead state comes first, and pays for loading the kernel.
+        print_row(name, statistics.median(times[1:]), max(times[1:]))
+
+
+@main.command()
+@device_option
+@click.option("--data", required=True, type=Path, help="Holds terminology/ and multi30k/.")
+@click.option("--lines", default=200)
+@click.option("--threads", default=2)
+def scores(data: Path, lines: int, threads: int) -> None:
+    """`boost` with 20,000 phrases, and a 4-gram model of Multi30k's German at weight 0.1."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    from ngram_models import estimate_arpa
+
+    stem = data / "terminology/iate"
+    sources, references = (read(stem.with_suffix(side), lines) for side in (".en", ".de"))
+    wanted = [line.split("\t") for line in read(stem.with_suffix(".terms"), lines)]
+    phrases = {term for own in wanted for term in own}
+    rare = common_words(data, "de", 15_000)[3000:]
+    generator = random.Random(0)
+    while len(phrases) < 20_000:
+        phrases.add(" ".join(generator.sample(rare, generator.randint(1, 3))))
     with tempfile.TemporaryDirectory() as folder:
-        for name, shape in shapes.items():
-            lattice(*shape).write(path := f"{folder}/lattice.fst")
-            cells: list[object] = []
-            for with_model in (False, True):
-                load = partial(loading_too, f"fst:{path}", with_model, threads=threads)
-                (run,) = measure(load, [["A man in a blue shirt is standing on a ladder."]])
-                assert run.outputs[0], "the line failed"
-                cells += [run.seconds, round(run.megabytes)]
-            print_row(name, *cells)
+        Path(folder, "boost").write_text("\n".join(phrases))
+        estimate_arpa(read(data / "multi30k/train.de.gz"), Path(folder, "lm"))
+        systems = {
+            "None": (T5, [1]),
+            "`boost`": (f"{T5},boost:{folder}/boost", [1, 1]),
+            "`ngram`": (f"{T5},ngram:{folder}/lm", [1, 0.1]),
+        }
+        runs = {
+            name: measure(partial(ours, spec, weights=weights, threads=threads, **KEYS), [sources])
+            for name, (spec, weights) in systems.items()
+        }
+    print_header("Predictor", f"IATE terms held, of {sum(map(len, wanted))}", "BLEU", "× time")
+    for name, (run,) in runs.items():
+        held = sum(holds(x, t) for x, own in zip(run.outputs, wanted, strict=True) for t in own)
+        print_row(name, held, run.bleu(references), run.seconds / runs["None"][0].seconds)
 
 
 if __name__ == "__main__":

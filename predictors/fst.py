@@ -38,6 +38,9 @@ def _fst_source(argument: str | pynini.Fst, keys: FstKeys, model: Vocabulary | N
     path = path_of(argument)
     if "%d" in argument:
         return numbered(build, path)
+    lattices = reader.lattices(path) if keys.rule is None else []
+    if len(lattices) > 1:
+        return aligned(build, path, lattices)
     if keys.rule is None and files.is_far(path):
         return _archive_source(build, path)
     return shared(build, build(path, ""), [path])

@@ -5,39 +5,96 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import pynini
+
+from wfstdec.core.protocol import Source
 from wfstdec.core.specs import path_of
+from wfstdec.errors import WfstdecError
+from wfstdec.fsts.build.lexicons import literal
 from wfstdec.fsts.build.rewriting import Rewriter
+from wfstdec.fsts.io.labels import Labels
+from wfstdec.fsts.runtime.automata.scanning import printed
+from wfstdec.fsts.runtime.cascade import Stage
 from wfstdec.predictors.text.fst_reader import FstKeys, FstReader, with_symbols_file
 from wfstdec.predictors.text.source import Automata, TextSource, numbered
 from wfstdec.text.files import naming
 from wfstdec.text.vocabulary import Vocabulary
 
 
-def rewrite_source(argument: str, keys: FstKeys, model: Vocabulary | None) -> TextSource:
-    return with_symbols_file(_rewrite_source(argument, keys, model), keys)
+class RewriteKeys(FstKeys):
+    input: str | None = None
+    within_text: bool = False
 
 
-def _rewrite_source(argument: str, keys: FstKeys, model: Vocabulary | None) -> TextSource:
-    reader = FstReader(keys, model)
+def rewrite_source(argument: str, keys: RewriteKeys, model: Vocabulary | None) -> TextSource:
+    rules = _Rules(keys, model)
+    source = TextSource(rules.automata_of_value, reads_source=keys.input is None)
+    path = path_of(argument) if argument else None
+    is_numbered = "%d" in argument
+    if path and is_numbered:
+        source = replace(numbered(source.build, path), reads_source=source.reads_source)
+    elif path and keys.input is None:
+        automata_of = rules.rewriting(path)
+        source = replace(source, for_line=lambda line: automata_of(line.text), files=[path])
+    if keys.input is not None:
+        source = _as_stage(source, rules, keys, path, is_numbered)
+    return with_symbols_file(source, keys)
 
-    def rewriting(value: Any) -> Callable[[str], Automata]:
-        origin = value if isinstance(value, str | Path) else ""
-        with naming(origin):
-            fst = reader.fst(value)
-            rewriter = Rewriter(fst, reader.labels(fst.input_symbols()))
-            written = reader.labels(fst.output_symbols(), tidy=True)
+
+def _as_stage(
+    source: TextSource, rules: "_Rules", keys: RewriteKeys, path: Path | None, is_numbered: bool
+) -> TextSource:
+    if keys.transducer is not None:
+        raise WfstdecError("a stage of a cascade takes no transducer: add that as another stage")
+    shared = rules.stage(path) if path and not is_numbered else None
+
+    def stage(value: Any, line: Source) -> Stage:
+        if value is not None:
+            return rules.stage(value)
+        return shared or rules.stage(Path(str(path).replace("%d", str(line.line + 1))))
+
+    if path and shared:
+        source = replace(source, for_line=lambda line: [], files=[path])
+    return replace(source, input=keys.input, stage=stage)
+
+
+class _Rules:
+    def __init__(self, keys: RewriteKeys, model: Vocabulary | None) -> None:
+        self._reader = FstReader(keys, model)
+        self._within_text = keys.within_text
+
+    def automata_of_value(self, value: Any, text: str) -> Automata:
+        return self.rewriting(value)(text)
+
+    def rewriting(self, value: Any) -> Callable[[str], Automata]:
+        if self._within_text:
+            stage = self.stage(value)
+            written = Labels("bytes", tidy=True)
+
+            def outputs(text: str) -> pynini.Fst:
+                return stage.step(literal(printed(text)))
+        else:
+            fst, read, written = self._read(value)
+            with naming(_origin(value)):
+                outputs = Rewriter(fst, read).outputs
 
         def automata(text: str) -> Automata:
-            with naming(origin):
-                return reader.automata(rewriter.outputs(text), written)
+            with naming(_origin(value)):
+                return self._reader.automata(outputs(text), written)
 
         return automata
 
-    source = TextSource(lambda value, text: rewriting(value)(text), reads_source=True)
-    if not argument:
-        return source
-    path = path_of(argument)
-    if "%d" in argument:
-        return replace(numbered(source.build, path), reads_source=True)
-    automata_of = rewriting(path)
-    return replace(source, for_line=lambda line: automata_of(line.text), files=[path])
+    def stage(self, value: Any) -> Stage:
+        with naming(_origin(value)):
+            return Stage(*self._read(value), self._within_text)
+
+    def _read(self, value: Any) -> tuple[pynini.Fst, Labels, Labels]:
+        reader = self._reader
+        with naming(_origin(value)):
+            fst = reader.fst(value)
+            read = reader.labels(fst.input_symbols())
+            return fst, read, reader.labels(fst.output_symbols(), tidy=True)
+
+
+def _origin(value: Any) -> object:
+    return value if isinstance(value, str | Path) else ""

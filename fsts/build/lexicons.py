@@ -34,8 +34,11 @@ def table(rows: Iterable[Sequence[Any]], *, within_text: bool = False) -> pynini
         raise WfstdecError("an FST of bytes cannot hold NUL, which is its epsilon")
     escaped = [(*map(pynini.escape, row[:2]), *map(str, row[2:3])) for row in rows]
     one = pynini.string_map(escaped, input_token_type="byte", output_token_type="byte")
-    if not within_text:
-        return one.optimize()
+    return anywhere(one) if within_text else one.optimize()
+
+
+def anywhere(one: pynini.Fst) -> pynini.Fst:
+    """Copies any text, and may map whole words of it on the way."""
     word, gap = pattern(r"\w+").optimize() | one.optimize(), pattern(r"\W+").optimize()
     return (gap.ques + (word + gap).star + word.ques).rmepsilon()
 

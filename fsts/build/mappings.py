@@ -9,7 +9,7 @@ import pynini
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.arcs import any_of, composed
 from wfstdec.fsts.io.arrays import ArcArrays, Array
-from wfstdec.fsts.io.labels import IGNORED, Labels
+from wfstdec.fsts.io.labels import IGNORED, Labels, names_symbols
 from wfstdec.text.vocabulary import Vocabulary
 
 
@@ -23,14 +23,14 @@ class UserMapping:
     def __post_init__(self) -> None:
         if not self.fst.connect().num_states():
             raise WfstdecError(f"{self.name}: the FST is empty")
-        if (self.fst.input_symbols() is None) != (self.fst.output_symbols() is None):
+        if self.maps_tokens != names_symbols(self.fst.output_symbols()):
             raise WfstdecError(f"{self.name}: it needs a symbol table on both sides, or on neither")
         if ArcArrays.of(self.fst).has_negative_cycle():
             raise WfstdecError(f"{self.name}: a cycle has a negative cost, so no path is the best")
 
     @property
     def maps_tokens(self) -> bool:
-        return self.fst.input_symbols() is not None
+        return names_symbols(self.fst.input_symbols())
 
     @property
     def gains(self) -> bool:

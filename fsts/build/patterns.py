@@ -1,47 +1,67 @@
 """Compiles a Python regular expression to an acceptor of bytes.
 
-The result is not determinised, so it grows only with the pattern and its counted repeats.
+It is first built over its own sets of characters, which are then split into *atoms*: the classes
+that no set tells apart. There it is small enough to take out the anchors and, where that ends soon,
+to determinise. Only then is it spelled out in UTF-8.
 """
 
 import re
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from functools import cache, lru_cache
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from re import _parser  # type: ignore[attr-defined]
-from typing import Any
+from typing import Any, NamedTuple
 
 import pynini
 
 from wfstdec.errors import WfstdecError
+from wfstdec.fsts.build import character_sets as sets
+from wfstdec.fsts.build.character_sets import Ranges
+from wfstdec.fsts.build.determinising import minimal
+from wfstdec.fsts.build.encoding import in_bytes
 from wfstdec.limits import PATTERN_SIZE
 
-_Ranges = tuple[tuple[int, int], ...]  # of code points, each without its end
-_END = sys.maxunicode + 1
-# Output has no NUL in an FST's labels, no surrogate, and no ASCII white space but the space.
-_UNPRINTABLE = ((0, 1), (9, 14), (0xD800, 0xE000))
-_BOUNDARY_LABEL = 256
 _CATEGORIES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w"}
+_ANCHORS = {"BEGINNING": "^", "END": "$", "BOUNDARY": r"\b", "NON": r"\B"}
 _UNSUPPORTED = {
     "ASSERT": "a lookahead or lookbehind",
     "ASSERT_NOT": "a lookahead or lookbehind",
+    "FAILURE": "a lookahead or lookbehind",
     "GROUPREF": "a backreference",
     "GROUPREF_EXISTS": "a conditional group",
     "ATOMIC_GROUP": "an atomic group",
     "POSSESSIVE_REPEAT": "a possessive repeat",
-    "AT_NON_BOUNDARY": r"\B",
 }
+_ESCAPE = re.compile(r"\\(?:[pP](?:\{[^{}]*\}|[A-Z])|.)", re.DOTALL)
+# `re` cannot parse a Unicode property, so each goes in as a surrogate, which no output has.
+_FIRST_PROPERTY = 0xD800
+# To an anchor, each character is like one of these. The empty one is an end of the text.
+_NEIGHBOURS = "", "a", "é", " "
+# A set of this many characters is a class, and names none of them.
+_CLASS = 8
+_USUAL_WORK, _WORK_PER_ARC, _MOST_WORK = 200_000, 10, 1_500_000
+_FRAME_LABEL, _REPEAT_LABEL = 2**30, 2**30 + 1
+
+
+class Pattern(NamedTuple):
+    fst: pynini.Fst
+    named: frozenset[str]  # the characters that it names one by one
 
 
 def pattern(expression: str) -> pynini.Fst:
-    """Accepts the one-line texts that `re.fullmatch(expression, text)` matches."""
+    """Accepts the one-line texts that `re.fullmatch(expression, text)` matches.
+
+    It also knows Unicode's properties, such as `\\p{Han}`, as the `regex` library does.
+    """
+    return compiled_pattern(expression).fst
+
+
+def compiled_pattern(expression: str) -> Pattern:
     with naming_pattern(expression):
-        parsed = _parser.parse(expression)
         compiler = _Compiler()
-        fst = compiler.sequence(parsed, parsed.state.flags, True, True)
-        if compiler.has_boundaries:
-            fst = _checked(pynini.compose(fst, _boundaries(parsed.state.flags & re.ASCII)))
-    return fst.project("output")
+        parsed = _parser.parse(_ESCAPE.sub(compiler.without_property, expression))
+        fst = compiler.sequence(parsed, parsed.state.flags)
+        fst, atoms = _over_atoms(fst, compiler.labels)
+        return Pattern(_spelled(fst, atoms), frozenset(compiler.named))
 
 
 @contextmanager
@@ -55,45 +75,134 @@ def naming_pattern(expression: object) -> Iterator[None]:
 
 
 class _Compiler:
-    has_boundaries = False
+    """A label stands for a set of characters, or for an anchor, which is given as a pattern."""
 
-    def sequence(self, items: Any, flags: int, is_first: bool, is_last: bool) -> pynini.Fst:
-        parts, arcs = [], 0
-        for number, (kind, value) in enumerate(items):
-            edges = is_first and not number, is_last and number == len(items) - 1
-            parts.append(self._item(str(kind), value, flags, *edges))
-            _require_room(arcs := arcs + _arcs(parts[-1]))
-        return _concatenated(parts)
+    def __init__(self) -> None:
+        self.labels: dict[Ranges | str, int] = {}
+        self.named: set[str] = set()
+        self._properties: dict[int, Ranges] = {}
 
-    def _item(self, kind: str, value: Any, flags: int, first: bool, last: bool) -> pynini.Fst:
+    def without_property(self, escape: re.Match[str]) -> str:
+        if escape[0][1] not in "pP":
+            return escape[0]
+        code = _FIRST_PROPERTY + len(self._properties)
+        self._properties[code] = sets.unicode_property(escape[0])
+        return chr(code)
+
+    def sequence(self, items: Any, flags: int) -> pynini.Fst:
+        return _concatenated(_within_room(self._item(str(k), value, flags) for k, value in items))
+
+    def _item(self, kind: str, value: Any, flags: int) -> pynini.Fst:
+        if kind in _UNSUPPORTED:
+            raise WfstdecError(f"{_UNSUPPORTED[kind]} is not supported")
         if kind == "BRANCH":
-            parts, arcs = [], 0
-            for branch in value[1]:
-                parts.append(self.sequence(branch, flags, first, last))
-                _require_room(arcs := arcs + _arcs(parts[-1]))
-            either = pynini.union(*parts)
-            # A list of words becomes a trie, so that a search does not follow each one apart.
-            is_list = all(str(own) == "LITERAL" for branch in value[1] for own, _ in branch)
-            return pynini.determinize(either.rmepsilon()) if is_list else either
+            return pynini.union(*_within_room(self.sequence(each, flags) for each in value[1]))
         if kind == "SUBPATTERN":
-            return self.sequence(value[3], (flags | value[1]) & ~value[2], first, last)
+            _, added, removed, items = value
+            if added & re.UNICODE:
+                removed |= re.ASCII
+            return self.sequence(items, (flags | added) & ~removed)
         if kind in ("MAX_REPEAT", "MIN_REPEAT"):
-            return _repeated(self.sequence(value[2], flags, False, False), *value[:2])
+            return _repeated(self.sequence(value[2], flags), *value[:2])
         if kind == "AT":
-            return self._anchor(str(value), first, last)
-        if kind in _UNSUPPORTED:
-            raise WfstdecError(f"{_UNSUPPORTED[kind]} is not supported")
-        return _characters(_ranges(kind, value, flags)).copy()
+            anchor = _ANCHORS[str(value).split("_")[1]]
+            return self._arc(f"(?a){anchor}" if flags & re.ASCII else anchor)
+        if kind == "ANY":
+            return self._arc(sets.EVERYTHING)
+        return self._arc(self._set(kind, value, flags & (re.ASCII | re.IGNORECASE)))
 
-    def _anchor(self, kind: str, first: bool, last: bool) -> pynini.Fst:
-        if kind in _UNSUPPORTED:
-            raise WfstdecError(f"{_UNSUPPORTED[kind]} is not supported")
-        if kind == "AT_BOUNDARY":
-            self.has_boundaries = True
-            return _arc(_BOUNDARY_LABEL, _BOUNDARY_LABEL)
-        if not (first if "BEGINNING" in kind else last):
-            raise WfstdecError("^ and $ may only stand at its ends; it matches the whole output")
-        return pynini.accep("")
+    def _set(self, kind: str, value: Any, flags: int) -> Ranges:
+        is_negated = kind == "NOT_LITERAL"
+        listed: list[tuple[int, int]] = []
+        escapes = []
+        for member, what in value if kind == "IN" else [("LITERAL", value)]:
+            if str(member) == "NEGATE":
+                is_negated = True
+            elif str(member) == "CATEGORY":
+                escape = _CATEGORIES[str(what).rpartition("_")[2]]
+                escapes.append(escape.upper() if "NOT" in str(what) else escape)
+            elif str(member) == "LITERAL":
+                listed += self._properties.get(what, [(what, what + 1)])
+            elif self._properties.keys().isdisjoint(what):
+                listed.append((what[0], what[1] + 1))
+            else:
+                raise WfstdecError("a Unicode property cannot be an end of a range")
+        ranges = sets.union(listed)
+        if sets.size(ranges) < _CLASS and not (is_negated or escapes):
+            self.named.update(chr(code) for span in ranges for code in range(*span))
+        return sets.members(ranges, tuple(escapes), is_negated, flags)
+
+    def _arc(self, meaning: Ranges | str) -> pynini.Fst:
+        label = self.labels.setdefault(meaning, len(self.labels) + 1)
+        fst = pynini.Fst()
+        fst.add_states(2)
+        return fst.set_start(0).set_final(1).add_arc(0, pynini.Arc(label, label, 0, 1))
+
+
+def _over_atoms(
+    fst: pynini.Fst, labels: dict[Ranges | str, int]
+) -> tuple[pynini.Fst, list[Ranges]]:
+    """The same language with no anchors, in which label n stands for atom n - 1."""
+    anchors = {label: key for key, label in labels.items() if isinstance(key, str)}
+    listed = {label: key for key, label in labels.items() if not isinstance(key, str)}
+    words = [sets.category(r"\w", False)] if any("b" in a.lower() for a in anchors.values()) else []
+    atoms, parts = sets.atoms([*listed.values(), sets.ASCII, *words])
+    readings = [
+        (label, atom + 1, _neighbour(atoms[atom]) if words else " ")
+        for label, own in zip(listed, parts, strict=False)
+        for atom in own
+    ]
+    if not anchors:
+        readings = [(label, atom, "") for label, atom, _ in readings]
+    fst = pynini.compose(fst, _reader(readings, anchors).arcsort("ilabel")).project("output")
+    return fst, atoms
+
+
+def _neighbour(atom: Ranges) -> str:
+    character = chr(atom[0][0])
+    if not re.match(r"\w", character):
+        return " "
+    return "a" if character.isascii() else "é"
+
+
+def _reader(readings: list[tuple[int, int, str]], anchors: dict[int, str]) -> pynini.Fst:
+    """Maps each set to its atoms, and deletes the anchors where they hold.
+
+    A state is what the last character was like, and what the anchors since allow the next to be.
+    """
+    reader = pynini.Fst()
+    states = [("", _NEIGHBOURS)]
+    numbers = {states[0]: reader.add_state()}
+
+    def add_arc(source: int, label: int, atom: int, target: Any) -> None:
+        if target not in numbers:
+            numbers[target] = reader.add_state()
+            states.append(target)
+        reader.add_arc(source, pynini.Arc(label, atom, 0, numbers[target]))
+
+    for source, (last, allowed) in enumerate(states):
+        for label, atom, neighbour in readings:
+            if neighbour in allowed:
+                add_arc(source, label, atom, (neighbour, _NEIGHBOURS))
+        for label, anchor in anchors.items():
+            holds = re.compile(anchor).match
+            still_allowed = tuple(each for each in allowed if holds(last + each, len(last)))
+            if still_allowed:
+                add_arc(source, label, 0, (last, still_allowed))
+        if "" in allowed:
+            reader.set_final(source)
+    return reader.set_start(0)
+
+
+def _spelled(fst: pynini.Fst, atoms: list[Ranges]) -> pynini.Fst:
+    """Deterministic if that fits, since a search can then walk it as a table."""
+    if not fst.num_states():
+        return fst
+    deterministic = minimal(fst, min(_USUAL_WORK + _WORK_PER_ARC * _arcs(fst), _MOST_WORK))
+    if deterministic is not None:
+        with suppress(WfstdecError):
+            return in_bytes(deterministic, atoms, _require_room)
+    return in_bytes(fst, atoms, _require_room)
 
 
 def _repeated(fst: pynini.Fst, least: int, most: int) -> pynini.Fst:
@@ -111,9 +220,9 @@ def _up_to(fst: pynini.Fst, count: int) -> pynini.Fst:
     frame = pynini.Fst()
     frame.add_states(count + 1)
     for state in range(count):
-        frame.add_arc(state, pynini.Arc(0, _BOUNDARY_LABEL + 1, 0, state + 1)).set_final(state)
+        frame.add_arc(state, pynini.Arc(0, _REPEAT_LABEL, 0, state + 1)).set_final(state)
     frame.set_start(0).set_final(count)
-    parts = [(_BOUNDARY_LABEL + 2, frame), (_BOUNDARY_LABEL + 1, fst)]
+    parts = [(_FRAME_LABEL, frame), (_REPEAT_LABEL, fst)]
     return pynini.replace(parts, call_arc_labeling="neither") if fst.num_states() else fst.ques
 
 
@@ -124,98 +233,19 @@ def _concatenated(parts: list[pynini.Fst]) -> pynini.Fst:
     return _concatenated(parts[: len(parts) // 2]) + _concatenated(parts[len(parts) // 2 :])
 
 
-@cache
-def _boundaries(flags: int) -> pynini.Fst:
-    """Copies a text, and deletes the marks of `\\b` where words begin and end."""
-    letters = _category("WORD", flags)
-    word, gap = (_characters(each).plus for each in (letters, _complement(letters)))
-    marks = _arc(_BOUNDARY_LABEL, 0).star
-    marked = marks + word + marks
-    return (gap.ques + (marked + gap).star + marked.ques).rmepsilon().arcsort("ilabel")
-
-
-def _ranges(kind: str, value: Any, flags: int) -> _Ranges:
-    if kind == "ANY":
-        return ((0, _END),)
-    members = value if kind == "IN" else [("LITERAL", value)]
-    listed: list[tuple[int, int]] = []
-    classes: list[tuple[int, int]] = []
-    for member, what in ((str(member), what) for member, what in members):
-        if member == "CATEGORY":
-            name = str(what).rpartition("_")[2]
-            own = _category(name, flags & re.ASCII)
-            is_blank = str(what) == "CATEGORY_SPACE" and str(members[0][0]) != "NEGATE"
-            classes += _complement(own) if "NOT" in str(what) else [(32, 33)] if is_blank else own
-        elif member != "NEGATE":
-            listed.append((what, what + 1) if member == "LITERAL" else (what[0], what[1] + 1))
-    if flags & re.IGNORECASE:
-        listed += _other_cases(listed, ascii_only=bool(flags & re.ASCII))
-    is_negated = kind == "NOT_LITERAL" or str(members[0][0]) == "NEGATE"
-    outside = _complement([*listed, *classes])
-    return outside if is_negated else _complement(outside)
-
-
-def _other_cases(ranges: list[tuple[int, int]], ascii_only: bool) -> list[tuple[int, int]]:
-    limit = 0x80 if ascii_only else 0x20000
-    letters = (chr(code) for low, high in ranges for code in range(low, min(high, limit)))
-    cases = {case for letter in letters for case in (letter.lower(), letter.upper())}
-    return [(ord(case), ord(case) + 1) for case in cases if len(case) == 1]
-
-
-@cache
-def _category(name: str, flags: int) -> _Ranges:
-    every = "".join(map(chr, range(_END)))
-    return tuple(run.span() for run in re.finditer(f"{_CATEGORIES[name]}+", every, flags))
-
-
-def _complement(ranges: Iterable[tuple[int, int]]) -> _Ranges:
-    gaps, at = [], 0
-    for low, high in (*sorted(ranges), (_END, _END)):
-        gaps += [(at, low)] * (low > at)
-        at = max(at, high)
-    return tuple(gaps)
-
-
-@lru_cache(maxsize=1024)
-def _characters(ranges: _Ranges) -> pynini.Fst:
-    fst = pynini.Fst()
-    fst.add_states(2)
-    fst.set_start(0).set_final(1)
-    for low, high in _complement([*_complement(ranges), *_UNPRINTABLE]):
-        for first, last in _byte_ranges(low, high - 1):
-            states = [0, *(fst.add_state() for _ in first[1:]), 1]
-            for at, (lowest, highest) in enumerate(zip(first, last, strict=True)):
-                for byte in range(lowest, highest + 1):
-                    fst.add_arc(states[at], pynini.Arc(byte, byte, 0, states[at + 1]))
-    return fst.optimize()
-
-
-def _byte_ranges(low: int, high: int) -> Iterator[tuple[bytes, bytes]]:
-    """Splits a range until its encodings are all that lie between two, byte by byte."""
-    cuts = [limit for limit in (0x7F, 0x7FF, 0xFFFF) if low <= limit < high]
-    for mask in (0x3F, 0xFFF, 0x3FFFF) if high > 0x7F else ():
-        if low | mask != high | mask:
-            cuts += [low | mask] * bool(low & mask) + [(high & ~mask) - 1] * (high & mask != mask)
-    if cuts:
-        yield from _byte_ranges(low, cuts[0])
-        yield from _byte_ranges(cuts[0] + 1, high)
-    else:
-        yield chr(low).encode(), chr(high).encode()
-
-
-def _arc(reads: int, writes: int) -> pynini.Fst:
-    fst = pynini.Fst()
-    fst.add_states(2)
-    return fst.set_start(0).set_final(1).add_arc(0, pynini.Arc(reads, writes, 0, 1))
+def _within_room(parts: Iterator[pynini.Fst]) -> list[pynini.Fst]:
+    """Stops as soon as they are too large together."""
+    listed = []
+    arcs = 0
+    for part in parts:
+        listed.append(part)
+        arcs += _arcs(part)
+        _require_room(arcs)
+    return listed
 
 
 def _arcs(fst: pynini.Fst) -> int:
     return sum(map(fst.num_arcs, fst.states()))
-
-
-def _checked(fst: pynini.Fst) -> pynini.Fst:
-    _require_room(_arcs(fst))
-    return fst
 
 
 def _require_room(arcs: int) -> None:

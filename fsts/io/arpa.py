@@ -176,7 +176,7 @@ class _Reader:
                 self._ids.setdefault(word, len(self._ids))
         ids = np.fromiter(map(self._ids.get, spelled, repeat(-1)), np.int32, len(spelled))
         words = ids.reshape(-1, order)
-        self._require((words >= 0).all(1), lines, "a word of this n-gram is not among the 1-grams")
+        self._require(words.min(1) >= 0, lines, "a word of this n-gram is not among the 1-grams")
         return NGrams(words, log_probs.astype(np.float32), backoffs.astype(np.float32), lines)
 
     def _end_order(self, line: int) -> None:

@@ -1,7 +1,8 @@
-"""Reads FSTs as users store them: binary, text or a FAR, gzipped or not."""
+"""Reads FSTs as users store them: binary, text, a FAR or a lattice, gzipped or not."""
 
 import gzip
 import zlib
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ import pynini
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.io.arrays import MAGIC, ArcArrays
 from wfstdec.fsts.io.binary_format import DAMAGED, FAR_MAGICS, archive_entries, checked_end
+from wfstdec.fsts.io.lattices import LatticeFormat, StoredLattice, evident_format, stored_lattices
 from wfstdec.fsts.io.text_format import parse_fst
+from wfstdec.fsts.io.word_graph import Scales
 from wfstdec.limits import FST_SIZE, LARGEST_SCORE
 from wfstdec.text.files import naming
 
@@ -21,30 +24,80 @@ def read_fst(
     *,
     acceptor: bool | None = None,
     rule: str | None = None,
+    format: LatticeFormat | None = None,
+    acoustic_scale: float | None = None,
+    lm_scale: float | None = None,
 ) -> pynini.Fst:
-    """Reads an FST, or the one of a FAR whose key is `rule`, with tropical weights.
+    """Reads an FST or a lattice, or the one of several whose key is `rule`, with tropical weights.
 
     `symbols` names the labels of both sides. `acceptor` says what a text line of four columns is.
+    `format` is needed only where a lattice's content does not show it.
     """
     path = Path(path)
     data = read_bytes(path)
+    scales = Scales(acoustic_scale, lm_scale)
+    lattices = _lattices(data, path, symbols, acceptor, format, scales)
+    if lattices:
+        parsers = {lattice.key: lattice.parse for lattice in lattices}
+        return parsers[_chosen(parsers, rule, path)]()
     if data.startswith(FAR_MAGICS):
-        if not (entries := _far_entries(data, path)):
-            raise WfstdecError(f"{path}: the archive is empty")
-        if rule and rule not in entries:
-            rule = next((key for key in entries if key.lstrip("0") == rule), rule)
-        if rule not in entries and (rule is not None or len(entries) != 1):
-            keys = ", ".join(list(entries)[:10]) + ", ..." * (len(entries) > 10)
-            raise WfstdecError(f"{path} is an archive: name one rule of {keys}")
-        data = entries[next(iter(entries)) if rule is None else rule]
+        entries = _far_entries(data, path)
+        data = entries[_chosen(entries, rule, path)]
     elif rule is not None:
         raise WfstdecError(f"{path} is no archive, so it has no rule {rule}")
     if data.startswith(MAGIC):
         return from_bytes(data, str(path), symbols)
-    if b"\0" in data[:1024]:
-        raise WfstdecError(f"{path}: neither a binary FST nor UTF-8 text")
-    FST_SIZE.check(data.count(b"\n"), f"{path}: the FST")
     return parse_fst(path, symbols, acceptor)
+
+
+def read_lattices(
+    path: Path,
+    symbols: pynini.SymbolTable | None,
+    acceptor: bool | None,
+    form: LatticeFormat | None,
+    scales: Scales,
+) -> list[StoredLattice]:
+    """All of a file's, or none if it is in one of OpenFst's own formats."""
+    return _lattices(read_bytes(path), path, symbols, acceptor, form, scales)
+
+
+def _lattices(
+    data: bytes,
+    path: Path,
+    symbols: pynini.SymbolTable | None,
+    acceptor: bool | None,
+    form: LatticeFormat | None,
+    scales: Scales,
+) -> list[StoredLattice]:
+    if not data.startswith((MAGIC, *FAR_MAGICS)):
+        if b" " + MAGIC in data[:1024]:
+            raise WfstdecError(f"{path} is a binary Kaldi archive: write it as text, with ark,t:")
+        if b"\0" in data[:1024]:
+            raise WfstdecError(f"{path}: neither a binary FST nor UTF-8 text")
+        FST_SIZE.check(data.count(b"\n") + data.count(b"('"), f"{path}: the FST")
+        form = form or evident_format(data, acceptor)
+        if form:
+            return stored_lattices(path, form, symbols, scales)
+    if form or scales != Scales():
+        raise WfstdecError(
+            f"{path} is in a format of OpenFst's, with one cost an arc: leave out the scales and "
+            "the format, or set format=kaldi if it is a text lattice of Kaldi's"
+        )
+    return []
+
+
+def _chosen(keys: Collection[str], rule: str | None, path: Path) -> str:
+    if not keys:
+        raise WfstdecError(f"{path}: the archive is empty")
+    if rule is None and len(keys) == 1:
+        return next(iter(keys))
+    if rule is not None and rule in keys:
+        return rule
+    for key in keys:
+        if key.lstrip("0") == rule:
+            return key
+    listed = ", ".join(list(keys)[:10]) + (", ..." if len(keys) > 10 else "")
+    raise WfstdecError(f"{path} is an archive: name one rule of {listed}")
 
 
 def is_far(path: Path) -> bool:

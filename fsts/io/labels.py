@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, Self
 
 import pynini
@@ -15,11 +16,22 @@ from wfstdec.text.vocabulary import WORD_START, Vocabulary
 LabelKind = Literal["bytes", "utf8", "words", "pieces"]
 
 IGNORED = (*EPSILONS, "<s>", "</s>", "!NULL", "!SENT_START", "!SENT_END")
+# Kaldi's back-off symbol, HFST's epsilons, and HTK's other ends. In our own tables they are text.
+_FOREIGN_IGNORED = ("#0", "@0@", "@_EPSILON_SYMBOL_@", "!ENTER", "!EXIT")
+# Thrax and old versions of pynini give these tables to labels that are not symbols at all.
+_KIND_OF_TABLE: dict[str, LabelKind] = {"**Byte symbols": "bytes", "**UTF8 symbols": "utf8"}
 # The name of the tables in lattices that wfstdec writes. It holds the format's version.
 PIECES_TABLE = "wfstdec.pieces.v1"
 _BYTE = re.compile(rb"<0x([0-9A-F]{2})>")
 _SPACES = bytes.maketrans(b"\t\n\r\v\f", b"     ")
 _SPACE_SYMBOLS = ("<space>", "<SPACE>", " ")
+_HFST_SPACE = "@_SPACE_@"
+# GPT-2's pieces show a byte as itself if it prints, and the others as the characters from U+0100.
+_PRINTING_BYTES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTING_BYTES} | {
+    chr(code): byte for code, byte in enumerate(sorted({*range(256)} - {*_PRINTING_BYTES}), 0x100)
+}
+_BYTE_LEVEL_SPACE = "Ġ"
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,7 @@ class Labels:
     ignored: Collection[str] = IGNORED
     model: Vocabulary | None = None
     tidy: bool = False  # every kind of white space is a space
+    is_foreign: bool = False  # The table is not one that wfstdec wrote.
 
     @classmethod
     def of(
@@ -47,8 +60,10 @@ class Labels:
         if name.startswith("wfstdec.pieces.") and name != PIECES_TABLE:
             raise WfstdecError(f"its format is {name}: it needs a later wfstdec")
         # A table of our own escapes whatever looks like a special symbol.
-        model = None if name == PIECES_TABLE else model
-        return cls(kind or _evident_kind(table), table, {*IGNORED, *ignored}, model, tidy)
+        if name == PIECES_TABLE:
+            return cls(kind or "pieces", table, {*IGNORED, *ignored}, None, tidy)
+        ignored = {*IGNORED, *_FOREIGN_IGNORED, *ignored}
+        return cls(kind or _evident_kind(table), table, ignored, model, tidy, is_foreign=True)
 
     @property
     def are_symbols(self) -> bool:
@@ -64,7 +79,8 @@ class Labels:
     def _spelling(self, label: int) -> bytes:
         if self.are_symbols:
             return self._symbol_spelling(label)
-        if str(label) in self.ignored:
+        is_named = self.table is not None and label > 0xFF and self.table.member(label)
+        if str(label) in self.ignored or (is_named and self._symbol(label) in self.ignored):
             return b""
         if self.kind == "bytes" and label < 256:
             return bytes([label])
@@ -75,20 +91,32 @@ class Labels:
             ". Set the key labels, symbols or ignore; in pynini, escape text that has brackets"
         )
 
-    def _symbol_spelling(self, label: int) -> bytes:
+    def _symbol(self, label: int) -> str:
         assert self.table is not None
         if not self.table.member(label):
             raise WfstdecError(f"unknown symbol: label {label} is not in the symbol table")
         try:
-            symbol = self.table.find(label)
+            return self.table.find(label)
         except UnicodeDecodeError:
             raise WfstdecError(f"the symbol of label {label} is not valid UTF-8") from None
+
+    @cached_property
+    def _is_byte_level(self) -> bool:
+        """Whether its pieces are like GPT-2's, and the model's are not."""
+        if not self.is_foreign or (self.model and _BYTE_LEVEL_SPACE in self.model.ids):
+            return False
+        return any(symbol.startswith(_BYTE_LEVEL_SPACE) for symbol in _symbols(self.table))
+
+    def _symbol_spelling(self, label: int) -> bytes:
+        symbol = self._symbol(label)
         if symbol in self.ignored:
             return b""
         if self.kind == "words":
             return f" {symbol}".encode()
-        if symbol in _SPACE_SYMBOLS:
+        if symbol in _SPACE_SYMBOLS or (self.is_foreign and symbol == _HFST_SPACE):
             return b" "
+        if self._is_byte_level:
+            return b"".join(bytes([_BYTE_OF[c]]) if c in _BYTE_OF else c.encode() for c in symbol)
         if self.model and symbol in self.model.ids and self.model.ids[symbol] != self.model.unk:
             return self.model.spellings[self.model.ids[symbol]]
         return _BYTE.sub(lambda m: bytes([int(m[1], 16)]), symbol.replace(WORD_START, " ").encode())
@@ -116,15 +144,22 @@ def _name(table: pynini.SymbolTable | None) -> str:
         return ""
 
 
-def _evident_kind(table: pynini.SymbolTable | None) -> LabelKind:
-    if table is None:
-        return "bytes"
-    if _name(table) == PIECES_TABLE:
-        return "pieces"
+def _symbols(table: pynini.SymbolTable | None) -> list[str]:
     try:
-        symbols = [symbol for _, symbol in table]
+        return [symbol for _, symbol in table or ()]
     except UnicodeDecodeError:
         raise WfstdecError("its symbols are not valid UTF-8") from None
-    spaces = (*_SPACE_SYMBOLS, "<0x20>")
-    is_split = any(s.startswith((WORD_START, "Ġ")) or s in spaces for s in symbols)
-    return "pieces" if is_split else "words"
+
+
+def names_symbols(table: pynini.SymbolTable | None) -> bool:
+    return table is not None and _name(table) not in _KIND_OF_TABLE
+
+
+def _evident_kind(table: pynini.SymbolTable | None) -> LabelKind:
+    if not names_symbols(table):
+        return _KIND_OF_TABLE.get(_name(table), "bytes")
+    spaces = (*_SPACE_SYMBOLS, _HFST_SPACE, "<0x20>")
+    starts = WORD_START, _BYTE_LEVEL_SPACE
+    return (
+        "pieces" if any(s.startswith(starts) or s in spaces for s in _symbols(table)) else "words"
+    )

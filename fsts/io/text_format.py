@@ -1,5 +1,6 @@
 """OpenFst's text formats, for FSTs and symbol tables, with errors that name the line."""
 
+import logging
 import math
 import re
 from array import array
@@ -15,8 +16,9 @@ from wfstdec.limits import LARGEST_SCORE
 from wfstdec.text.spreadsheets import read_sheet, title_hint
 
 EPSILONS = ("<eps>", "<epsilon>")
-_FIELD = re.compile(r"[^ \t]+")
+split_fields = re.compile(r"[^ \t]+").findall
 _MAX_LABEL = 2**31 - 1
+_log = logging.getLogger("wfstdec")
 
 
 def read_symbols(path: str | Path) -> pynini.SymbolTable:
@@ -34,15 +36,25 @@ def read_symbols(path: str | Path) -> pynini.SymbolTable:
 
 
 def parse_fst(path: Path, symbols: pynini.SymbolTable | None, acceptor: bool | None) -> pynini.Fst:
-    """Labels that are not numbers make a symbol table, unless one is given."""
     lines = read_sheet(path, "columns")
     if acceptor is None:
         acceptor = _is_acceptor(fields for _, fields in _rows(lines))
+    _warn_of_commas(lines, path, acceptor)
+    return fst_of_rows(_rows(lines), path, symbols, acceptor)
+
+
+def fst_of_rows(
+    rows: Iterable[tuple[int, list[str]]],
+    path: Path,
+    symbols: pynini.SymbolTable | None,
+    acceptor: bool,
+) -> pynini.Fst:
+    """Labels that are not numbers make a symbol table, unless one is given."""
     width = 3 if acceptor else 4
     states: dict[str, int] = {}
     labels: dict[str, tuple[int, int]] = {}  # to the place of each here, and its first line
     finals, arcs, arc_costs = {}, array("i"), array("f")
-    for number, fields in _rows(lines):
+    for number, fields in rows:
         is_arc = len(fields) > 2
         size = width if is_arc else 1
         cost = _number(fields[size]) if len(fields) == size + 1 else 0.0
@@ -73,6 +85,18 @@ def parse_fst(path: Path, symbols: pynini.SymbolTable | None, acceptor: bool | N
     return fst.set_input_symbols(symbols).set_output_symbols(symbols)
 
 
+def _warn_of_commas(lines: list[str], path: Path, acceptor: bool) -> None:
+    for number, line in enumerate(lines, 1):
+        fields = split_fields(line) if "," in line else []
+        if len(fields) in (2, 4 if acceptor else 5) and "," in fields[-1]:
+            if not math.isnan(_number(fields[-1])):
+                _log.warning(
+                    f"warning: {path}, line {number}: {fields[-1]} is read as one cost with a "
+                    "decimal comma. For Kaldi's pairs of costs, set fst.format=kaldi"
+                )
+            return
+
+
 def _numbered(
     labels: dict[str, int], symbols: pynini.SymbolTable | None, path: Path
 ) -> tuple[pynini.SymbolTable | None, dict[str, int]]:
@@ -101,6 +125,10 @@ def _is_acceptor(rows: Iterable[list[str]]) -> bool:
         widths.add(len(fields))
         if len(fields) == 4:
             pairs.add((fields[2] == fields[3], _is_label(fields[2]), fields[3]))
+    # A cost with a slip in it must be refused, and not printed as an output label.
+    is_cost = [not (_is_label(last) or math.isnan(_number(last))) for *_, last in pairs]
+    if not any(same for same, _, _ in pairs) and 2 * sum(is_cost) >= max(len(pairs), 2):
+        return True
     if 3 in widths or 4 not in widths:
         return True
     if all(same for same, _, _ in pairs) or any(math.isnan(_number(last)) for *_, last in pairs):
@@ -111,7 +139,7 @@ def _is_acceptor(rows: Iterable[list[str]]) -> bool:
 
 def _rows(lines: list[str]) -> Iterator[tuple[int, list[str]]]:
     for number, line in enumerate(lines, 1):
-        if fields := _FIELD.findall(line):
+        if fields := split_fields(line):
             yield number, fields
 
 

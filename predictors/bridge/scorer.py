@@ -88,9 +88,13 @@ class BridgeScorer(Scorer):
     def score_above(self, states: Tensor, tokens: Tensor, floors: Tensor) -> Tensor:
         if self._bridge.step_range[1] > 0:  # a path that is below its floor could still rise
             floors = torch.full_like(floors, FORBIDDEN)
-        best = torch.empty_like(floors)
+        # A search under constraints asks again about the candidates on its shortlists.
+        known = states.new_tensor(
+            [self._children.get(key, -1) for key in self._keys(states, tokens)]
+        )
+        best = self._best.rows[known]
         floors = floors + self._best.rows[states]
-        for rows in torch.arange(len(states), device=states.device).split(_MAX_PAIRS):
+        for rows in filter(len, where(known < 0).split(_MAX_PAIRS)):
             paths, best[rows] = self._advance(states[rows], tokens[rows], floors[rows])
             is_alive = best[rows] > FORBIDDEN
             paths = paths._replace(owner=(is_alive.cumsum(0) - 1)[paths.owner])

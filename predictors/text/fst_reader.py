@@ -5,14 +5,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 import pynini
-from pydantic import ConfigDict, field_validator
+from pydantic import ConfigDict, Field, field_validator
 
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.mappings import mapped_text
 from wfstdec.fsts.io import files
 from wfstdec.fsts.io.labels import LabelKind, Labels
+from wfstdec.fsts.io.lattices import LatticeFormat, StoredLattice
 from wfstdec.fsts.io.text_format import read_symbols
+from wfstdec.fsts.io.word_graph import Scales
 from wfstdec.fsts.runtime.automata.acceptor import Acceptor
+from wfstdec.limits import LARGEST_SCORE
 from wfstdec.predictors.keys import MappedKeys
 from wfstdec.predictors.text.source import Automata, TextSource
 from wfstdec.text.vocabulary import Vocabulary
@@ -27,6 +30,14 @@ class FstKeys(MappedKeys):
     side: Literal["input", "output"] = "output"
     acceptor: bool | None = None
     rule: str | None = None
+    format: LatticeFormat | None = None
+    acoustic_scale: float | None = Field(None, ge=0, lt=LARGEST_SCORE)
+    lm_scale: float | None = Field(None, ge=0, lt=LARGEST_SCORE)
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _in_lower_case(cls, value: object) -> object:
+        return value.lower().replace("htk", "slf") if isinstance(value, str) else value
 
     @field_validator("ignore", mode="before")
     @classmethod
@@ -59,8 +70,11 @@ class FstReader:
                 fst.set_input_symbols(symbols).set_output_symbols(symbols)
         elif isinstance(value, bytes):
             fst = files.from_bytes(value, "", symbols)
+        elif isinstance(value, StoredLattice):
+            fst = value.parse()
         elif isinstance(value, str | Path):
-            fst = files.read_fst(value, symbols, acceptor=keys.acceptor, rule=keys.rule)
+            named = "acceptor", "rule", "format", "acoustic_scale", "lm_scale"
+            fst = files.read_fst(value, symbols, **{name: getattr(keys, name) for name in named})
         else:
             raise WfstdecError(f"expected a pynini.Fst or a path, not {type(value).__name__}")
         # An acceptor may have its one table on either side.
@@ -69,6 +83,11 @@ class FstReader:
             table = table and table.copy()
             fst.set_input_symbols(table).set_output_symbols(table)
         return fst.invert() if keys.side == "input" else fst
+
+    def lattices(self, path: Path) -> list[StoredLattice]:
+        keys = self._keys
+        scales = Scales(keys.acoustic_scale, keys.lm_scale)
+        return files.read_lattices(path, self._symbols, keys.acceptor, keys.format, scales)
 
     def labels(self, table: pynini.SymbolTable | None, tidy: bool = False) -> Labels:
         return Labels.of(

@@ -6,6 +6,7 @@ from typing import Any
 from wfstdec.errors import WfstdecError
 from wfstdec.predictors import (
     ban,
+    boost,
     bow,
     copy,
     forced,
@@ -31,11 +32,12 @@ _Make = Callable[[Any, Any, Vocabulary | None], TextSource]
 
 TEXT_KINDS: dict[str, tuple[_Make, type[Settings]]] = {
     "fst": (fst.fst_source, FstKeys),
-    "rewrite": (rewrite.rewrite_source, FstKeys),
+    "rewrite": (rewrite.rewrite_source, rewrite.RewriteKeys),
     "regex": (regex.regex_source, Settings),
     "terms": (terms.terms_source, Settings),
     "glossary": (glossary.glossary_source, glossary.GlossaryKeys),
     "ban": (ban.ban_source, CaseKeys),
+    "boost": (boost.boost_source, boost.BoostKeys),
     "copy": (copy.copy_source, Settings),
     "forced": (forced.forced_source, MappedKeys),
     "prefix": (prefix.prefix_source, prefix.PrefixKeys),

@@ -1,25 +1,30 @@
-"""The one predictor behind every FST, constraint and n-gram score of the text.
+"""The predictor of automata that have no table. It works out their states as they are reached.
 
-Each line has a list of automata, which are intersected lazily. Where an automaton allows few
-tokens, they are listed and the rest masked. Where it allows many, only those are read that the
-search shortlists. Shapes: N rows, V tokens, of which the last X are stand-ins.
+It runs on the host. Each line has a list of automata, which are intersected lazily. Where an
+automaton allows few tokens, they are listed and the rest masked. Where it allows many, only those
+are read that the search shortlists. Shapes: N rows, V tokens, of which the last X are stand-ins.
 """
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from wfstdec.core.guide import ConstraintProgress, Guide, GuidingPredictor
+from wfstdec.core.guide import (
+    FIELDS,
+    NO_TOKEN,
+    ConstraintProgress,
+    Guide,
+    GuidingPredictor,
+    joint_progress,
+)
 from wfstdec.core.protocol import FORBIDDEN, Source
-from wfstdec.core.results import PredictorScore
 from wfstdec.fsts.io.arrays import Array
 from wfstdec.fsts.runtime.automata.base import Automaton, Node
-from wfstdec.fsts.runtime.automata.scanning import BOUNDARY
 from wfstdec.predictors.text import places
 from wfstdec.predictors.text.places import Place
 from wfstdec.predictors.text.stand_ins import Tokens
@@ -28,56 +33,77 @@ from wfstdec.predictors.text.token_tries import Trie
 # A state that refuses this many tokens of one shortlist has its tokens listed from then on,
 # unless it is of a lattice, whose states a search does not come back to.
 _MOST_REFUSALS = 100
-# Many terms wait for the same word to end. If that counted for a byte or more, writing one byte of
-# a term would look like a step away from the end.
-_MOST_BOUNDARIES = 3
-_DEAD_END = ConstraintProgress(math.inf, math.inf)
+_BEGUN = ConstraintProgress._fields.index("begun")
+_NO_PROGRESS = (0.0,) * FIELDS
 
 
 class Lattice(GuidingPredictor):
-    """`automata` are by line number. `weight` is the one that the ensemble gives this predictor."""
+    """`weight` is the one that the ensemble gives this predictor.
+
+    `automata` are by line number, and so is `named`: which stand-ins are the line's own.
+    """
 
     def __init__(
         self,
         automata: Mapping[int, Sequence[Automaton]],
         tokens: Tokens,
         weight: float,
-        device: torch.device,
+        named: Mapping[int, Array],
     ) -> None:
-        self.automata, self.tokens, self.weight, self.device = automata, tokens, weight, device
+        self.automata = automata
+        self.tokens = tokens
+        self.weight = weight
+        self.named = named
         self.vocabulary = tokens.vocabulary
-        lowest = highest = remainder = 0.0
-        self.listed_whole: set[Automaton] = set()
-        for own in automata.values():
-            ranges = [self._ranges(automaton) for automaton in own]
-            lowest = min(lowest, sum(low for low, _, _ in ranges))
-            highest = max(highest, sum(high for _, high, _ in ranges))
-            remainder = max(remainder, sum(left for _, _, left in ranges))
-        self.step_range, self.highest_remainder = (lowest, highest), remainder
+        self.breaks_word = tokens.breaks_word
+        self.stand_ins = len(tokens.stand_ins)
+        every = [automaton for own in automata.values() for automaton in own]
+        self.costly = self.adds_rows = not all(automaton.only_rewards for automaton in every)
+        self.step_range = step_range(automata.values(), tokens)
+        remainders = {automaton: self._highest_remainder(automaton) for automaton in every}
+        # With no bound on the remainder, no shortlist could be cut.
+        self.listed_whole = {each for each, highest in remainders.items() if highest == math.inf}
+        self.highest_remainder = max(
+            sum(remainders[each] for each in own if each not in self.listed_whole)
+            for own in automata.values()
+        )
 
     def start(self, sources: Sequence[Source]) -> Guide:
         return _LatticeScorer(self, sources)
 
-    def _ranges(self, automaton: Automaton) -> tuple[float, float, float]:
-        """A step's lowest and highest score, and its highest weighted remainder."""
-        size, closings = self.tokens.most_bytes, self.tokens.most_closings
-        (low, high), start = automaton.space_range, automaton.start_score
-        within = [
-            byte * size + (closings and space * closings)
-            for byte, space in zip(automaton.byte_range, (low, high), strict=True)
-        ]
-        remainder = max(self.weight * end for end in within) if self.weight else 0.0
-        if remainder == math.inf:  # no shortlist could be cut
-            self.listed_whole.add(automaton)
-            remainder = 0.0
-        # A token may get back what the one before it paid ahead.
-        return within[0] + low - high + min(start, 0), within[1] + high + max(start, 0), remainder
+    def _highest_remainder(self, automaton: Automaton) -> float:
+        if not self.weight or not self.costly:
+            return 0.0
+        return max(self.weight * end for end in _range_within_token(automaton, self.tokens))
+
+
+def step_range(lines: Iterable[Sequence[Automaton]], tokens: Tokens) -> tuple[float, float]:
+    """The lowest and the highest score that any line's automata give one token."""
+    lowest = highest = 0.0
+    for automata in lines:
+        line_lowest = line_highest = 0.0
+        for automaton in automata:
+            low, high = _range_within_token(automaton, tokens)
+            low_space, high_space = automaton.space_range
+            # A token may get back what the one before it paid ahead.
+            line_lowest += low + low_space - high_space + min(automaton.start_score, 0)
+            line_highest += high + high_space + max(automaton.start_score, 0)
+        lowest = min(lowest, line_lowest)
+        highest = max(highest, line_highest)
+    return lowest, highest
+
+
+def _range_within_token(automaton: Automaton, tokens: Tokens) -> list[float]:
+    closings = tokens.most_closings
+    return [
+        byte * tokens.most_bytes + (closings and space * closings)
+        for byte, space in zip(automaton.byte_range, automaton.space_range, strict=True)
+    ]
 
 
 class _State(NamedTuple):
     line: int
     places: tuple[Place, ...] | None  # None after a forbidden token
-    text: bytes = b""
     total: float = 0.0
 
 
@@ -98,12 +124,9 @@ class _LatticeScorer(Guide):
             _State(source.line, tuple(map(places.start, own)))
             for source, own in zip(sources, every, strict=True)
         ]
-        self.roots = torch.arange(len(sources), device=lattice.device)
-        self.is_active = list(map(bool, every))
-        self.requires_text = [any(automaton.requires_text for automaton in own) for own in every]
-        self.is_finite_language = [
-            any(automaton.is_finite_language for automaton in own) for own in every
-        ]
+        self._width = max(1, *map(len, every))
+        self.roots = torch.arange(len(sources), device=lattice.tokens.device)
+        self._formless = np.flatnonzero(self._tokens.trie_numbers == len(self._tokens.tries))
         self._plans: dict[Place, _Plan] = {}
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
@@ -119,17 +142,34 @@ class _LatticeScorer(Guide):
         scores = [self._after(*pair)[1] for pair in pairs]
         return torch.tensor(scores, device=states.device).float().view(candidates.shape)
 
-    def inner_scores(self, states: Tensor) -> list[dict[str, PredictorScore]]:
-        """Its own tokens are the words of the text."""
-        reports = []
-        for state in (self._states[state] for state in states.tolist()):
-            words = [word.decode(errors="replace") for word in state.text.split()]
-            reports.append(
-                {"": PredictorScore(state.total + self._after(state, self._eos)[1], words)}
-            )
-        return reports
+    def peek(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        reached, scores = [], []
+        for state, token in self._pairs(states, tokens):
+            after, score = self._after(state, token)
+            if token == self._eos:
+                after = _State(state.line, (), state.total + score)
+            reached.append(after)
+            scores.append(score)
+        return torch.tensor(scores, device=states.device).float(), self._progress(reached)
 
-    def constrain(self, states: Tensor, scores: Tensor) -> Tensor:
+    def progress(self, states: Tensor) -> Tensor:
+        return self._progress([self._states[state] for state in states.tolist()])
+
+    def advancing(self, states: Tensor) -> tuple[Tensor, Tensor]:
+        listed = [self._advancing(self._states[state]) for state in states.tolist()]
+        width = max([1, *(sum(len(row.tokens) for row in rows) for rows in listed)])
+        tokens = np.full((len(listed), width), NO_TOKEN)
+        gains = np.zeros(tokens.shape, np.float32)
+        for number, rows in enumerate(listed):
+            start = 0
+            for row in rows:
+                end = start + len(row.tokens)
+                tokens[number, start:end] = row.tokens
+                gains[number, start:end] = row.values
+                start = end
+        return torch.from_numpy(tokens).to(states.device), torch.from_numpy(gains).to(states.device)
+
+    def constrain(self, states: Tensor, scores: Tensor) -> None:
         own = [self._states[state] for state in states.tolist()]
         self._plans = {place: self._plan(place) for s in own for place in s.places or ()}
         rows_at: dict[Place, list[int]] = {}
@@ -143,10 +183,13 @@ class _LatticeScorer(Guide):
                     scores[row].add_(addend)
         ends = np.array([self._after(state, self._eos)[1] for state in own], np.float32)
         scores[:, self._eos] += torch.from_numpy(self._weighted(ends)).to(scores.device)
+
+    def wanted_stand_ins(self, states: Tensor) -> Tensor:
+        own = [self._states[state] for state in states.tolist()]
         wanted = np.zeros((len(own), len(self._tokens.stand_ins)), bool)
         for row, state in enumerate(own if wanted.size else ()):
             self._want_stand_ins(state, wanted[row])
-        return torch.from_numpy(wanted).to(scores.device)
+        return torch.from_numpy(wanted).to(states.device)
 
     def remainder(self, states: Tensor, tokens: Tensor) -> Tensor:
         known: dict[tuple[Place, int], float] = {}
@@ -166,20 +209,6 @@ class _LatticeScorer(Guide):
                 places.allowed(node, trie, at_any_cost=True)
         return torch.tensor(totals, device=states.device).float()
 
-    def progress_of(self, states: Tensor, tokens: Tensor | None = None) -> list[ConstraintProgress]:
-        if tokens is None:
-            return [_progress(self._states[state]) for state in states.tolist()]
-        return [
-            _progress(self._after(state, token)[0], has_ended=token == self._eos)
-            for state, token in self._pairs(states, tokens)
-        ]
-
-    def suggestions(self, states: Tensor, scores: Sequence[Array], price: float) -> list[list[int]]:
-        return [
-            self._suggested(self._states[state], row, price)
-            for state, row in zip(states.tolist(), scores, strict=True)
-        ]
-
     def _pairs(self, states: Tensor, tokens: Tensor) -> list[tuple[_State, int]]:
         return [(self._states[s], t) for s, t in zip(states.tolist(), tokens.tolist(), strict=True)]
 
@@ -192,11 +221,10 @@ class _LatticeScorer(Guide):
         for place in state.places:
             following, score = place.after(form)
             if following is None:
-                return _State(state.line, None), FORBIDDEN
+                return _State(state.line, None, FORBIDDEN), FORBIDDEN
             reached.append(following)
             total += score
-        text = state.text + b" " * form.side + form.core + b" " * form.closes
-        return _State(state.line, tuple(reached), text, state.total + total), total
+        return _State(state.line, tuple(reached), state.total + total), total
 
     def _plan(self, place: Place) -> _Plan:
         plan = _Plan([], [], [])
@@ -229,10 +257,10 @@ class _LatticeScorer(Guide):
             return None
         defaults = self._weighted(np.array([*plan.defaults, 0], np.float32))
         if len(set(plan.defaults)) > 1:
-            dense = defaults.take(self._tokens.trie_array)
+            dense = defaults.take(self._tokens.trie_numbers)
         else:
             dense = np.full(len(self._tokens.forms), defaults[0])
-            dense[self._tokens.formless] = 0
+            dense[self._formless] = 0
         for row in plan.rows:
             dense[row.tokens] = self._weighted(row.values)
         return dense
@@ -244,7 +272,7 @@ class _LatticeScorer(Guide):
 
     def _want_stand_ins(self, state: _State, wanted: Array) -> None:
         """Where any text may follow, a stand-in is wanted only if it leads towards an end."""
-        first, named = self._tokens.first_stand_in, self._tokens.named[state.line]
+        first, named = self._tokens.first_stand_in, self._lattice.named[state.line]
         for place in state.places or ():
             for trie in self._tokens.tries[2:]:
                 if entry := place.entries[trie.side]:
@@ -253,35 +281,26 @@ class _LatticeScorer(Guide):
                     wanted[(row or places.advancing(node, trie)).tokens - first] = True
         wanted &= named
 
-    def _suggested(self, state: _State, scores: Array, price: float) -> list[int]:
-        """The likeliest advancing token, the best at the price, and the one that gains most."""
-        tokens, gains, found = [], [], list[int]()
-        furthest = max((place.progress for place in state.places or ()), default=0.0)
-        for place in (place for place in state.places or () if place.distance):
+    def _advancing(self, state: _State) -> list[places.Row]:
+        """To get on with one phrase is to give up any other that is further along."""
+        begun = [place.progress[_BEGUN] for place in state.places or ()]
+        rows = []
+        for place, place_begun in zip(state.places or (), begun, strict=True):
+            if not (place.way_ahead or place.node.automaton.has_offers):
+                continue
+            before = place.way_ahead + place_begun - max(begun)
             for trie in self._tokens.tries:
                 if entry := place.entries[trie.side]:
                     row = places.advancing(entry[0], trie)
-                    tokens.append(row.tokens)
-                    gains.append(place.distance + place.progress - furthest - row.values)
-            if place.distance < 1 and not found:
-                found.append(int((scores + self._tokens.boundary_mask).argmax()))
-        if tokens and len(listed := np.concatenate(tokens)):
-            own, gained = scores[listed], np.concatenate(gains)
-            found += [int(listed[(own + each * gained).argmax()]) for each in (0, price, 1e3)]
-        return found
+                    rows.append(row._replace(values=before - row.values))
+        return rows
 
-
-def _progress(state: _State, has_ended: bool = False) -> ConstraintProgress:
-    if state.places is None:
-        return _DEAD_END
-    parts = []
-    for place in state.places:
-        left, progress = (0.0, 0.0) if has_ended else (place.distance, place.progress)
-        parts.append(
-            ConstraintProgress(
-                left, -len(state.text) if place.is_finite_language else left, progress
-            )
-        )
-    joint = ConstraintProgress.joint(parts)
-    shared = sum(place.owes_boundary for place in state.places) - _MOST_BOUNDARIES
-    return joint._replace(distance=joint.distance - shared * BOUNDARY) if shared > 0 else joint
+    def _progress(self, states: list[_State]) -> Tensor:
+        fields: list[float] = []
+        for state in states:
+            for place in state.places or ():
+                fields += place.progress
+            fields += _NO_PROGRESS * (self._width - len(state.places or ()))
+        stacked = joint_progress(torch.tensor(fields).view(len(states), self._width, FIELDS))
+        ConstraintProgress.of(stacked).earned.copy_(torch.tensor([each.total for each in states]))
+        return stacked.to(self.roots.device)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from wfstdec.core.protocol import Source
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.runtime.automata.base import Automaton
+from wfstdec.fsts.runtime.cascade import Stage
 from wfstdec.limits import LARGEST_SCORE
 from wfstdec.text.files import naming, read_lines
 from wfstdec.text.spreadsheets import QUOTES_COUNT, seems_quoted
@@ -32,6 +33,10 @@ class TextSource:
     files: Sequence[Path] = ()
     # How many of some words it does not know, and how many it reads.
     unknown_share: Callable[[list[str]], tuple[int, int]] | None = None
+    # For a stage of a cascade: the predictor whose outputs it reads, and its transducer for a
+    # line, which is made of the value that the line is given, if any.
+    input: str | None = None
+    stage: Callable[[Any, Source], Stage] | None = None
 
 
 class TextMember(NamedTuple):
@@ -40,7 +45,32 @@ class TextMember(NamedTuple):
     weight: float
 
 
+def cascades(members: Sequence[TextMember]) -> list[list[TextMember]]:
+    """The chains of predictors in which each reads the one before it."""
+    chains = {member.name: [member] for member in members if member.source.input is None}
+    waiting = [member for member in members if member.source.input is not None]
+    while waiting:
+        ready = next((member for member in waiting if member.source.input in chains), None)
+        if ready is None:
+            name, source, _ = waiting[0]
+            raise WfstdecError(
+                f"{name}.input is {source.input!r}: name another FST predictor, whose outputs no "
+                f"other stage reads; there are {', '.join(chains) or 'none'}"
+            )
+        chains[ready.name] = [*chains.pop(ready.source.input or ""), ready]
+        waiting.remove(ready)
+    found = [chain for chain in chains.values() if len(chain) > 1]
+    for member in (member for chain in found for member in chain):
+        if member.weight < 0:
+            raise WfstdecError(
+                f"{member.name} is a stage of a cascade: its weight must be 0 or more"
+            )
+    return found
+
+
 def shared(build: Build, automata: Automata, files: Sequence[Path] = ()) -> TextSource:
+    for automaton in automata:
+        automaton.is_shared = True
     return TextSource(build, lambda source: automata, files=files)
 
 

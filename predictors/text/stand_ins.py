@@ -4,20 +4,25 @@ A stand-in prints that text, and the model reads and scores its own unknown toke
 With no model at all, the stand-ins are the words of the lattices.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from wfstdec.core.capture import upload
 from wfstdec.core.ensemble import Ensemble, EnsembleScorer, InnerItems, Member
-from wfstdec.core.protocol import FORBIDDEN, Predictor, Scorer, Source
+from wfstdec.core.kernels.walking import Spellings
+from wfstdec.core.protocol import Predictor, Scorer, Source
 from wfstdec.core.results import PredictorScore
+from wfstdec.fsts.io.arrays import Array
 from wfstdec.fsts.io.labels import piece_symbol
+from wfstdec.fsts.runtime import marks
 from wfstdec.fsts.runtime.automata.base import Automaton
-from wfstdec.predictors.text.token_tries import TokenTries, has_whole_words, tries_of
+from wfstdec.fsts.runtime.automata.phrases import Ban
+from wfstdec.predictors.text.token_tries import TokenTries, Trie, has_whole_words, tries_of
 from wfstdec.text.vocabulary import Vocabulary
 
 
@@ -34,6 +39,8 @@ class Alphabet:
     def lacking(self, automata: Iterable[Automaton]) -> set[bytes]:
         if self._lacks_nothing:
             return set()
+        # What is only refused need never be written.
+        automata = [each for each in automata if not isinstance(each, Ban)]
         if self._has_words:
             texts = {f" {word}" for automaton in automata for word in automaton.words or ()}
         else:
@@ -52,36 +59,68 @@ def words_of(automata: Iterable[Automaton]) -> set[bytes]:
 
 
 class Tokens:
-    """The external tokens of one batch. `lacking` has the stand-ins' spellings by line."""
+    """The external tokens of one batch: the model's, and then the stand-ins."""
 
-    def __init__(self, base: Vocabulary, lacking: Mapping[int, set[bytes]], as_words: bool) -> None:
-        self.stand_ins = tuple(sorted(set().union(*lacking.values())))
+    def __init__(
+        self, base: Vocabulary, stand_ins: tuple[bytes, ...], as_words: bool, device: torch.device
+    ) -> None:
+        self.stand_ins = stand_ins
         self.first_stand_in = len(base)
-        self.named = {
-            line: np.array([spelling in own for spelling in self.stand_ins], bool)
-            for line, own in lacking.items()
-        }
-        self.vocabulary, parts = base, [tries_of(base)]
-        if self.stand_ins:
-            as_words = as_words or has_whole_words(base)
-            self.vocabulary, added = _extended(base, self.stand_ins, as_words)
-            parts.append(added)
+        self.device = device
+        self.vocabulary = base
+        self._parts = [tries_of(base)]
+        if stand_ins:
+            self.vocabulary, added = _extended(base, stand_ins, as_words or has_whole_words(base))
+            self._parts.append(added)
+        parts = self._parts
         self.forms = [form for part in parts for form in part.forms]
-        self.tries = [trie for part in parts for trie in part.tries]
-        self.trie_numbers = [
-            2 * number + form.side if form else len(self.tries)
-            for number, part in enumerate(parts)
-            for form in part.forms
-        ]
-        self.trie_array = np.array(self.trie_numbers)
-        self.formless = np.flatnonzero(self.trie_array == len(self.tries))
         breaks_word = np.concatenate([part.breaks_word for part in parts])
-        self.boundary_mask = np.where(breaks_word, 0, FORBIDDEN).astype(np.float32)
+        self.breaks_word = upload(torch.from_numpy(breaks_word), device)
         self.most_bytes = max(part.most_bytes for part in parts)
         self.most_closings = max(part.most_closings for part in parts)
 
+    @cached_property
+    def tries(self) -> list[Trie]:
+        """One for each side of the model's tokens, and then of the stand-ins."""
+        return [trie for part in self._parts for trie in part.tries]
+
+    @cached_property
+    def trie_numbers(self) -> Array:
+        """A token that spells nothing has the number after the last."""
+        sides = [(part.sides, 2 * number) for number, part in enumerate(self._parts)]
+        none = 2 * len(self._parts)
+        return np.concatenate([np.where(side < 0, none, side + first) for side, first in sides])
+
+    @cached_property
+    def spellings(self) -> Spellings:
+        """What a table reads for each token."""
+        sizes = np.concatenate([[0], *(part.printed_sizes for part in self._parts)])
+        text = b"".join(part.printed for part in self._parts) + b" "
+        alphabets = [part.characters for part in self._parts]
+        marker = marks.universal_marker() if None in alphabets else _marker(*alphabets)
+        arrays = sizes.cumsum(), np.frombuffer(text, np.uint8).copy(), *marker
+        starts, spelled, symbols, contexts = (
+            upload(torch.from_numpy(array), self.device) for array in arrays
+        )
+        return Spellings(starts, spelled, symbols, contexts, int(sizes.max()))
+
+    def starting(self, text: bytes) -> list[tuple[int, int]]:
+        """The tokens that `text` starts with, and the bytes that each has after any space."""
+        return [pair for part in self._parts for pair in part.starting(text)]
+
+    def named(self, spellings: Collection[bytes]) -> Array:
+        """Which of the stand-ins these are."""
+        return np.array([spelling in spellings for spelling in self.stand_ins], bool)
+
+
+tokens_of = lru_cache(maxsize=8)(Tokens)
+
 
 @lru_cache(maxsize=8)
+def _marker(*alphabets: frozenset[str]) -> marks.Marker:
+    return marks.marker(frozenset().union(*alphabets))
+
+
 def _extended(
     base: Vocabulary, spellings: tuple[bytes, ...], as_words: bool
 ) -> tuple[Vocabulary, TokenTries]:

@@ -51,7 +51,8 @@ def test_a_range_of_characters_holds_exactly_its_members():
         ("(a", "missing"),
         (r"(a)\1", "backreference"),
         ("(?=a)a", "lookahead"),
-        ("a^b", "only stand at its ends"),
+        ("a^b", "no path leads"),
+        (r"\p{Nothing}", "no Unicode property"),
     ],
 )
 def test_a_pattern_that_cannot_be_built_is_refused(expression, message):

@@ -64,7 +64,8 @@ def costs_of_texts(fst, kind, paths=3000):
 def lattice_predictor(fst, vocabulary):
     automaton = Acceptor(fst, Labels.of(fst.output_symbols()))
     lines = dict.fromkeys(range(3), (automaton,))
-    return Lattice(lines, Tokens(vocabulary, dict.fromkeys(lines, frozenset()), False), 1, "cpu")
+    tokens = Tokens(vocabulary, (), False, torch.device("cpu"))
+    return Lattice(lines, tokens, 1, dict.fromkeys(lines, tokens.named(())))
 
 
 @pytest.mark.parametrize("cyclic", [False, True])

@@ -81,9 +81,7 @@ def test_scores_equal_kenlms(order, changes, tmp_path):
     kenlm = pytest.importorskip("kenlm")
     rng = random.Random(order)
     path = write_arpa(random_arpa(rng, order, changes), tmp_path / "lm.arpa")
-    config = kenlm.Config()
-    config.probing_multiplier = 10  # KenLM adds the suffixes that pruning took
-    oracle = kenlm.Model(str(path), config)
+    oracle = kenlm.Model(str(path))
     model = automaton(path)
     for text in sentences(rng, 200, [*WORDS, "c", "d", "new"]):
         assert model.score(text) == pytest.approx(oracle.score(text) * math.log(10), rel=1e-5)

@@ -56,7 +56,7 @@ system_options = _all_of(
         metavar="SPEC[,SPEC...]",
         help="Each is [NAME=]KIND[:ARGUMENT]: nmt:DIR, hf:NAME_OR_DIR, py:FILE:NAME, wc, "
         "wellformed, fst:PATH, rewrite:PATH, regex:PATTERN, copy[:PATTERN], ngramc:PATH, or terms, "
-        "glossary, ban, prefix, forced, nbest, bow, ngram or kenlm with a :FILE. "
+        "glossary, ban, boost, prefix, forced, nbest, bow, ngram or kenlm with a :FILE. "
         "nmt:demo-plain and nmt:demo-derivation are bundled. May be repeated.",
     ),
     _option("--predictor-weights", None, "One for each predictor.  [default: 1]", metavar="W,..."),

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 def _fst_file(command: Any) -> Any:
     labels = click.Choice(["bytes", "utf8", "words", "pieces"], case_sensitive=False)
     for option in (
-        click.option("--rule", metavar="KEY", help="Which FST of a FAR."),
+        click.option("--rule", metavar="KEY", help="Which FST of a FAR, or of a file of lattices."),
         click.option("--labels", type=labels, help="What labels are.  [default: by the symbols]"),
         click.option("--symbols", type=PATH, help="A symbol table for both sides."),
         click.argument("path", type=PATH, metavar="FST"),
@@ -49,6 +49,12 @@ def fst() -> None:
 @click.option("--within-text", is_flag=True, help="With --table: copy text, and may map its words.")
 @click.option(
     "--header/--no-header", default=None, help="With --table: whether it has a header row."
+)
+@click.option(
+    "--pynini",
+    "is_string_file",
+    is_flag=True,
+    help="With --table: it is a string file of pynini's.",
 )
 @click.option("--pattern", metavar="REGEX", help="An acceptor of a Python regular expression.")
 @output_option

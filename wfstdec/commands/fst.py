@@ -11,9 +11,11 @@ from wfstdec import fsts
 from wfstdec.commands.formats import escaped_field
 from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
+from wfstdec.fsts.build.lexicons import anywhere
 from wfstdec.fsts.build.rewriting import Rewriter, best_outputs
 from wfstdec.fsts.io import files
 from wfstdec.fsts.io.labels import LabelKind, Labels
+from wfstdec.fsts.io.string_files import read_string_file
 from wfstdec.limits import LARGEST_SCORE
 from wfstdec.text.files import byte_writer, is_valid_text, line_writer, naming, read_lines
 from wfstdec.text.spreadsheets import read_sheet
@@ -32,17 +34,23 @@ def build_file(
     within_text: bool,
     header: bool | None,
     pattern: str | None,
+    is_string_file: bool = False,
 ) -> None:
     if sum(each is not None for each in (inner or outer, words, table, pattern)) != 1:
         raise WfstdecError("give one of --from with --to, --words, --table and --pattern")
     if (sequences and not words) or (within_text and not table) or bool(inner) != bool(outer):
         raise WfstdecError("--sequences needs --words, --within-text --table, and --from --to")
+    if is_string_file and (not table or header is not None):
+        raise WfstdecError("--pynini needs --table, and its files have no header")
     if output is None and sys.stdout.isatty():
         raise WfstdecError("an FST is binary: give -o FILE")
     named = [path for spec in (inner, outer) if spec for path in _files_of(spec)]
     with byte_writer(output, [words, table, *named]) as stream, naming(words or table):
         if words:
             fst = fsts.word_list(_entries(words), sequences=sequences)
+        elif table and is_string_file:
+            fst = read_string_file(table)
+            fst = anywhere(fst) if within_text else fst.optimize()
         elif table:
             read = read_table(table, header, is_mapping=True)
             rows = [(row.source, row.target, _cost(row, table)) for row in read]

@@ -52,6 +52,10 @@ class Capturable:
             return torch.arange(len(is_live), device=is_live.device)
         return is_live.nonzero().squeeze(1)
 
+    def may_have(self, mask: Tensor) -> bool:
+        """False lets a CPU skip some work. With fixed shapes, asking would be a wait."""
+        return self.is_fixed or bool(mask.any())
+
 
 class Capacity:
     """Counts on the host how much of a store is in use, and has it grown before it is full."""

@@ -83,10 +83,11 @@ class _Weighting:
 
     def __init__(self, member: Member, device: torch.device) -> None:
         vocabulary = member.predictor.vocabulary
-        self._weights = torch.full((len(vocabulary),), float(member.weight), device=device)
-        self._weights[list(vocabulary.nonterminals)] *= member.nonterminal_factor
-        self.is_identity = bool((self._weights == 1).all())
-        self._is_positive = bool((self._weights > 0).all())
+        weights = torch.full((len(vocabulary),), float(member.weight))
+        weights[list(vocabulary.nonterminals)] *= member.nonterminal_factor
+        self._weights = upload(weights, device)
+        self.is_identity = bool((weights == 1).all())
+        self._is_positive = bool((weights > 0).all())
 
     def apply(self, scores: Tensor, candidates: Tensor | None) -> Tensor:
         if self.is_identity:
@@ -126,11 +127,13 @@ class EnsembleScorer(Scorer, Capturable):
 
     @property
     def lone_model(self) -> SoftmaxScorer | None:
-        """The only member, if that is a model whose scores are used as they are."""
-        if len(self._scorers) != 1 or not self.ensemble.weightings[0].is_identity:
+        """The only member but for guides, if that is a model whose scores are used as they are."""
+        if not self._scorers or not all(isinstance(each, Guide) for each in self._scorers[1:]):
             return None
-        (scorer,) = self._scorers
-        return scorer if isinstance(scorer, SoftmaxScorer) and not self.ensemble.costly else None
+        scorer = self._scorers[0]
+        is_as_it_is = self.ensemble.weightings[0].is_identity
+        is_cheap = not self.ensemble.members[0].predictor.costly
+        return scorer if isinstance(scorer, SoftmaxScorer) and is_as_it_is and is_cheap else None
 
     @property
     def last_search(self) -> InnerSearch | None:
@@ -166,7 +169,8 @@ class EnsembleScorer(Scorer, Capturable):
         for member, weighting, (scorer, member_states) in zip(
             self.ensemble.members, self.ensemble.weightings, self._each(states), strict=True
         ):
-            is_left_out = scorer is without or (cheap_only and member.predictor.costly)
+            is_cheap = not (member.predictor.costly or isinstance(scorer, Guide))
+            is_left_out = scorer is without or (cheap_only and not is_cheap)
             if len(states) and not is_left_out:
                 scores = weighting.apply(scorer.score(member_states, candidates), candidates)
                 total = scores if total is None else total.add_(scores)
@@ -177,7 +181,7 @@ class EnsembleScorer(Scorer, Capturable):
 
     def logits(self, states: Tensor) -> Tensor:
         """Those of the lone model."""
-        ((scorer, member_states),) = self._each(states)
+        scorer, member_states = self._each(states)[0]
         assert isinstance(scorer, SoftmaxScorer)
         return scorer.logits(member_states)
 
@@ -198,6 +202,8 @@ class EnsembleScorer(Scorer, Capturable):
         tokens: Tensor,
         floors: Tensor,
         upper_bounds: dict[int, Tensor] | None = None,
+        *,
+        with_guides: bool = True,
     ) -> Tensor:
         """The sum of the costly members' scores, or minus infinity where it is below the floor.
 
@@ -207,6 +213,7 @@ class EnsembleScorer(Scorer, Capturable):
         members = self.ensemble.members
         parts = self._each(states)
         costly = [index for index, member in enumerate(members) if member.predictor.costly]
+        costly = [i for i in costly if with_guides or not isinstance(parts[i][0], Guide)]
         costly.sort(key=lambda index: not isinstance(parts[index][0], Guide))
         highest = [(upper_bounds or {}).get(i, members[i].highest_costly) for i in costly]
         total = torch.zeros_like(floors)
@@ -233,9 +240,10 @@ class EnsembleScorer(Scorer, Capturable):
         for scorer, own in self._each(states):
             scorer.retain(own)
 
-    def guides(self, states: Tensor) -> list[tuple[Guide, Tensor]]:
-        """The members that guide a search, each with its own states."""
-        return [(scorer, own) for scorer, own in self._each(states) if isinstance(scorer, Guide)]
+    def guides(self, states: Tensor) -> list[tuple[Member, Guide, Tensor]]:
+        """The members that guide a search, each with its scorer and its own states."""
+        members = zip(self.ensemble.members, self._each(states), strict=True)
+        return [(m, scorer, at) for m, (scorer, at) in members if isinstance(scorer, Guide)]
 
     def member_scores(self, states: Tensor, tokens: Tensor) -> Tensor:
         """The (N, members) unweighted scores of one token each."""
@@ -270,10 +278,21 @@ class EnsembleScorer(Scorer, Capturable):
         paths = self._paths(states)
         tokens = self.ensemble.vocabulary.tokens
         names = [[tokens[token] for token in path.tokens] for path in paths]
+        eos = self.ensemble.vocabulary.eos
+        guides = self.guides(states)
+        guided = {guide: guide.totals(at, eos).tolist() for _, guide, at in guides}
+        for member, guide, _ in guides if totals else ():
+            pairs = zip(totals or (), guided[guide], strict=True)
+            totals = [total - member.weight * score for total, score in pairs]
         reports: list[dict[str, PredictorScore]] = [{} for _ in paths]
         for index, (scorer, ends) in enumerate(self._each(states)):
             found = scorer.inner_scores(ends)
-            if found is None:
+            if isinstance(scorer, Guide):
+                # A guide's own tokens are the words of the text.
+                texts = (self.ensemble.vocabulary.text(path.tokens) for path in paths)
+                words = (text.split(" ") if text else [] for text in texts)
+                found = [{"": PredictorScore(*p)} for p in zip(guided[scorer], words, strict=True)]
+            elif found is None:
                 scores = totals if totals and self.lone_model else self._member_totals(index, paths)
                 found = [{"": PredictorScore(*pair)} for pair in zip(scores, names, strict=True)]
             for report, parts in zip(reports, found, strict=True):

@@ -1,35 +1,24 @@
-"""Joins the text predictors to the others. Their automata differ by line, so by batch."""
+"""Gives each line its automata."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
-from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
-import torch
-from torch import Tensor
+import pynini
 
-from wfstdec.core.ensemble import Ensemble, Member
-from wfstdec.core.protocol import Predictor, Source
+from wfstdec.core.protocol import FORBIDDEN, Source
+from wfstdec.core.results import Result
 from wfstdec.decoding.system import System
 from wfstdec.errors import WfstdecError
-from wfstdec.predictors.bridge.spelled import Spelled
+from wfstdec.fsts.runtime.automata.acceptor import Acceptor
+from wfstdec.fsts.runtime.cascade import Cascade, Stage
+from wfstdec.fsts.runtime.exporting import constraint_fst
 from wfstdec.predictors.bridge.unfolding.assembly import refusal
-from wfstdec.predictors.text import stand_ins
-from wfstdec.predictors.text.lattice import Lattice
-from wfstdec.predictors.text.source import Automata, TextMember
-from wfstdec.predictors.wc import WordCount
-from wfstdec.search.token_rules import TokenRules
-from wfstdec.text.vocabulary import Vocabulary
+from wfstdec.predictors.text.source import Automata, TextMember, cascades
 
 # A line's automata, by the name of their predictor.
 LineAutomata = dict[str, Automata]
-
-
-class Constrained(NamedTuple):
-    ensemble: Ensemble
-    rules: TokenRules
-    usable: Tensor | None  # with no model, the (B, V) tokens of each line
 
 
 class Constraints:
@@ -38,6 +27,10 @@ class Constraints:
     def __init__(self, system: System, given: Mapping[str, Sequence[Any]], first_id: int) -> None:
         self._system, self._given, self._first_id = system, given, first_id
         self.members = system.text_members(given)
+        self._cascades = cascades(self.members)
+        # A cascade's automaton has all its stages' weights in it, and goes by its last name.
+        lasts = [stages[-1].name for stages in self._cascades]
+        self.members = [m._replace(weight=1.0) if m.name in lasts else m for m in self.members]
         for member in self.members:
             if member.source.for_line is None and member.name not in given:
                 raise WfstdecError(
@@ -46,18 +39,48 @@ class Constraints:
                 )
 
     def automata(self, source: Source) -> LineAutomata:
-        return {member.name: self._automata(member, source) for member in self.members}
+        automata = {member.name: self._automata(member, source) for member in self.members}
+        for first, *later in self._cascades:
+            texts = automata[first.name]
+            if len(texts) != 1 or not isinstance(texts[0], Acceptor):
+                raise WfstdecError(
+                    f"{later[0].name} has nothing to read: {first.name} gives no FST"
+                )
+            stages = [(each.name, self._stage(each, source), each.weight) for each in later]
+            automata[first.name] = []
+            automata[later[-1].name] = [Cascade((first.name, texts[0], first.weight), stages)]
+        return automata
+
+    def fst(self, source: Source) -> pynini.Fst:
+        """Of the predictors that can refuse a text."""
+        automata = self.automata(source)
+        weighted = [(each, weight) for name, _, weight in self.members for each in automata[name]]
+        return constraint_fst([pair for pair in weighted if not pair[0].only_scores])
 
     def _automata(self, member: TextMember, source: Source) -> Automata:
-        (name, own, _), at = member, source.line - self._first_id
-        try:
+        name, own, _ = member
+        if own.input is not None:
+            return []
+        with _blaming(name):
             if name not in self._given:
                 return own.for_line(source) if own.for_line else []
-            if at >= len(values := self._given[name]):
-                raise WfstdecError(f"it has {len(values)} values, and the input has more lines")
-            return [] if values[at] is None else own.build(values[at], source.text)
-        except WfstdecError as error:
-            raise WfstdecError(f"{name}: {error}") from error
+            value = self._value(name, source)
+            return [] if value is None else own.build(value, source.text)
+
+    def _stage(self, member: TextMember, source: Source) -> Stage:
+        name, own, _ = member
+        assert own.stage
+        with _blaming(name):
+            value = self._value(name, source) if name in self._given else None
+            if value is None and own.for_line is None:
+                raise WfstdecError("a stage of a cascade needs a transducer for each line")
+            return own.stage(value, source)
+
+    def _value(self, name: str, source: Source) -> Any:
+        values = self._given[name]
+        if source.line - self._first_id >= len(values):
+            raise WfstdecError(f"it has {len(values)} values, and the input has more lines")
+        return values[source.line - self._first_id]
 
     def require_no_gains(self, automata: LineAutomata) -> None:
         for name, _, weight in self.members:
@@ -82,47 +105,25 @@ class Constraints:
                     own = self._automata(member, source)
                 except WfstdecError:
                     continue
-                names += [member.name] * any(each.score("") == -torch.inf for each in own)
+                names += [member.name] * any(each.score("") == FORBIDDEN for each in own)
         return names
 
-    def join(self, models: Ensemble, lines: Mapping[int, LineAutomata]) -> Constrained:
-        system, every = self._system, {n: [*chain(*own.values())] for n, own in lines.items()}
-        lacking = (
-            stand_ins.alphabet(system.vocabulary).lacking
-            if system.has_model
-            else stand_ins.words_of
-        )
-        tokens = stand_ins.Tokens(
-            system.vocabulary, {n: lacking(own) for n, own in every.items()}, not system.has_model
-        )
-        members = list(models.members)
-        if tokens.stand_ins:
-            members = [
-                replace(m, predictor=_widened(m.predictor, tokens.vocabulary, system.device))
-                for m in members
-            ]
-        for name, _, weight in self.members:
-            own = {line: automata[name] for line, automata in lines.items()}
-            members.append(Member(name, Lattice(own, tokens, weight, system.device), weight))
-        usable = None if system.has_model else _usable(tokens, system.device)
-        return Constrained(
-            Ensemble(members, system.device), _rules(tokens.vocabulary, system.device), usable
-        )
+
+def with_stage_scores(result: Result, automata: LineAutomata) -> Result:
+    """A search knows a cascade by its sum. This gives each stage its own score."""
+    chains = [each for own in automata.values() for each in own if isinstance(each, Cascade)]
+    hypotheses = result.hypotheses
+    for chain in chains:
+        hypotheses = [
+            replace(each, predictors=each.predictors | chain.stage_scores(each.text))
+            for each in hypotheses
+        ]
+    return replace(result, hypotheses=hypotheses) if chains else result
 
 
-def _widened(predictor: Predictor, vocabulary: Vocabulary, device: torch.device) -> Predictor:
-    """A predictor that reads text sees what a stand-in prints, and any other its unknown token."""
-    if isinstance(predictor, Spelled | WordCount):
-        return predictor.over(vocabulary)
-    return stand_ins.WithStandIns(predictor, vocabulary, device)
-
-
-def _usable(tokens: stand_ins.Tokens, device: torch.device) -> Tensor:
-    """A line is searched by words where it has them, and else by bytes."""
-    words = torch.stack([torch.from_numpy(named) for named in tokens.named.values()])
-    usable = torch.cat([~words.any(1, keepdim=True).expand(-1, tokens.first_stand_in), words], 1)
-    usable[:, tokens.vocabulary.eos] = True
-    return usable.to(device)
-
-
-_rules = lru_cache(maxsize=8)(TokenRules)
+@contextmanager
+def _blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except WfstdecError as error:
+        raise WfstdecError(f"{name}: {error}") from error

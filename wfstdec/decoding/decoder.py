@@ -7,6 +7,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, get_args
 
+import pynini
+
 from wfstdec.core.results import Result
 from wfstdec.decoding.advice import Coverage
 from wfstdec.decoding.constraints import Constraints
@@ -14,7 +16,7 @@ from wfstdec.decoding.loading import Given
 from wfstdec.decoding.solver import Solver
 from wfstdec.decoding.system import System
 from wfstdec.decoding.targets import TargetForm, TargetScorer
-from wfstdec.decoding.tasks import Input, TaskMaker
+from wfstdec.decoding.tasks import Input, TaskMaker, source_of
 from wfstdec.decoding.windows import Line, Windows
 from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import TranslationModel
@@ -102,6 +104,19 @@ class Decoder:
         require_equal_lengths({"the input": len(lines), "the target": len(targets)})
         numbered = map(Line, itertools.count(first_id or 0), lines, targets)
         return list(_results(self._windows(form, given, first_id or 0), numbered))
+
+    def constraint_fst(self, source: Input = None, **values: Any) -> pynini.Fst:
+        """One line's text constraints, as an acceptor of bytes with their weighted costs.
+
+        `values` are that line's, as in `terms=["Hund"]`. A file with a line for each input gives
+        its first. Predictors that only score, such as `boost` and `ngram`, are left out.
+        """
+        given = {name: [value] for name, value in values.items()}
+        constraints = Constraints(self._system, given, 0)
+        readers = [member.name for member in constraints.members if member.source.reads_source]
+        if source is None and readers:
+            raise WfstdecError(f"{readers[0]} reads the source, and there is none")
+        return constraints.fst(source_of(source, 0, self._options.max_nonterminals))
 
     def _reweighted(
         self, weights: Mapping[str, float], factors: Mapping[str, float], **options: Any

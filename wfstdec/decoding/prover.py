@@ -8,7 +8,7 @@ from torch import Tensor
 
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.results import Hypothesis
-from wfstdec.decoding.constraints import Constrained
+from wfstdec.decoding.guiding import Constrained
 from wfstdec.decoding.hypotheses import HypothesisMaker
 from wfstdec.options import Options
 from wfstdec.predictors.bridge.unfolding.assembly import unfold

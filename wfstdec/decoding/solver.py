@@ -3,21 +3,21 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import chain
-from typing import NamedTuple
 
 import pynini
 
 from wfstdec.core.ensemble import EnsembleScorer
 from wfstdec.core.graphs import GraphCache
-from wfstdec.core.protocol import FORBIDDEN
-from wfstdec.core.results import PredictorScore, Result
-from wfstdec.decoding.constraints import Constrained, Constraints, LineAutomata
+from wfstdec.core.results import Result
+from wfstdec.decoding import failures, guiding
+from wfstdec.decoding.constraints import Constraints, with_stage_scores
+from wfstdec.decoding.guiding import Constrained, Kind
 from wfstdec.decoding.hypotheses import HypothesisMaker
 from wfstdec.decoding.prover import Proof, Prover
+from wfstdec.decoding.rescoring import Rescorer
 from wfstdec.decoding.system import System
 from wfstdec.decoding.targets import TargetScorer
-from wfstdec.decoding.tasks import Skipped, Task
+from wfstdec.decoding.tasks import Problem, Skipped, Task
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.explored import Step, explored_lattice
 from wfstdec.options import MAX_BEAM, Options
@@ -27,21 +27,20 @@ from wfstdec.search.constrained import ConstrainedPolicy
 from wfstdec.search.endings import Finished
 from wfstdec.search.plain import PlainPolicy
 from wfstdec.search.policy import BeamSettings, Policy, StopRule
+from wfstdec.search.push_forward import EXTRA_SLOTS, PushForwardPolicy
 from wfstdec.search.token_rules import TokenRules
 
+# It stands in for a line's error until all tries have failed, and the cause is looked for.
+_NO_OUTPUT = "no output"
 _WIDENINGS = (1, 4, 16)
 _MOST_OUTER_WIDENING = 4
+# A lattice's beam grows to fill an n-best list, but only up to this. Beyond it, `--beam` decides.
+_MOST_FOR_NBEST = 32
 # Exact search keeps all that it expands, so lines that need more nodes go fewer at a time.
 _NODES_AND_LINES = ((512, 64), (4096, 8))
 
 
-class _Line(NamedTuple):
-    task: Task
-    automata: LineAutomata
-
-    @property
-    def number(self) -> int:
-        return self.task.source.line
+_Work = Callable[[list[Problem], Constraints, int], list[Result]]
 
 
 class Solver:
@@ -49,8 +48,10 @@ class Solver:
     observer: Callable[[EnsembleScorer, list[Visits], list[list[Finished]]], None] | None = None
 
     def __init__(self, system: System, forced: TargetScorer, options: Options) -> None:
-        self._system, self._forced, self._options = system, forced, options
+        self._system = system
+        self._options = options
         self._maker = HypothesisMaker(system, options.tree)
+        self._rescorer = Rescorer(system, forced, self._maker, options)
         self._rules = TokenRules(system.vocabulary, system.device)
         self.graphs = GraphCache.for_device(system.device)
         self.beam = 1 if options.search == "greedy" else options.beam
@@ -61,26 +62,59 @@ class Solver:
             require_no_gains(system.ensemble(options.inner_beam).members)
 
     def solve(self, tasks: Sequence[Task], constraints: Constraints) -> list[Result]:
-        results: dict[int, Result] = {}
-        lines, is_exact = [], self._options.is_exact and tasks[0].target is None
+        errors: dict[int, str] = {}
+        lines = []
         for task in tasks:
             try:
-                lines.append(_with_room(task, constraints.automata(task.source)))
+                lines.append(Problem.with_room(task, constraints.automata(task.source)))
             except WfstdecError as error:
-                results[task.source.line] = self.unsearched(
-                    Skipped(task.source.line, str(error)), constraints
-                )
-        # This fails a line if other lines work, and the job if none does.
-        for line in lines if is_exact else ():
-            constraints.require_no_gains(line.automata)
-        results |= (self._exactly if is_exact else self._by_beam)(lines, constraints)
+                errors[task.source.line] = str(error)
+        if tasks[0].target is None:
+            errors |= failures.contradictions(lines)
+            results = self._decode([x for x in lines if x.number not in errors], constraints)
+        else:
+            results = self._widening(self._score, lines, constraints)
+        for line in lines:
+            if line.number in results:
+                results[line.number] = with_stage_scores(results[line.number], line.automata)
+        for number, cause in errors.items():
+            results[number] = self.unsearched(Skipped(number, cause), constraints)
         return [results[task.source.line] for task in tasks]
 
-    def _by_beam(self, lines: list[_Line], constraints: Constraints) -> dict[int, Result]:
+    def _decode(self, lines: list[Problem], constraints: Constraints) -> dict[int, Result]:
+        # These fail a line if other lines work, and the job if none does.
+        self._require_something_to_search(lines)
+        for line in lines if self._options.is_exact else ():
+            constraints.require_no_gains(line.automata)
+        results = (self._exactly if self._options.is_exact else self._by_beam)(lines, constraints)
+        for line in lines:
+            if results[line.number].error == _NO_OUTPUT:
+                cause = failures.cause(line, self._system)
+                results[line.number] = replace(results[line.number], error=cause)
+        return results
+
+    def _require_something_to_search(self, lines: list[Problem]) -> None:
+        every = (automaton for line in lines for automaton in line.every_automaton)
+        if lines and not self._system.has_model and not any(a.prescribes_text for a in every):
+            raise WfstdecError("there is nothing to search: add a model or a lattice")
+
+    def _by_beam(self, lines: list[Problem], constraints: Constraints) -> dict[int, Result]:
+        listed = self._rescorer.outright(lines, constraints)
+        final = {n for n, each in listed.items() if each.is_final and not self._shows_search}
+        left = [line for line in lines if line.number not in final]
+        results = self._widening(self._search, left, constraints)
+        for number, (hypotheses, _) in listed.items():
+            searched = results.get(number, Result(number, None, []))
+            merged = self._rescorer.merged(searched.hypotheses, hypotheses)
+            results[number] = replace(searched, error=None, hypotheses=merged)
+        return results
+
+    def _widening(
+        self, work: _Work, lines: list[Problem], constraints: Constraints
+    ) -> dict[int, Result]:
         results: dict[int, Result] = {}
-        is_scoring = any(line.task.target is not None for line in lines)
-        work = self._score if is_scoring else self._search
-        is_nested, left = len(self._system.groups) > 1 or is_scoring, lines
+        is_nested = len(self._system.groups) > 1 or work == self._score
+        left = lines
         for factor in _WIDENINGS:
             # Fewer lines at a time keep a wider beam within the same memory.
             size = max(1, len(lines) // factor)
@@ -97,11 +131,11 @@ class Solver:
             ]
         return results
 
-    def _exactly(self, lines: list[_Line], constraints: Constraints) -> dict[int, Result]:
+    def _exactly(self, lines: list[Problem], constraints: Constraints) -> dict[int, Result]:
         options, proofs = self._options, {line.number: Proof([]) for line in lines}
         prover = Prover(self._maker, options, len(self._system.vocabulary))
 
-        def add_beam_results(chosen: list[_Line]) -> None:
+        def add_beam_results(chosen: list[Problem]) -> None:
             for number, result in self._by_beam(chosen, constraints).items():
                 proofs[number] = proofs[number].merged(result.hypotheses, options.nbest)
 
@@ -112,7 +146,7 @@ class Solver:
             for start in range(0, len(left), size):
                 part = left[start : start + size]
                 numbers = [line.number for line in part]
-                space = self._space(part, constraints, options.inner_beam)
+                space = self._space(part, constraints, options.inner_beam, Kind())
                 sources, known = [line.task.source for line in part], [proofs[n] for n in numbers]
                 proofs |= zip(numbers, prover.prove(space, sources, known, nodes), strict=True)
             left = [line for line in left if not proofs[line.number].is_complete(options.nbest)]
@@ -123,21 +157,17 @@ class Solver:
             proof, error = proofs[line.number], None
             if not proof.hypotheses:
                 is_hopeless = proof.is_complete(options.nbest)
-                error = _failure(line) if is_hopeless else "found no output within --max-nodes"
+                error = _NO_OUTPUT if is_hopeless else "found no output within --max-nodes"
             results[line.number] = Result(line.number, error, proof.marked())
         return results
 
-    def _space(self, lines: list[_Line], constraints: Constraints, inner_beam: int) -> Constrained:
-        if not self._system.has_model and not any(
-            automaton.prescribes_text
-            for line in lines
-            for automaton in chain(*line.automata.values())
-        ):
-            raise WfstdecError("there is nothing to search: add a model or a lattice")
+    def _space(
+        self, lines: list[Problem], constraints: Constraints, inner_beam: int, kind: Kind
+    ) -> Constrained:
         ensemble = self._system.ensemble(inner_beam)
         if not constraints.members:
             return Constrained(ensemble, self._rules, None)
-        return constraints.join(ensemble, {line.number: line.automata for line in lines})
+        return guiding.join(self._system, ensemble, constraints.members, lines, kind)
 
     def unsearched(self, line: Skipped, constraints: Constraints) -> Result:
         blank = [] if line.error else [self._maker.blank([m.name for m in constraints.members])]
@@ -146,76 +176,77 @@ class Solver:
             lattice = explored_lattice(0, [], {0: 0.0} if blank else {}, self._system.vocabulary)
         return Result(line.line, line.error, blank, lattice)
 
-    def _search(self, lines: list[_Line], constraints: Constraints, factor: int) -> list[Result]:
+    def _search(self, lines: list[Problem], constraints: Constraints, factor: int) -> list[Result]:
+        results = []
+        for kind, alike in guiding.by_kind(self._system, lines).items():
+            width = self.beam * min(factor, _MOST_OUTER_WIDENING if constraints.members else 1)
+            size = len(alike)
+            if kind.is_lattice and not kind.is_dense and self._options.search != "greedy":
+                width = max(width, min(self._options.nbest, _MOST_FOR_NBEST)) + EXTRA_SLOTS
+                # Fewer lines at a time keep a wider beam within the same memory.
+                size = max(1, self._options.batch_size * self.beam // width)
+            for start in range(0, len(alike), size):
+                part = alike[start : start + size]
+                results += self._search_alike(part, constraints, kind, width, factor)
+        return results
+
+    def _search_alike(
+        self, lines: list[Problem], constraints: Constraints, kind: Kind, width: int, factor: int
+    ) -> list[Result]:
         options = self._options
+        inner_beam = options.inner_beam * factor
+        ensemble, rules, usable = self._space(lines, constraints, inner_beam, kind)
         sources = [line.task.source for line in lines]
-        ensemble, rules, usable = self._space(lines, constraints, options.inner_beam * factor)
         scorer = ensemble.start(sources)
-        settings = BeamSettings(rules, self.beam, options.length_penalty, self._stop)
-        policy: Policy
+        # The first hypothesis to end may be one that went for a reward, and lost by it.
+        stop = "transformers" if kind.has_offers and self._stop == "first" else self._stop
+        settings = BeamSettings(rules, width, options.length_penalty, stop)
+        policy: Policy = PlainPolicy(scorer, settings)
+        graphs = self.graphs
         if constraints.members:
-            width = self.beam * min(factor, _MOST_OUTER_WIDENING)
-            policy = ConstrainedPolicy(scorer, replace(settings, width=width), usable)
-        else:
-            policy = PlainPolicy(scorer, settings)
+            guided = PushForwardPolicy if kind.is_lattice else ConstrainedPolicy
+            is_constrained = [any(line.automata.values()) for line in lines]
+            policy = guided(scorer, settings, is_constrained, usable)
+            if isinstance(policy, ConstrainedPolicy):
+                policy.always_hurries = factor > 1
+            # Each batch has tables of its own, so a graph would be replayed too seldom to pay.
+            graphs = GraphCache(None)
 
         trail: list[Visits] = []
-        search = BeamSearch(policy, sources, trail if options.lattice or self.observer else None)
-        with self.graphs.serving(search, kind=ensemble) as run:
+        search = BeamSearch(policy, sources, trail if self._shows_search else None)
+        is_rescored = any(map(self._rescorer.rescores, lines))
+        with graphs.serving(search, kind=ensemble) as run:
             finished = search.run(run)
-            lists = self._maker.nbest(scorer, finished, options.nbest)
+            size = max(options.nbest, self.beam) if is_rescored else options.nbest
+            lists = self._maker.nbest(scorer, finished, size)
         if self.observer:
             self.observer(scorer, trail, finished)
         lattices = _lattices(scorer, trail, finished) if options.lattice else [None] * len(lines)
+        if is_rescored:
+            lists = self._rescorer.in_own_splits(lines, lists, constraints, inner_beam)
         return [
-            Result(line.number, None if found else _failure(line), found, lattice)
+            Result(line.number, None if found else _NO_OUTPUT, found, lattice)
             for line, found, lattice in zip(lines, lists, lattices, strict=True)
         ]
 
-    def _score(self, lines: list[_Line], constraints: Constraints, factor: int) -> list[Result]:
-        system, sources = self._system, [line.task.source for line in lines]
-        targets = [line.task.target for line in lines if line.task.target]
-        scored = self._forced.score(sources, targets, self._options.inner_beam * factor)
-        results = []
-        for line, target, (total, scores) in zip(lines, targets, scored, strict=True):
-            words, refuser = target.text.split(" ") if target.text else [], "a predictor"
-            for name, _, weight in constraints.members:
-                own = sum((automaton.score(target.text) for automaton in line.automata[name]), 0.0)
-                scores[name] = PredictorScore(own, words)
-                total, refuser = (total + weight * own, refuser) if own > FORBIDDEN else (own, name)
-            if total == FORBIDDEN:
-                results.append(Result(line.number, f"{refuser} forbids this translation", []))
-                continue
-            length = len(words)
-            if system.has_model:
-                ids = map(system.vocabulary.ids.get, scores[system.members[0].name].tokens)
-                length = sum(token not in system.vocabulary.nonterminals for token in ids)
-            score = total / (length + 1) ** self._options.length_penalty
-            results.append(
-                Result(line.number, None, [self._maker.make(target.text, score, scores)])
-            )
-        return results
+    @property
+    def _shows_search(self) -> bool:
+        return self._options.lattice or self.observer is not None
+
+    def _score(self, lines: list[Problem], constraints: Constraints, factor: int) -> list[Result]:
+        targets = [(line, line.task.target) for line in lines if line.task.target]
+        scored = self._rescorer.score(targets, constraints, self._options.inner_beam * factor)
+        return [
+            Result(line.number, f"{each.refuser} forbids this translation", [])
+            if each.hypothesis is None
+            else Result(line.number, None, [each.hypothesis])
+            for line, each in zip(lines, scored, strict=True)
+        ]
 
 
 def _stages(max_nodes: int) -> list[tuple[int, int]]:
     smaller = [(nodes, lines) for nodes, lines in _NODES_AND_LINES if nodes < max_nodes]
     return [*smaller, (max_nodes, max(1, math.prod(_NODES_AND_LINES[0]) // max_nodes))]
-
-
-def _with_room(task: Task, automata: LineAutomata) -> _Line:
-    """The default length limit never cuts off what a constraint asks for."""
-    room = sum(automaton.room for own in automata.values() for automaton in own)
-    if room and task.target is None:
-        longest = min(task.source.max_length + room, task.most_length)
-        task = task._replace(source=replace(task.source, max_length=longest))
-    return _Line(task, automata)
-
-
-def _failure(line: _Line) -> str:
-    names = ", ".join(name for name, own in line.automata.items() if own)
-    return (
-        f"no output satisfies the predictors{f' ({names})' * bool(names)} within the length limit"
-    )
 
 
 def _lattices(

@@ -22,7 +22,7 @@ from wfstdec.predictors.keys import Keys
 from wfstdec.predictors.neural import Model
 from wfstdec.predictors.nmt import Nmt
 from wfstdec.predictors.text.kinds import TEXT_KINDS, load_text
-from wfstdec.predictors.text.source import TextMember
+from wfstdec.predictors.text.source import TextMember, cascades
 from wfstdec.syntax.representation import Representation
 from wfstdec.text.files import require_equal_lengths
 from wfstdec.text.inflection import InflectedVocabulary
@@ -72,6 +72,7 @@ class System:
         self.vocabulary = self.groups[0].ensemble.vocabulary
         self.members = [member for group in self.groups for member in group.ensemble.members]
         self.texts = [self._text(entry) for entry in entries if _is_text(entry)]
+        cascades(self.texts)  # It refuses a wrong input before any line is read.
         given = (entry.values.get("transducer") for entry in entries)
         self.mapping_files = [Path(each) for each in given if isinstance(each, str | Path)]
         declared = {each.name for each in loaded if each.keys.transducer is not None}

@@ -1,9 +1,10 @@
 """Scores given translations. Given the text, each representation can be scored on its own."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from wfstdec.core.capture import upload
 from wfstdec.core.ensemble import Ensemble
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.results import PredictorScore
@@ -85,14 +86,17 @@ class TargetScorer:
         totals = [0.0] * len(sources)
         reports: list[dict[str, PredictorScore]] = [{} for _ in sources]
         for index in range(len(self._system.groups)):
-            ensemble = self._ensemble(index, targets[0].groups[index].vocabulary, inner_beam)
-            scorer = ensemble.start(sources)
-            sequences = [[*target.groups[index].ids, ensemble.vocabulary.eos] for target in targets]
-            scores, states = force(scorer, sequences)
-            for row, report in enumerate(scorer.inner_scores(states)):
-                totals[row] += sum(scores[row])
-                for name, score in report.items():
-                    reports[row].setdefault(name, score)
+            # A target that a tokenizer cannot split is read as bytes, and its neighbours are not.
+            rows_by_vocabulary: dict[int, list[int]] = {}
+            for row, target in enumerate(targets):
+                rows_by_vocabulary.setdefault(id(target.groups[index].vocabulary), []).append(row)
+            for rows in rows_by_vocabulary.values():
+                forced = [targets[row].groups[index] for row in rows]
+                ensemble = self._ensemble(index, forced[0].vocabulary, inner_beam)
+                scored = _score(ensemble, [sources[row] for row in rows], forced)
+                for row, (total, report) in zip(rows, scored, strict=True):
+                    totals[row] += total
+                    reports[row] = report | reports[row]
         totals = [FORBIDDEN if math.isnan(total) else total for total in totals]
         return list(zip(totals, reports, strict=True))
 
@@ -128,6 +132,20 @@ class TargetScorer:
                 if ids is not None:
                     return Forced(owner.vocabulary, ids)
         return Forced(BYTES, list(text.encode()))
+
+
+def _score(
+    ensemble: Ensemble, sources: Sequence[Source], forced: Sequence[Forced]
+) -> Iterator[tuple[float, dict[str, PredictorScore]]]:
+    """Targets of one source have one root, and so share the work on their common prefixes."""
+    numbers = {source: number for number, source in enumerate(dict.fromkeys(sources))}
+    scorer = ensemble.start(list(numbers))
+    roots = scorer.roots[upload([numbers[source] for source in sources], ensemble.device)]
+    sequences = [[*each.ids, ensemble.vocabulary.eos] for each in forced]
+    scores, states = force(scorer, sequences, roots)
+    totals = [sum(each) for each in scores]
+    reports = (report for _, report in scorer.reports(states, totals))
+    return zip(totals, reports, strict=True)
 
 
 def _token_id(vocabulary: Vocabulary, token: str) -> int:

@@ -1,14 +1,15 @@
 """Checks each input line, and sets the limits of its search."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from wfstdec.core.protocol import UNLIMITED, Source
-from wfstdec.decoding.constraints import Constraints
+from wfstdec.decoding.constraints import Constraints, LineAutomata
 from wfstdec.decoding.system import System
 from wfstdec.decoding.targets import Target, TargetForm, TargetScorer
 from wfstdec.errors import WfstdecError
 from wfstdec.options import Options
+from wfstdec.predictors.text.source import Automata
 from wfstdec.predictors.user.guarded import blaming
 from wfstdec.syntax.sentences import Sentence
 from wfstdec.text.files import is_valid_text
@@ -26,6 +27,30 @@ class Task(NamedTuple):
     target: Target | None
     # Constraints may raise the source's `max_length` up to this.
     most_length: int = 0
+
+
+class Problem(NamedTuple):
+    """A task with its automata."""
+
+    task: Task
+    automata: LineAutomata
+
+    @classmethod
+    def with_room(cls, task: Task, automata: LineAutomata) -> Self:
+        """The default length limit never cuts off what a constraint asks for."""
+        room = sum(automaton.room for own in automata.values() for automaton in own)
+        if room and task.target is None:
+            longest = min(task.source.max_length + room, task.most_length)
+            task = task._replace(source=replace(task.source, max_length=longest))
+        return cls(task, automata)
+
+    @property
+    def number(self) -> int:
+        return self.task.source.line
+
+    @property
+    def every_automaton(self) -> Automata:
+        return [automaton for own in self.automata.values() for automaton in own]
 
 
 class Skipped(NamedTuple):

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_map
 
 from wfstdec.core import devices
 from wfstdec.core.capture import (
@@ -55,7 +56,7 @@ class BeamSearch(Capturable):
         if devices.keeps_shapes(self._scorer.ensemble.device) and can_capture(self):
             for part in list(all_parts(self)):
                 if isinstance(part, Capturable):
-                    part.fix_shapes(power_of_two(len(sources)) * policy.settings.width)
+                    part.fix_shapes(power_of_two(len(sources)) * policy.slots)
 
     @property
     def can_capture(self) -> bool:
@@ -91,14 +92,15 @@ class BeamSearch(Capturable):
         ]
         columns = upload(limits, self._scorer.ensemble.device).split(1, 1)
         sentence, min_length, max_length, max_run = columns
-        state = self._scorer.roots[:, None].repeat(1, self._policy.settings.width)
-        finished = torch.full(state.shape, FORBIDDEN, device=state.device)
-        total = finished.clone()
+        state = self._scorer.roots[:, None].repeat(1, self._policy.slots)
+        total = torch.full(state.shape, FORBIDDEN, device=state.device)
+        finished = total[:, : self._policy.settings.width].clone()
         total[:, 0] = 0
         zeros = torch.zeros_like(state)
-        return Beam(
+        beam = Beam(
             sentence, min_length, max_length, max_run, finished, state, total, zeros, zeros, zeros
         )
+        return beam._replace(memory=self._policy.first_memory(beam))
 
     def _step(self, beam: Beam, run: Run) -> Beam:
         if self._inner_search is None:
@@ -129,7 +131,7 @@ class BeamSearch(Capturable):
         ).flatten()[rows]
         model = self._scorer.lone_model
         suppressed = model.suppressed if model else None
-        if suppressed is not None and self._policy.takes_the_best and not self._has_nonterminals:
+        if suppressed is not None and self._policy.reads_logits and not self._has_nonterminals:
             masks = self._rules.masks_suppressing(suppressed)
             logits = self._scorer.logits(states)
             return NextScores(logits, rows, beam.total.shape, masks, mask_ids, are_logits=True)
@@ -138,11 +140,12 @@ class BeamSearch(Capturable):
         return NextScores(scores, rows, beam.total.shape)
 
     def _advance(self, beam: Beam, scores: NextScores) -> Beam:
-        total, parent, token, finished = self._policy.select(beam, scores)
+        total, parent, token, finished, memory = self._policy.select(beam, scores)
         is_live = total > FORBIDDEN
         is_nonterminal = self._rules.is_nonterminal[token]
         beam = beam._replace(
             finished=finished,
+            memory=memory,
             state=self._extended(beam, parent, token, is_live),
             total=total,
             length=beam.length.gather(1, parent) + (is_live & ~is_nonterminal),
@@ -175,7 +178,7 @@ class BeamSearch(Capturable):
         rows = torch.arange(size, device=open_first.device)
         is_padding = rows >= open_sentences
         rows = open_first[rows.clamp(max=open_sentences - 1)]
-        beam = Beam(*(column.index_select(0, rows) for column in beam))
+        beam = tree_map(lambda column: column.index_select(0, rows), beam)
         return beam._replace(total=beam.total.masked_fill(is_padding[:, None], FORBIDDEN))
 
     def _free_caches(self, beam: Beam) -> None:

@@ -4,14 +4,15 @@ Shapes: B sentences, K slots in the beam, N rows that were scored, V tokens, C c
 A candidate is `slot * V + token`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from wfstdec.core.ensemble import EnsembleScorer
-from wfstdec.core.kernels.logits import BLOCK, reduce_rows
+from wfstdec.core.kernels.logits import BLOCK, has_quick_top, quick_top, reduce_rows
 from wfstdec.core.protocol import FORBIDDEN
 
 
@@ -28,6 +29,7 @@ class NextScores:
     masks: Tensor | None = None  # (masks, V): true where a token is forbidden
     mask_ids: Tensor | None = None  # (N,)
     are_logits: bool = False
+    _tops: list[tuple[Tensor, Tensor]] = field(default_factory=list, init=False)
 
     @classmethod
     def of_dense(cls, scores: Tensor) -> Self:
@@ -36,15 +38,16 @@ class NextScores:
 
     def dense(self) -> Tensor:
         """All the (B, K, V) scores. They may share their memory with `values`."""
+        return self.spread(self.by_row(), FORBIDDEN)
+
+    def by_row(self) -> Tensor:
+        """The same as (N, V)."""
         scores = self.values
         if self.are_logits:
             scores = scores.float().log_softmax(1)
         if self.masks is not None and self.mask_ids is not None:
             scores = scores.masked_fill(self.masks[self.mask_ids], FORBIDDEN)
-        if len(scores) < self.shape.numel():
-            empty = scores.new_full((self.shape.numel(), scores.shape[1]), FORBIDDEN)
-            scores = empty.index_copy_(0, self.slots, scores)
-        return scores.unflatten(0, self.shape)
+        return scores
 
     def penalise(self, tokens: Tensor, penalties: Tensor) -> None:
         """Lowers some tokens' scores by each sentence's (B, 1) penalty. Logits cannot take this."""
@@ -59,28 +62,88 @@ class NextScores:
         width, size = self.shape[1], self.values.shape[1]
         if size // BLOCK * width < 4 * count:
             return (self.dense() + totals[:, :, None]).flatten(1).topk(min(count, width * size))
+        if has_quick_top(totals.device, count):
+            scores, tokens = self.top_of_rows(count)
+            sums = self.spread(scores, FORBIDDEN) + totals[:, :, None]
+            best, order = sums.flatten(1).topk(count)
+            return best, order // count * size + self.spread(tokens, 0).flatten(1).gather(1, order)
 
-        maxima, normalisers = reduce_rows(
-            self.values, self.masks, self.mask_ids, normalise=self.are_logits
-        )
-        # An empty slot may read any row, since its total is minus infinity.
-        row_numbers = torch.arange(len(self.slots), device=totals.device)
-        rows = row_numbers.new_zeros(self.shape.numel()).index_copy_(0, self.slots, row_numbers)
-        maxima = maxima.sub_(normalisers[:, None]).index_select(0, rows).unflatten(0, self.shape)
+        maxima, normalisers = self._reduced
+        maxima = (maxima - normalisers[:, None])[self.rows]
         blocks = maxima.add_(totals[:, :, None]).flatten(1).topk(count, sorted=False).indices
-
         slot = blocks // maxima.shape[2]  # (B, C)
-        row = rows.view(self.shape).gather(1, slot)[:, :, None]
-        first_token = blocks % maxima.shape[2] * BLOCK
-        tokens = first_token[:, :, None] + torch.arange(BLOCK, device=totals.device)
-        is_forbidden = tokens >= size  # The last block may be short.
-        tokens.clamp_(max=size - 1)
-        if self.masks is not None and self.mask_ids is not None:
-            is_forbidden |= self.masks.take(self.mask_ids[row] * size + tokens)
-        sums = self.values.take(row * size + tokens).float().sub_(normalisers[row])
-        sums.add_(totals.gather(1, slot)[:, :, None]).masked_fill_(is_forbidden, FORBIDDEN)
-        best, order = sums.flatten(1).topk(count)
+        sums, tokens = self._in_blocks(self.rows.gather(1, slot), blocks % maxima.shape[2])
+        best, order = sums.add_(totals.gather(1, slot)[:, :, None]).flatten(1).topk(count)
         return best, slot.gather(1, order // BLOCK) * size + tokens.flatten(1).gather(1, order)
+
+    def top_of_rows(self, count: int) -> tuple[Tensor, Tensor]:
+        """The (N, C) best scores of each row, and their tokens."""
+        if not self._tops or self._tops[-1][0].shape[1] < count:
+            self._tops.append(self._top_of_rows(count))
+        best, tokens = self._tops[-1]
+        return best[:, :count], tokens[:, :count]
+
+    def _top_of_rows(self, count: int) -> tuple[Tensor, Tensor]:
+        size = self.values.shape[1]
+        if size // BLOCK < 2 * count:
+            return self.by_row().topk(min(count, size))
+        maxima, normalisers = self._reduced
+        if has_quick_top(maxima.device, count):
+            best, tokens = quick_top(self.values, self.masks, self.mask_ids, maxima, count)
+            return best.sub_(normalisers[:, None]), tokens
+        blocks = maxima.topk(count, sorted=False).indices
+        rows = torch.arange(len(blocks), device=blocks.device)
+        scores, tokens = self._in_blocks(rows[:, None], blocks)
+        best, order = scores.flatten(1).topk(count)
+        return best, tokens.flatten(1).gather(1, order)
+
+    def at(self, rows: Tensor, tokens: Tensor) -> Tensor:
+        """The scores of single tokens. The two arguments broadcast."""
+        size = self.values.shape[1]
+        scores = self.values.take(rows * size + tokens).float()
+        if self.are_logits:
+            scores -= self._reduced[1][rows]
+        if self.masks is not None and self.mask_ids is not None:
+            scores.masked_fill_(self.masks.take(self.mask_ids[rows] * size + tokens), FORBIDDEN)
+        return scores
+
+    def forbidding(self, mask: Tensor) -> Self:
+        """The same scores, without the tokens where an (N, V) or (V,) mask is true."""
+        if self.masks is not None and self.mask_ids is not None:
+            masks = self.masks.index_select(0, self.mask_ids).logical_or_(mask)
+        else:
+            masks = mask.expand(self.values.shape)
+        return replace(self, masks=masks, mask_ids=torch.arange(len(masks), device=mask.device))
+
+    def of_rows(self, rows: Tensor) -> Self:
+        mask_ids = None if self.mask_ids is None else self.mask_ids[rows]
+        values = self.values.index_select(0, rows)
+        return replace(self, values=values, slots=self.slots[rows], mask_ids=mask_ids)
+
+    def spread(self, by_row: Tensor, fill: float) -> Tensor:
+        """From (N, ...) to (B, K, ...)."""
+        if len(by_row) < self.shape.numel():
+            empty = by_row.new_full((self.shape.numel(), *by_row.shape[1:]), fill)
+            by_row = empty.index_copy_(0, self.slots, by_row)
+        return by_row.unflatten(0, self.shape)
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """The (B, K) row of each slot. An empty slot reads any: its total is minus infinity."""
+        return self.spread(torch.arange(len(self.slots), device=self.slots.device), 0)
+
+    @cached_property
+    def _reduced(self) -> tuple[Tensor, Tensor]:
+        """The best value in each block of tokens, and each row's normaliser."""
+        return reduce_rows(self.values, self.masks, self.mask_ids, normalise=self.are_logits)
+
+    def _in_blocks(self, rows: Tensor, blocks: Tensor) -> tuple[Tensor, Tensor]:
+        """The scores and the tokens of some blocks, along a new last axis."""
+        size = self.values.shape[1]
+        tokens = blocks[:, :, None] * BLOCK + torch.arange(BLOCK, device=blocks.device)
+        is_past_end = tokens >= size  # The last block may be short.
+        tokens.clamp_(max=size - 1)
+        return self.at(rows[:, :, None], tokens).masked_fill_(is_past_end, FORBIDDEN), tokens
 
 
 def top(totals: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:

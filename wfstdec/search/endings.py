@@ -9,7 +9,7 @@ from torch import Tensor
 from wfstdec.core.capture import Capturable
 from wfstdec.core.tensors import Table
 
-_SENTENCE, _STATE, _TRUNCATED, _SCORE, _TOTAL = range(5)
+_SENTENCE, _STATE, _TRUNCATED, _LENGTH, _SCORE, _TOTAL = range(6)
 _NO_SENTENCE = -1
 
 
@@ -18,6 +18,7 @@ class Finished(NamedTuple):
     state: int  # before the end of sentence
     truncated: bool
     total: float = 0.0  # before the length penalty
+    length: int = 0  # that the penalty divides by
 
 
 class Endings(Capturable):
@@ -41,6 +42,7 @@ class Endings(Capturable):
         sentence: Tensor,
         state: Tensor,
         truncated: Tensor,
+        length: Tensor,
         score: Tensor,
         total: Tensor,
     ) -> None:
@@ -48,7 +50,7 @@ class Endings(Capturable):
         sentence = sentence.expand_as(ends).masked_fill(~ends, _NO_SENTENCE)
         state = state.masked_fill(~ends, 0)
         bits = [column.float().contiguous().view(torch.int32).long() for column in (score, total)]
-        rows = torch.stack([sentence, state, truncated.long(), *bits], 2).flatten(0, 1)
+        rows = torch.stack([sentence, state, truncated.long(), length, *bits], 2).flatten(0, 1)
         self._table.append(rows[self.live_rows(ends.flatten())])
 
     def read(self) -> list[list[Finished]]:
@@ -58,6 +60,6 @@ class Endings(Capturable):
         rows = rows[rows[:, _SENTENCE] != _NO_SENTENCE]
         integers = rows[:, :_SCORE].tolist()
         floats = rows[:, _SCORE:].int().view(torch.float32).tolist()
-        for (sentence, state, truncated), (score, total) in zip(integers, floats, strict=True):
-            self._by_sentence[sentence].append(Finished(score, state, bool(truncated), total))
+        for (sentence, state, cut, length), (score, total) in zip(integers, floats, strict=True):
+            self._by_sentence[sentence].append(Finished(score, state, bool(cut), total, length))
         return self._by_sentence

@@ -36,11 +36,14 @@ def forced_steps(
         yield Step(rows, states[rows], tokens)
 
 
-def force(scorer: Scorer, sequences: Sequence[Sequence[int]]) -> ForcedScores:
-    """Scores one sequence for each root, and lets the scorer drop its caches of all else."""
+def force(
+    scorer: Scorer, sequences: Sequence[Sequence[int]], roots: Tensor | None = None
+) -> ForcedScores:
+    """Scores a sequence from each root, and lets the scorer drop its caches of all else."""
     scores: list[list[float]] = [[] for _ in sequences]
-    states = scorer.roots.clone()
-    for step in forced_steps(scorer, scorer.roots, sequences):
+    roots = scorer.roots if roots is None else roots
+    states = roots.clone()
+    for step in forced_steps(scorer, roots, sequences):
         states[step.rows] = step.states
         scorer.retain(states)
         found = scorer.score(step.states, step.tokens[:, None])[:, 0]

@@ -14,6 +14,7 @@ from wfstdec.search.shortlist import best_candidates
 
 class PlainPolicy(Policy):
     takes_the_best = True
+    reads_logits = True
 
     def select(self, beam: Beam, scores: NextScores) -> Selection:
         width = self.settings.width
@@ -21,7 +22,8 @@ class PlainPolicy(Policy):
         total, parent, token = self._candidates(beam, scores)
         ends = (token == self._eos) & (total > FORBIDDEN)
         # An ending counts only if it ranks among the K best candidates.
-        finished = self._finish(beam, ends[:, :width], parent[:, :width], total[:, :width])
+        score = self._record(beam, ends[:, :width], parent[:, :width], total[:, :width])
+        finished = torch.cat([beam.finished, score], 1).topk(width).values
         order = ends.byte().argsort(stable=True)[:, :width]
         total = total.masked_fill(ends, FORBIDDEN).gather(1, order)
         return Selection(total, parent.gather(1, order), token.gather(1, order), finished)
@@ -36,26 +38,36 @@ class PlainPolicy(Policy):
         return reachable.amax(1, keepdim=True) > beam.finished[:, -1:]
 
     def _candidates(self, beam: Beam, scores: NextScores) -> tuple[Tensor, Tensor, Tensor]:
-        """The totals, parents and tokens of the 2K candidates that rank highest.
-
-        With non-terminals, hypotheses differ in how much text they have paid for, and those that
-        put off a hard word would crowd out the rest. So in their rank, each token of text earns
-        back what one has cost so far, which is how the length penalty will compare them.
-        """
+        """The totals, parents and tokens of the 2K candidates that rank highest."""
         rules = self.settings.rules
         size = len(rules.is_nonterminal)
-        if not (self._length_share and self.settings.width > 1 and len(rules.nonterminals)):
+        credit = self._text_credit(beam)
+        if credit is None:
             total, chosen = self._ranked(beam, beam.total, scores)
             return total, chosen // size, chosen % size
 
-        mean_score = (beam.total / (beam.length + 1)).amax(1, keepdim=True)
-        # A sentence that is done has no mean, and earns nothing.
-        credit = -self._length_share * mean_score.clamp(max=0).nan_to_num(neginf=0)
         scores.penalise(rules.nonterminals, credit)
         rank, chosen = self._ranked(beam, beam.total + credit * beam.length, scores)
         parent, token = chosen // size, chosen % size
         earned = beam.length.gather(1, parent) - rules.is_nonterminal[token].long()
         return rank - credit * earned, parent, token
+
+    def _text_credit(self, beam: Beam) -> Tensor | None:
+        """The (B, 1) nats that a token of text earns in a candidate's rank, if it earns any.
+
+        With non-terminals, hypotheses differ in how much text they have paid for, and those that
+        put off a hard word would crowd out the rest. So each token of text earns back what one has
+        cost so far, which is how the length penalty will compare them.
+        """
+        has_nonterminals = len(self.settings.rules.nonterminals)
+        if not (self._length_share and self.settings.width > 1 and has_nonterminals):
+            return None
+        return self._mean_cost(beam)
+
+    def _mean_cost(self, beam: Beam) -> Tensor:
+        """Of a token so far, as far as the length penalty gives it back. It is 0 once done."""
+        mean_score = (beam.total / (beam.length + 1)).amax(1, keepdim=True)
+        return -self._length_share * mean_score.clamp(max=0).nan_to_num(neginf=0)
 
     def _ranked(self, beam: Beam, totals: Tensor, scores: NextScores) -> tuple[Tensor, Tensor]:
         """The 2K best sums of a total and a score, and their candidates."""
@@ -63,8 +75,8 @@ class PlainPolicy(Policy):
             return best_candidates(self.scorer, beam.state, totals, scores.dense())
         return scores.top(totals, 2 * self.settings.width)
 
-    def _finish(self, beam: Beam, ends: Tensor, parent: Tensor, total: Tensor) -> Tensor:
-        """Records the candidates that end. Returns the K best finished scores, best first."""
+    def _record(self, beam: Beam, ends: Tensor, parent: Tensor, total: Tensor) -> Tensor:
+        """Records the candidates that end. Returns their scores, and minus infinity elsewhere."""
         length = beam.length.gather(1, parent) + 1
         score = self._normalised(total, length).masked_fill_(~ends, FORBIDDEN)
         self.endings.add(
@@ -72,10 +84,11 @@ class PlainPolicy(Policy):
             sentence=beam.sentence,
             state=beam.state.gather(1, parent),
             truncated=length >= beam.max_length,
+            length=length,
             score=score,
             total=total,
         )
-        return torch.cat([beam.finished, score], 1).topk(self.settings.width).values
+        return score
 
     def _upper_bounds(self, beam: Beam) -> Tensor:
         """A bound on the final score of anything that grows from each hypothesis."""

@@ -6,7 +6,7 @@ Shapes: B open sentences, K slots in the beam.
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from torch import Tensor
 
@@ -33,12 +33,13 @@ class Beam(NamedTuple):
     min_length: Tensor
     max_length: Tensor
     max_run: Tensor
-    finished: Tensor  # (B, K), as are the rest: the scores of finished hypotheses
-    state: Tensor
+    finished: Tensor  # (B, width): the scores of finished hypotheses
+    state: Tensor  # (B, K), as are the next four
     total: Tensor  # minus infinity in an empty slot
     length: Tensor  # tokens that spell text
     run: Tensor  # non-terminals since the last of those
     phase: Tensor  # of the token rules
+    memory: Any = ()  # the policy's own: tuples of tensors with a row for each sentence
 
     @property
     def is_live(self) -> Tensor:
@@ -52,20 +53,24 @@ class Selection(NamedTuple):
     parent: Tensor  # a slot of the last beam
     token: Tensor
     finished: Tensor
+    memory: Any = ()
 
 
 class Policy(Capturable, ABC):
     """Selects each step's hypotheses, and says when a sentence is done. It serves one batch."""
 
     # True if it takes just the K best candidates, with tensor operations of fixed shape. Only
-    # then can a step be captured, and an inner search leave out what cannot be among those.
+    # then can an inner search leave out what cannot be among those.
     takes_the_best = False
+    # True if it can read a lone model's logits, so that no log-probabilities need be written.
+    reads_logits = False
     # Whether an output that reaches the length limit is made to end there.
     forces_ending = True
 
     def __init__(self, scorer: EnsembleScorer, settings: BeamSettings) -> None:
         self.scorer = scorer
         self.settings = settings
+        self.slots = settings.width
         self.endings = Endings(len(scorer.roots), scorer.ensemble.device)
         self._eos = scorer.ensemble.vocabulary.eos
 
@@ -75,6 +80,9 @@ class Policy(Capturable, ABC):
 
     def parts(self) -> Iterable[object]:
         return (self.endings,)
+
+    def first_memory(self, beam: Beam) -> Any:
+        return ()
 
     @abstractmethod
     def select(self, beam: Beam, scores: NextScores) -> Selection:

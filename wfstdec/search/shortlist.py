@@ -31,33 +31,42 @@ class Bounding(Protocol):
 
 
 def best_candidates(
-    scorer: EnsembleScorer, states: Tensor, totals: Tensor, scores: Tensor
+    scorer: EnsembleScorer, states: Tensor, totals: Tensor, scores: Tensor, wanted: int = 0
 ) -> tuple[Tensor, Tensor]:
-    """The (B, 2K) best totals and their candidates, given cheap predictors' (B, K, V) scores.
+    """The best totals and their candidates, given cheap predictors' (B, K, V) scores.
 
-    Down to the K best that do not end the sentence, the result is that of scoring everything.
+    Down to the `wanted` best that do not end the sentence, by default K, the result is that of
+    scoring everything. It has room for K more.
     """
     _, slots, size = scores.shape
-    kept = min(2 * slots, slots * size)
+    wanted = min(wanted or slots, slots * size)
+    kept = min(wanted + slots, slots * size)
     if not scorer.ensemble.costly:
         return top(totals, scores, kept)
 
-    shortlist = _Shortlist(scorer, states, totals, scores, kept)
-    width = slots + 1
+    shortlist = _Shortlist(scorer, states, totals, scores, kept, wanted)
+    width = wanted + 1
     lists = 0
     while len(shortlist.open):
         if lists == _LISTS_BEFORE_BOUNDS and shortlist.add_costly_bounds():
-            width = slots + 1
+            width = wanted + 1
         shortlist.score(width, is_first=not lists)
-        width = _GROWTH * width + slots + 1
+        width = _GROWTH * width + wanted + 1
         lists += 1
     return shortlist.best, shortlist.chosen
 
 
 class _Shortlist:
     def __init__(
-        self, scorer: EnsembleScorer, states: Tensor, totals: Tensor, scores: Tensor, kept: int
+        self,
+        scorer: EnsembleScorer,
+        states: Tensor,
+        totals: Tensor,
+        scores: Tensor,
+        kept: int,
+        wanted: int,
     ) -> None:
+        self._wanted = wanted
         self._scorer = scorer
         self._states = states
         self._totals = totals
@@ -95,7 +104,7 @@ class _Shortlist:
         self.best[self.open] = best
         self.chosen[self.open] = chosen
         is_end = chosen % size == self._scorer.ensemble.vocabulary.eos
-        self._floors = best.masked_fill(is_end, FORBIDDEN).topk(slots).values[:, -1:]
+        self._floors = best.masked_fill(is_end, FORBIDDEN).topk(self._wanted).values[:, -1:]
         self._keep_open(where(unlisted[:, 0] > self._floors[:, 0]))
 
     def add_costly_bounds(self) -> bool:

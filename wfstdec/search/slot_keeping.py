@@ -112,6 +112,7 @@ class SlotKeepingPolicy(Policy):
             sentence=beam.sentence,
             state=beam.state,
             truncated=beam.is_live,
+            length=length.expand_as(chosen),
             score=self._normalised(total, length),
             total=total,
         )

@@ -6,7 +6,6 @@ start, so a prefix scores as its best completion, and no step after the first ca
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property, lru_cache
 
@@ -15,14 +14,21 @@ import pynini
 
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.printable import printable_part
+from wfstdec.fsts.build.texts import scaled, speller, tidied
 from wfstdec.fsts.io.arrays import ArcArrays, Array, is_cyclic
 from wfstdec.fsts.io.labels import Labels
 from wfstdec.fsts.runtime.automata.base import SPACE, Automaton
+from wfstdec.fsts.runtime.automata.listing import listed_texts
 from wfstdec.fsts.runtime.automata.literals import Literals
 from wfstdec.fsts.runtime.automata.subsets import add_epsilon_closure, follow
 
 _Item = tuple[bytes, int]
 _Arcs = dict[int, list[tuple[_Item, float]]]  # by their first byte
+# So many texts are scored one by one, and not searched.
+MAX_LISTED = 256
+# Pushed costs below this are rounding.
+_FREE = 1e-4
+_MANY_ARCS, _DENSE_BRANCHING = 100_000, 16
 _EPSILON = -1  # stands for the first byte of a label that spells nothing
 
 
@@ -59,11 +65,11 @@ class Acceptor(Automaton):
     Otherwise a path that could not be printed as it stands is left out.
     """
 
-    prescribes_text = True
+    prescribes_text = is_rescored = True
 
-    def __init__(self, fst: pynini.Fst, labels: Labels) -> None:
-        self.fst = fst
-        self.labels = labels
+    def __init__(self, fst: pynini.Fst, labels: Labels, max_listed: int = MAX_LISTED) -> None:
+        self._max_listed = max_listed
+        self._labels = labels
         self._tidies = labels.tidy or labels.are_symbols
         fst = pynini.project(fst, "output").connect()
         if not fst.num_states():
@@ -89,21 +95,32 @@ class Acceptor(Automaton):
 
         self._arrays = arrays
         self._arcs: dict[int, _Arcs] = {}
+        self._alphabet = frozenset(b"".join(spellings))
         self._has_epsilons = not sizes.all()
         self._cached_move = lru_cache(maxsize=1024)(self._moved)
         self._literals = Literals(arrays, self._spellings, labels.are_symbols)
         self._is_pushed = self._push(end_costs)
-        self._distances = self._byte_counts(sizes)
         self._has_words = all(_is_one_word(text) for text in spellings if text)
-        if is_cyclic(fst):
-            self.room = int(self._distances[arrays.start])
-        else:
-            self.room = int(-self._byte_counts(-sizes)[arrays.start])
-            self.is_finite_language = not self._literals.has_classes
+        self._is_cyclic = is_cyclic(fst)
+        self.bytes_to_end = self.bytes_to_best_end = _least_sums(arrays, sizes)
+        self._most_bytes = self.bytes_to_end if self._is_cyclic else -_least_sums(arrays, -sizes)
+        self.room = int(self._most_bytes[arrays.start])
+        self.is_finite_language = self._is_lattice()
+        self.is_dense = len(arrays.arcs) > max(_MANY_ARCS, _DENSE_BRANCHING * len(arrays.finals))
+        if self._is_pushed and any(self.byte_range) and not self.is_finite_language:
+            self._find_offers(sizes)
+        # The byte of each arc, if each has exactly one, and is printed as it stands.
+        self.arc_bytes = None
+        if not self._tidies and (sizes == 1).all():
+            self.arc_bytes = np.array([text[0] if text else 0 for text in spellings])[
+                spelling_of_arc
+            ]
         self.start_key, score = self._closed({(b"", arrays.start): 0.0}, after_space=True)
         self.start_score += score
 
     def move(self, key: _Subset, byte: int) -> tuple[_Subset, float] | None:
+        if byte not in self._alphabet:
+            return None
         if byte != SPACE or SPACE in key.within_labels or not key.at_states:
             return self._moved(key, byte)
         # Every word that ends in the same states goes on alike, and there may be many next words.
@@ -134,14 +151,55 @@ class Acceptor(Automaton):
     def distance(self, key: _Subset) -> float:
         if self.final(key) > -math.inf:
             return 0.0
-        return float(min(len(rest) + self._distances[state] for rest, state in key.costs))
+        return float(min(len(rest) + self.bytes_to_end[state] for rest, state in key.costs))
+
+    def remaining(self, key: _Subset) -> float:
+        if not self.is_finite_language:
+            return 0.0
+        return float(max(len(rest) + self._most_bytes[state] for rest, state in key.costs))
+
+    def to_reward(self, key: _Subset) -> float:
+        if not self.has_offers:
+            return 0.0
+        best_items = (item for item, cost in key.costs.items() if cost < _FREE)
+        least = min(len(rest) + self.bytes_to_best_end[state] for rest, state in best_items)
+        return max(float(least) - self.distance(key), 0.0)
 
     def advancing(self, key: _Subset) -> Collection[int]:
-        now = self.distance(key)
-        if not now:
+        def is_nearer(other: _Subset) -> bool:
+            other_distance = self.distance(other)
+            return other_distance < distance or other_distance + self.to_reward(other) < to_best
+
+        distance = self.distance(key)
+        to_best = distance + self.to_reward(key)
+        if not to_best:
             return []
         moves = ((byte, self.move(key, byte)) for byte in self._first_bytes(key))
-        return [byte for byte, moved in moves if moved and self.distance(moved[0]) < now]
+        return [byte for byte, moved in moves if moved and is_nearer(moved[0])]
+
+    def texts(self) -> Collection[str] | None:
+        return self._listed
+
+    @cached_property
+    def _listed(self) -> list[str] | None:
+        if self._is_cyclic:
+            return None
+        return listed_texts(self._arrays, self._spellings, self._max_listed)
+
+    def as_text(self, weight: float) -> pynini.Fst:
+        """Its printed texts in pynini's bytes, with each cost times the weight."""
+        if weight < 0 and any(self.byte_range):
+            raise WfstdecError("an FST's costs cannot have a negative weight here")
+        fst = scaled(self._arrays.fst(), weight)
+        spelling = speller(fst, self._labels)
+        if spelling is not None:
+            fst = pynini.compose(fst, spelling)
+        return (tidied(fst) if self._tidies else fst).project("output")
+
+    @property
+    def pushed(self) -> ArcArrays:
+        """The FST with the costs that its moves have."""
+        return self._arrays.changed(self._end_costs, cost=self._costs)
 
     def next_bytes(self, key: _Subset) -> Collection[int] | None:
         if any(self._literals.is_open[state] for state, _ in key.at_states):
@@ -151,9 +209,10 @@ class Acceptor(Automaton):
     def next_words(self, key: _Subset) -> Mapping[bytes, float] | None:
         if not (self._has_words and self._is_pushed):
             return None
-        scores: dict[bytes, float] = defaultdict(lambda: -math.inf)
+        scores: dict[bytes, float] = {}
         for (word, _), cost in key.costs.items():
-            scores[word] = max(scores[word], -cost)
+            if -cost > scores.get(word, -math.inf):
+                scores[word] = -cost
         return scores
 
     def size(self, key: _Subset) -> int:
@@ -186,12 +245,20 @@ class Acceptor(Automaton):
         self.space_range = self.byte_range = -math.inf, 0.0
         return True
 
-    def _byte_counts(self, sizes: Array) -> Array:
-        """The least sum of the arcs' sizes from each state to a final one."""
-        finals = np.where(self._arrays.finals < math.inf, 0, math.inf)
-        counts = self._arrays.changed(finals, cost=sizes).costs_to_end()
-        assert counts is not None
-        return counts
+    def _is_lattice(self) -> bool:
+        """Whether the bytes that remain say where a text stands. In `[a-z ]{1,300}` they do not."""
+        if self._is_cyclic or self._literals.is_open.any():
+            return False
+        shortest = self.bytes_to_end[self._arrays.start]
+        return not self._literals.has_classes or self.room <= 2 * shortest
+
+    def _find_offers(self, sizes: Array) -> None:
+        """After pushing, the best way to an end is one whose costs are all 0."""
+        is_free = self._costs < _FREE
+        finals = np.where(self._end_costs < _FREE, 0, math.inf)
+        least = _least_sums(self._arrays.changed(finals).take(is_free), sizes[is_free])
+        self.bytes_to_best_end = np.where(least < math.inf, least, self.bytes_to_end)
+        self.has_offers = bool((self.bytes_to_best_end > self.bytes_to_end).any())
 
     def _arcs_of(self, state: int) -> _Arcs:
         if state in self._arcs:
@@ -233,6 +300,14 @@ class Acceptor(Automaton):
             return [((rest[1:], state), 0.0)] if rest[0] == SPACE else ()
         arcs = self._arcs_of(state)
         return [*arcs.get(_EPSILON, ()), *arcs.get(SPACE, ())]
+
+
+def _least_sums(arrays: ArcArrays, sizes: Array) -> Array:
+    """The least sum of the arcs' sizes from each state to a final one."""
+    finals = np.where(arrays.finals < math.inf, 0, math.inf)
+    sums = arrays.changed(finals, cost=sizes).costs_to_end()
+    assert sums is not None
+    return sums
 
 
 def _is_one_word(spelling: bytes) -> bool:

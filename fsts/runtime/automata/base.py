@@ -25,8 +25,20 @@ class Automaton(ABC):
     prescribes_text = False
     # It accepts few enough texts to list, so there is no need to steer towards an end.
     is_finite_language = False
+    # It offers so many ways on that a model chooses almost freely, and each state is costly.
+    is_dense = False
+    # Some text scores better than none, so a search must be led to it, but not lose the rest.
+    has_offers = False
+    # It refuses no text.
+    only_scores = False
+    # It refuses nothing, and is asked only about the tokens that a search picks without it.
+    only_rewards = False
+    # All lines have it, so it is worth some work up front.
+    is_shared = False
     # It asks for text that a model might otherwise leave out.
     requires_text = False
+    # It is a user's lattice, list or grammar, whose texts are compared in a model's own split.
+    is_rescored = False
     # The bytes that a length limit should leave room for.
     room = 0
     _nodes: dict[Hashable, "Node"] | None = None
@@ -43,7 +55,7 @@ class Automaton(ABC):
         """About the fewest bytes to an end. A word boundary that is owed counts as a fraction."""
         return 0.0
 
-    def progress(self, key: Any) -> float:
+    def begun(self, key: Any) -> float:
         """What the distance would go up by, if the phrase that is under way were left."""
         return 0.0
 
@@ -51,16 +63,36 @@ class Automaton(ABC):
         """Whether the distance counts the end of a word, before its phrase can start."""
         return False
 
+    def remaining(self, key: Any) -> float:
+        """In a finite language, the most bytes that are left."""
+        return 0.0
+
+    def to_reward(self, key: Any) -> float:
+        """How many more bytes the best-scoring end takes than the nearest."""
+        return 0.0
+
+    def offer(self, key: Any) -> float:
+        """The share of a reward that the phrase under way has earned."""
+        return 0.0
+
     def advancing(self, key: Any) -> Collection[int]:
-        """The bytes that lower the distance."""
+        """The bytes that lead towards an end, or a reward."""
         return ()
+
+    def with_same_ways(self, key: Any) -> Hashable:
+        """A state that can stand for this one in the search for advancing tokens."""
+        return key
+
+    def texts(self) -> Collection[str] | None:
+        """All that it accepts, if those are few enough to score one by one."""
+        return None
 
     def next_bytes(self, key: Any) -> Collection[int] | None:
         """The bytes that may follow, or None where the state is *open* to most."""
         return None
 
     def next_words(self, key: Any) -> Mapping[bytes, float] | None:
-        """At the start of a word: the whole words that may follow, if they are at hand."""
+        """The ways to finish the word that is under way, or the next, if they are at hand."""
         return None
 
     def size(self, key: Any) -> int:
@@ -98,15 +130,17 @@ class Node:
         self._arcs: dict[int, tuple[Node, float] | None] = {}
         self.notes: dict[Hashable, Any] = {}  # what its readers have found out
 
+    def at(self, key: Hashable) -> "Node":
+        if (node := self._nodes.get(key)) is None:
+            node = self._nodes[key] = Node(self.automaton, self._nodes, key)
+        return node
+
     def step(self, byte: int) -> "tuple[Node, float] | None":
         if byte in self._arcs:
             return self._arcs[byte]
         arc = None
         if moved := self.automaton.move(self.key, byte):
-            key, score = moved
-            if (node := self._nodes.get(key)) is None:
-                node = self._nodes[key] = Node(self.automaton, self._nodes, key)
-            arc = node, score
+            arc = self.at(moved[0]), moved[1]
         self._arcs[byte] = arc
         return arc
 

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wfstdec.core.protocol import FORBIDDEN
-from wfstdec.fsts.runtime.automata.base import Automaton
+from wfstdec.fsts.runtime.automata.base import SPACE, Automaton
 from wfstdec.fsts.runtime.automata.scanning import BOUNDARY, Scan, Scanned, Scanner, joins
 
 MARKUP = re.compile(
@@ -45,7 +45,9 @@ class Copy(Automaton):
         self._sizes = [len(text.encode()) for text in counts]
         self._scanner = Scanner(counts, joins if whole_words else lambda edge: False)
         self._pairs = _paired_tags(placeholders)
-        self._reserved = {opener for opener in _OPENERS if opener not in rest}
+        self.unpaired = counts.keys() - self._pairs.keys()
+        self.reserved = frozenset(opener for opener in _OPENERS if opener not in rest)
+        self.whole_words = whole_words
         self.start_key = _Ledger(tuple(counts.values())), Scan()
         self.room = sum(len(text.encode()) + 1 for text in placeholders)
 
@@ -53,7 +55,7 @@ class Copy(Automaton):
         scanned = self._scanner.read(key[1], byte)
         if (ledger := self._after(key[0], scanned)) is None:
             return None
-        is_committed = not self._reserved.isdisjoint(scanned.scan.held)
+        is_committed = not self.reserved.isdisjoint(scanned.scan.held)
         if is_committed and not self._ways((ledger, scanned.scan)):
             return None
         return (ledger, scanned.scan), 0.0
@@ -70,11 +72,18 @@ class Copy(Automaton):
             return owed + BOUNDARY * (owed > 0 or self.final(key) == FORBIDDEN)
         return owed - len(key[1].held.encode()) - len(key[1].partial) * any(ways)
 
-    def progress(self, key: _Key) -> float:
+    def begun(self, key: _Key) -> float:
         return max(self.distance((key[0], Scan())) - self.distance(key), 0.0)
 
     def advancing(self, key: _Key) -> Collection[int]:
         return {left[0] for left in self._ways(key) if left}
+
+    def ways_ahead(self, key: Any) -> list[tuple[bytes, bytes]]:
+        """The texts that finish a placeholder from here, each after a space or nothing."""
+        ways = [(b"", left) for left in self._ways(key) if left]
+        if spaced := self.move(key, SPACE):
+            ways += [(b" ", left) for left in self._ways(spaced[0]) if left]
+        return ways
 
     @property
     def words(self) -> Collection[str]:
@@ -88,7 +97,7 @@ class Copy(Automaton):
     def _after(self, ledger: _Ledger | None, scanned: Scanned) -> _Ledger | None:
         for text in scanned.found:
             ledger = ledger and self._taking(ledger, text)
-        return ledger if self._reserved.isdisjoint(scanned.skipped) else None
+        return ledger if self.reserved.isdisjoint(scanned.skipped) else None
 
     def _taking(self, ledger: _Ledger, text: str) -> _Ledger | None:
         (counts, open_tags), number = ledger, self._numbers[text]

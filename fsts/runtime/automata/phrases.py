@@ -14,7 +14,7 @@ from wfstdec.fsts.runtime.automata.scanning import (
 )
 
 # A banned word can still grow into another, but a search should look elsewhere first.
-_DETOUR = 8.0
+DETOUR = 8.0
 _Owed = tuple[int, Scan]
 _Rest = tuple[int, bytes] | None
 
@@ -49,7 +49,7 @@ class Term(Automaton):
         now = self._shortest * min(shares) if shares else self._shortest + BOUNDARY
         return now + BOUNDARY + (key[0] - 1) * (self._shortest + 3 * BOUNDARY)
 
-    def progress(self, key: _Owed) -> float:
+    def begun(self, key: _Owed) -> float:
         return max(self.distance((key[0], Scan())) - self.distance(key), 0.0)
 
     def owes_boundary(self, key: _Owed) -> bool:
@@ -83,7 +83,11 @@ class Ban(Automaton):
         return FORBIDDEN if self._scanner.end(key).found else 0.0
 
     def distance(self, key: Scan) -> float:
-        return _DETOUR if self.final(key) == FORBIDDEN else 0.0
+        return DETOUR if self.final(key) == FORBIDDEN else 0.0
+
+    @property
+    def characters(self) -> Collection[str]:
+        return set("".join(self.phrases))
 
     def _hides_phrase(self, held: str) -> bool:
         """The scanner waits for a long phrase even when a shorter one within it has ended."""

@@ -5,6 +5,10 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import NamedTuple
 
+from wfstdec.fsts.build.character_sets import Ranges, union
+
+# Beyond the first four planes, only tags and variation selectors are assigned.
+ASSIGNED = range(0x40000), range(0xE0000, 0xE0200)
 _UNSPACED_SCRIPTS = (
     *("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "BOPOMOFO"),
     *("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
@@ -17,13 +21,21 @@ BOUNDARY = 0.25
 def joins(character: str) -> bool:
     """There is a word boundary between two characters unless both join."""
     is_word = character.isalnum() or character == "_" or unicodedata.category(character)[0] == "M"
-    return is_word and is_spaced(character)
+    return is_word and is_spaced.__wrapped__(character)
 
 
 @cache
 def is_spaced(character: str) -> bool:
     """Whether it is of a script that puts spaces between words, or of none."""
     return not unicodedata.name(character, "").startswith(_UNSPACED_SCRIPTS)
+
+
+@cache
+def word_characters() -> Ranges:
+    """All that join."""
+    codes = (code for plane in ASSIGNED for code in plane)
+    # The cache of `joins` would fill with characters that no text has.
+    return union((code, code + 1) for code in codes if joins.__wrapped__(chr(code)))
 
 
 def is_boundary(text: str, at: int) -> bool:

@@ -4,11 +4,12 @@ import math
 import re
 from abc import abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.fsts.runtime.automata.base import SPACE, Automaton
+from wfstdec.fsts.runtime.automata.rewards import PhraseIndex, Prefix
 
 _BagKey = tuple[int, bytes, int]  # a bit for each word left, the start of one, the bytes owed
 _TOKEN = re.compile(r"\w+(?=n['’]t\b)|n['’]t\b|['’]\w+|\w+(?:[-.,]\d\w*|-\w+)*|\S")
@@ -17,7 +18,7 @@ _TOKEN = re.compile(r"\w+(?=n['’]t\b)|n['’]t\b|['’]\w+|\w+(?:[-.,]\d\w*|-\
 class Bag(Automaton):
     """The text is these words, in any order."""
 
-    is_finite_language = prescribes_text = True
+    is_finite_language = prescribes_text = is_rescored = True
 
     def __init__(self, words: Sequence[str]) -> None:
         self._words = words
@@ -44,6 +45,9 @@ class Bag(Automaton):
     def distance(self, key: _BagKey) -> float:
         return key[2]
 
+    def remaining(self, key: _BagKey) -> float:
+        return key[2]
+
     def next_bytes(self, key: _BagKey) -> Collection[int]:
         left, begun, owed = key
         return [byte for byte, words in self._branches[begun].items() if owed and words & left]
@@ -59,7 +63,7 @@ class Bag(Automaton):
 class _WordScores(Automaton):
     """Pays for a word where it ends. A state is a history, and the start of a word."""
 
-    is_flat = True
+    is_flat = only_scores = True
 
     @abstractmethod
     def _after(self, history: Any, word: str | None) -> tuple[Hashable, float]:
@@ -92,6 +96,27 @@ class NGramRewards(_WordScores):
             highest[len(ngram)] = max(highest[len(ngram)], math.ceil(value))
         # The end pays for the last word too.
         self.space_range = 2.0 * lowest.total(), 2.0 * highest.total()
+        self._rewarded: dict[tuple[str, ...], dict[bytes, float]] = defaultdict(dict)
+        for (*context, word), value in values.items():
+            if value > 0 and word not in ("<s>", "</s>"):
+                self._rewarded[tuple(context)][word.encode(errors="replace")] = value
+        self._indices: dict[tuple[str, ...], PhraseIndex] = {}
+        self.has_offers = bool(self._rewarded)
+
+    def offer(self, key: tuple[tuple[str, ...], bytes]) -> float:
+        """A word is paid for when it ends, and one of several pieces would not last until then."""
+        return sum(prefix.offer for prefix in self._prefixes(*key))
+
+    def advancing(self, key: tuple[tuple[str, ...], bytes]) -> Collection[int]:
+        return {byte for prefix in self._prefixes(*key) for byte in prefix.next_bytes}
+
+    def _prefixes(self, history: tuple[str, ...], begun: bytes) -> Iterator[Prefix]:
+        for context in (history[at:] for at in range(len(history) + 1)):
+            if context in self._rewarded:
+                if context not in self._indices:
+                    self._indices[context] = PhraseIndex(self._rewarded[context])
+                if prefix := self._indices[context].look_up(begun):
+                    yield prefix
 
     def _after(self, history: tuple[str, ...], word: str | None) -> tuple[Hashable, float]:
         longer = *history, "</s>" if word is None else word

@@ -36,9 +36,13 @@ class Direct(Unfolded):
 
     def expand(self, states: Tensor, floors: Tensor) -> tuple[Tensor, Moves]:
         scores = self.scorer.score(states, cheap_only=True)
-        wanted = [guide.constrain(own, scores) for guide, own in self.scorer.guides(states)]
-        if wanted and self._stand_ins:
-            scores[:, -self._stand_ins :].masked_fill_(~torch.stack(wanted).any(0), FORBIDDEN)
+        guides = self.scorer.guides(states)
+        for member, guide, guide_states in guides:
+            if member.predictor.costly:
+                guide.constrain(guide_states, scores)
+        if guides and self._stand_ins:
+            wanted = torch.stack([guide.wanted_stand_ins(at) for _, guide, at in guides]).any(0)
+            scores[:, -self._stand_ins :].masked_fill_(~wanted, FORBIDDEN)
         if self.optima.any():
             scores.add_(self._credit(states)[:, None]).clamp_(max=0)
         return scores, Moves.joined([], states.device)

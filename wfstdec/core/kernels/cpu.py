@@ -125,3 +125,32 @@ def log_softmax(logits: Array, normalisers: Array) -> None:
         normalisers[row] = normaliser = peak + np.log(total)
         for index in range(len(values)):
             values[index] -= normaliser
+
+
+@compiled
+def walk(
+    starts: Array,
+    text: Array,
+    symbols: Array,
+    contexts: Array,
+    tables: Array,
+    classes: Array,
+    targets: Array,
+    arc_scores: Array,
+    states: Array,
+    tokens: Array,
+    scores: Array,
+) -> None:
+    """`walking.walk`, which changes `states` and `scores` in place."""
+    for row, token in enumerate(tokens):
+        for offset in range(starts[token], starts[token + 1]):
+            symbol = symbols[states[row, 0], text[offset]]
+            states[row, 0] = contexts[states[row, 0], text[offset]]
+            if symbol < 0:
+                continue
+            for column in range(1, states.shape[1]):
+                state = states[row, column]
+                number = classes[tables[state], symbol]
+                states[row, column] = targets[state, number]
+                if len(arc_scores):
+                    scores[row] += arc_scores[state, number]

@@ -167,3 +167,45 @@ def reduce_rows(
         for lane in range(BLOCK):
             total += sums[lane]
         normalisers[row] = peak + math.log(total) if normalise else 0
+
+
+@compiled
+def _insert(best: Array, indices: Array, value: Any, index: int) -> None:
+    """Into a list that is sorted best first, and whose last entry it beats."""
+    place = len(best) - 1
+    while place and best[place - 1] < value:
+        best[place] = best[place - 1]
+        indices[place] = indices[place - 1]
+        place -= 1
+    best[place] = value
+    indices[place] = index
+
+
+@compiled
+def top_of_rows(
+    values: Array,  # (N, V)
+    masks: Array,  # as for `reduce_rows`
+    mask_ids: Array,
+    maxima: Array,  # (N, B)
+    best: Array,  # (N, C), full of minus infinity
+    tokens: Array,  # (N, C)
+) -> None:
+    count = best.shape[1]
+    best_maxima = np.empty(count, f32)
+    blocks = np.zeros(count, np.int64)
+    for row in range(len(values)):
+        mask, row_best, row_tokens = masks[mask_ids[row]], best[row], tokens[row]
+        best_maxima[:] = -np.inf
+        for block, maximum in enumerate(maxima[row]):
+            if maximum > best_maxima[-1]:
+                _insert(best_maxima, blocks, maximum, block)
+        # Each of the best blocks has a token that is at least as good as this.
+        floor = best_maxima[-1]
+        for rank in range(count):
+            if best_maxima[rank] <= row_best[-1]:
+                break
+            first = blocks[rank] * BLOCK
+            for token in range(first, min(first + BLOCK, values.shape[1])):
+                value = values[row, token]
+                if value >= floor and value > row_best[-1] and not (len(mask) and mask[token]):
+                    _insert(row_best, row_tokens, value, token)

@@ -5,6 +5,7 @@ Shapes: N rows, V tokens, M masks, B = ceil(V / BLOCK) blocks.
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from wfstdec.core.kernels.backends import kernels_for
 from wfstdec.core.kernels.triton_trials import Trials, has_triton
 
 BLOCK = 64
+_LONGEST_LIST = 32
 
 
 def reduce_rows(
@@ -44,6 +46,25 @@ def reduce_rows(
     return portable_reduce_rows(values, masks, mask_ids, normalise)
 
 
+def has_quick_top(device: torch.device, count: int) -> bool:
+    """The kernel sorts by insertion, which suits only short lists."""
+    return count <= _LONGEST_LIST and kernels_for(device) is not None
+
+
+def quick_top(
+    values: Tensor, masks: Tensor | None, mask_ids: Tensor | None, maxima: Tensor, count: int
+) -> tuple[Tensor, Tensor]:
+    """The (N, count) highest allowed values, and their tokens, given `reduce_rows`'s maxima."""
+    # Numba is optional.
+    from wfstdec.core.kernels import cpu_logits
+
+    best = torch.full((len(values), count), -torch.inf)
+    tokens = torch.zeros(best.shape, dtype=torch.long)
+    inputs = _arrays(values, masks, mask_ids)
+    cpu_logits.top_of_rows(*inputs, maxima.numpy(), best.numpy(), tokens.numpy())
+    return best, tokens
+
+
 def portable_reduce_rows(
     values: Tensor, masks: Tensor | None, mask_ids: Tensor | None, normalise: bool
 ) -> tuple[Tensor, Tensor]:
@@ -62,14 +83,18 @@ def _reduce_on_cpu(
     from wfstdec.core.kernels import cpu_logits
 
     rows, tokens = values.shape
-    if masks is None or mask_ids is None:
-        masks = torch.zeros(1, 0, dtype=torch.bool)
-        mask_ids = torch.zeros(rows, dtype=torch.long)
     maxima = torch.empty(rows, math.ceil(tokens / BLOCK), dtype=torch.float32)
     normalisers = torch.empty(rows, dtype=torch.float32)
-    inputs = values.float().numpy(), masks.numpy(), mask_ids.numpy()
+    inputs = _arrays(values, masks, mask_ids)
     cpu_logits.reduce_rows(*inputs, normalise, maxima.numpy(), normalisers.numpy())
     return maxima, normalisers
+
+
+def _arrays(values: Tensor, masks: Tensor | None, mask_ids: Tensor | None) -> tuple[Any, Any, Any]:
+    if masks is None or mask_ids is None:
+        masks = torch.zeros(1, 0, dtype=torch.bool)
+        mask_ids = torch.zeros(len(values), dtype=torch.long)
+    return values.float().numpy(), masks.contiguous().numpy(), mask_ids.numpy()
 
 
 def _reduce_by_triton(

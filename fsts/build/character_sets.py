@@ -1,0 +1,108 @@
+"""Sets of characters as ranges of code points, with the meaning that they have in `re`."""
+
+import re
+import sys
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
+from functools import cache, lru_cache
+from itertools import pairwise
+
+import regex  # type: ignore[import-untyped]
+
+from wfstdec.errors import WfstdecError
+
+Ranges = tuple[tuple[int, int], ...]  # in order, and each without its end
+_END = sys.maxunicode + 1
+ASCII: Ranges = ((0, 0x80),)
+EVERYTHING: Ranges = ((0, _END),)
+# Output has no NUL in an FST's labels, no surrogate, and no ASCII white space but the space.
+_UNPRINTABLE: Ranges = ((0, 1), (9, 14), (0xD800, 0xE000))
+
+
+def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    gaps = []
+    at = 0
+    for low, high in (*sorted(ranges), (_END, _END)):
+        if low > at:
+            gaps.append((at, low))
+        at = max(at, high)
+    return tuple(gaps)
+
+
+def union(ranges: Iterable[tuple[int, int]]) -> Ranges:
+    return complement(complement(ranges))
+
+
+def size(ranges: Ranges) -> int:
+    return sum(high - low for low, high in ranges)
+
+
+@cache
+def category(escape: str, is_ascii: bool) -> Ranges:
+    r"""Of `\d`, `\W` and the like."""
+    runs = re.finditer(f"{escape}+", _every_character(), re.ASCII if is_ascii else 0)
+    return tuple(run.span() for run in runs)
+
+
+@lru_cache(maxsize=256)
+def unicode_property(escape: str) -> Ranges:
+    r"""Of `\p{Han}` and the like, which `re` lacks."""
+    try:
+        return tuple(run.span() for run in regex.finditer(f"{escape}+", _every_character()))
+    except regex.error:
+        raise WfstdecError(f"{escape} is no Unicode property") from None
+
+
+@lru_cache(maxsize=4096)
+def members(listed: Ranges, escapes: tuple[str, ...], is_negated: bool, flags: int) -> Ranges:
+    """What `re` matches with a class of these ranges and categories."""
+    categories = (category(escape, bool(flags & re.ASCII)) for escape in escapes)
+    outside = complement([*listed, *(span for ranges in categories for span in ranges)])
+    ranges = outside if is_negated else complement(outside)
+    if not flags & re.IGNORECASE:
+        return ranges
+    # The rules for case have many exceptions, so `re` itself is asked about each cased character.
+    spans = "".join(rf"\U{low:08x}-\U{high - 1:08x}" for low, high in listed)
+    if size(listed) == 1:
+        spans = spans.partition("-")[0]
+    source = f"[{'^' if is_negated else ''}{spans}{''.join(escapes)}]"
+    matched = map(ord, re.findall(source, _cased_characters(), flags))
+    uncased = complement([*complement(ranges), *_cased_ranges()])
+    return union([*uncased, *((code, code + 1) for code in matched)])
+
+
+def atoms(sets: Sequence[Ranges]) -> tuple[list[Ranges], list[list[int]]]:
+    """The printable classes that no set tells apart, and the classes that each set is made of."""
+    every = [*sets, _UNPRINTABLE]
+    cuts = sorted({0, _END, *(edge for ranges in every for span in ranges for edge in span)})
+    owners: list[list[int]] = [[] for _ in cuts[1:]]
+    for number, ranges in enumerate(every):
+        for low, high in ranges:
+            for piece in range(bisect_left(cuts, low), bisect_left(cuts, high)):
+                owners[piece].append(number)
+    pieces: dict[tuple[int, ...], list[tuple[int, int]]] = {}
+    for span, numbers in zip(pairwise(cuts), owners, strict=True):
+        if len(sets) not in numbers:
+            pieces.setdefault(tuple(numbers), []).append(span)
+    parts: list[list[int]] = [[] for _ in sets]
+    for atom, key in enumerate(pieces):
+        for number in key:
+            parts[number].append(atom)
+    return [tuple(spans) for spans in pieces.values()], parts
+
+
+@cache
+def _every_character() -> str:
+    return "".join(map(chr, range(_END)))
+
+
+@cache
+def _cased_characters() -> str:
+    # No later plane has letter case.
+    first_planes = _every_character()[:0x20000]
+    return "".join(each for each in first_planes if each.lower() != each or each.upper() != each)
+
+
+@cache
+def _cased_ranges() -> Ranges:
+    return union((ord(each), ord(each) + 1) for each in _cased_characters())

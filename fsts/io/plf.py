@@ -1,0 +1,80 @@
+"""The Python Lattice Format of Moses and cdec, with one lattice on each line.
+
+A lattice is a tuple of nodes, a node is a tuple of its edges, and an edge is a word, its scores,
+and how many nodes on it leads: `((('haus',-1.0,1),('haustür',-4.0,2),),(('tür',-1.5,1),),)`.
+Moses also reads what Python would not, such as a lone edge with no comma after it.
+"""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pynini
+
+from wfstdec.fsts.io.word_graph import Rows, Scales, WordGraph, line_error, logarithm, number
+from wfstdec.text.spreadsheets import title_hint
+
+_EPSILON = "*EPS*"
+_EDGE = re.compile(r"""\(\s*(?:'((?:\\.|[^'\\])*)'|"((?:\\.|[^"\\])*)")\s*,([^()]*)\)""")
+_EDGE_MARK = "\0"
+_NODE = re.compile(r"\((?:\0,?)*\),?")
+_LATTICE = re.compile(rf"\(((?:{_NODE.pattern})*)\)")
+
+
+def entries(lines: list[str]) -> Rows:
+    """A blank line among several lattices is an empty one, so that the lines stay aligned."""
+    rows = list(enumerate(lines, 1))
+    filled = [row for row in rows if row[1].strip()]
+    return rows if len(filled) > 1 else filled
+
+
+def has_probabilities(lines: list[str]) -> bool:
+    """Moses's scores are probabilities and cdec's are logarithms, and only their range tells."""
+    is_positive = False
+    for line in lines:
+        for edge in _EDGE.finditer(line):
+            try:
+                scores = _read_edge(edge)[1]
+            except ValueError:
+                continue
+            if not all(0 <= score <= 1 for score in scores):
+                return False
+            is_positive |= any(scores)
+    return is_positive
+
+
+def parse(path: Path, line: int, text: str, *, scales: Scales, are_logs: bool) -> pynini.Fst:
+    outline = "".join(_EDGE.sub(_EDGE_MARK, text).split()) or "()"
+    lattice = _LATTICE.fullmatch(outline)
+    if not lattice or _EDGE_MARK in text:
+        reason = "expected a lattice such as `((('word',-1.5,1),),)`" + title_hint(line)
+        raise line_error(path, line, reason)
+    nodes = _NODE.findall(lattice[1])
+    graph = WordGraph(path, len(nodes) + 1)
+    scale = 1.0 if scales.lm is None else scales.lm
+    for source, edge in zip(_sources(nodes), _EDGE.finditer(text), strict=True):
+        try:
+            word, scores, distance = _read_edge(edge)
+        except ValueError:
+            reason = f"expected a word, its scores and a distance, not {edge[0][:40]!r}"
+            raise line_error(path, line, reason) from None
+        if not 0 < distance <= len(nodes) - source:
+            raise line_error(path, line, f"{edge[0][:40]!r} leads to no later node")
+        score = sum(scores if are_logs else map(logarithm, scores))
+        word = "" if word == _EPSILON else word
+        graph.add(source, source + distance, word, scale and scale * score, line)
+    return graph.ending_at(len(nodes))
+
+
+def _sources(nodes: list[str]) -> Iterator[int]:
+    return (index for index, node in enumerate(nodes) for _ in range(node.count(_EDGE_MARK)))
+
+
+def _read_edge(edge: re.Match[str]) -> tuple[str, list[float], int]:
+    """A confusion network's edges have one score and no distance."""
+    word = re.sub(r"\\(.)", r"\1", edge[2] if edge[1] is None else edge[1])
+    fields = [field for field in edge[3].split(",") if field.strip()]
+    distance = int(fields.pop()) if len(fields) > 1 else 1
+    # A score may be named, as in `name=0.5` or `{'name': 0.5}`.
+    scores = [number(re.split("[=:]", field)[-1].strip(" }")) for field in fields]
+    return word, scores, distance

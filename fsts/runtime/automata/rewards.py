@@ -1,0 +1,133 @@
+"""The automaton of `boost`, and the index by which rewards are offered before they are paid."""
+
+import codecs
+from bisect import bisect_left
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+
+from wfstdec.fsts.runtime.automata.base import Automaton
+from wfstdec.fsts.runtime.automata.scanning import joins
+
+_CACHED_PREFIXES = 2**16
+
+
+class Prefix(NamedTuple):
+    offer: float  # the most that a phrase has earned, if it is paid evenly by the byte
+    best: bytes  # that phrase
+    next_bytes: frozenset[int]
+
+
+class PhraseIndex:
+    """A sorted list serves as a trie, so that a long list takes no time to build."""
+
+    def __init__(self, rewards: Mapping[bytes, float]) -> None:
+        self._phrases = sorted(rewards)
+        self._rates = np.array([rewards[phrase] / len(phrase) for phrase in self._phrases])
+        self._known: dict[bytes, Prefix | None] = {}
+
+    def look_up(self, prefix: bytes) -> Prefix | None:
+        if len(self._known) > _CACHED_PREFIXES:
+            self._known = {}
+        known = self._known
+        if prefix not in known:
+            known[prefix] = self._find(prefix)
+        return known[prefix]
+
+    def _find(self, prefix: bytes) -> Prefix | None:
+        phrases = self._phrases
+        # No UTF-8 has the byte 0xFF.
+        start = bisect_left(phrases, prefix)
+        end = bisect_left(phrases, prefix + b"\xff", start)
+        if start == end:
+            return None
+        best = start + int(self._rates[start:end].argmax()) if end - start > 1 else start
+        next_bytes = []
+        at = start + (phrases[start] == prefix)
+        while at < end:
+            longer = phrases[at][: len(prefix) + 1]
+            next_bytes.append(longer[-1])
+            at = bisect_left(phrases, longer + b"\xff", at, end)
+        offer = max(float(self._rates[best]), 0.0) * len(prefix)
+        return Prefix(offer, phrases[best], frozenset(next_bytes))
+
+
+class _Scan(NamedTuple):
+    in_word: bool = False
+    partial: bytes = b""  # of the next character
+    begun: tuple[bytes, ...] = ()  # the ends of the text that start a phrase
+    whole: tuple[bytes, ...] = ()  # phrases that count unless the next character joins them
+
+
+_Key = tuple[_Scan, frozenset[bytes]]  # with the phrases that are paid
+
+
+class Boost(Automaton):
+    """Pays for each phrase that the text holds as whole words, once.
+
+    A phrase under way has an offer, which guides the search and is in no score. It lapses if the
+    phrase is left, as it would by a failure arc.
+    """
+
+    only_scores = only_rewards = True
+
+    def __init__(self, rewards: Mapping[str, float]) -> None:
+        self._rewards = {phrase.encode(): reward for phrase, reward in rewards.items()}
+        self._index = PhraseIndex(self._rewards)
+        self._gapless = PhraseIndex({p.encode(): 0 for p in rewards if not joins(p[0])})
+        self.start_key = _Scan(), frozenset()
+        self.has_offers = True
+        # One byte may end several phrases, each a suffix of the last.
+        most = max((len(p) if not p.isascii() else len(p.split()) + 1 for p in rewards), default=0)
+        extremes = [0.0, *rewards.values()]
+        self.space_range = self.byte_range = most * min(extremes), most * max(extremes)
+
+    def move(self, key: _Key, byte: int) -> tuple[_Key, float]:
+        scan, paid = key
+        may_start = not scan.partial and self._may_start(scan, bytes([byte]))
+        longer = (start + bytes([byte]) for start in (*scan.begun, *[b""] * may_start))
+        begun = tuple(start for start in longer if self._index.look_up(start))
+        partial = scan.partial + bytes([byte])
+        if not (character := _character(partial)):
+            return (_Scan(scan.in_word, partial, begun, scan.whole), paid), 0.0
+
+        in_word = joins(character)
+        if in_word and scan.in_word:
+            # A phrase that started with this character is inside a word after all.
+            begun = tuple(start for start in begun if start != partial)
+        ended = tuple(start for start in begun if start in self._rewards)
+        if in_word:
+            return (_Scan(True, b"", begun, ended), paid), 0.0
+        found = {*scan.whole, *ended} - paid
+        reward = sum(self._rewards[phrase] for phrase in found)
+        return (_Scan(False, b"", begun), paid | found if found else paid), reward
+
+    def final(self, key: _Key) -> float:
+        scan, paid = key
+        return sum(self._rewards[phrase] for phrase in scan.whole if phrase not in paid)
+
+    def offer(self, key: _Key) -> float:
+        scan, paid = key
+        prefixes = filter(None, map(self._index.look_up, scan.begun))
+        return max((prefix.offer for prefix in prefixes if prefix.best not in paid), default=0.0)
+
+    def advancing(self, key: _Key) -> frozenset[int]:
+        scan, _ = key
+        prefixes = [self._index.look_up(start) for start in scan.begun]
+        if not scan.partial:
+            prefixes.append((self._gapless if scan.in_word else self._index).look_up(b""))
+        return frozenset().union(*(prefix.next_bytes for prefix in prefixes if prefix))
+
+    def with_same_ways(self, key: _Key) -> _Key:
+        return key[0], frozenset()
+
+    def _may_start(self, scan: _Scan, first: bytes) -> bool:
+        return not scan.in_word or self._gapless.look_up(first) is not None
+
+
+@lru_cache(maxsize=2**14)
+def _character(partial: bytes) -> str:
+    """Empty until its last byte."""
+    return codecs.getincrementaldecoder("utf-8")("replace").decode(partial)[-1:]
