@@ -178,6 +178,7 @@ def masks(data: Path) -> None:
     from wfstdec.fsts.runtime.marks import IN_TEXT
     from wfstdec.fsts.runtime.tabulating import table_of
     from wfstdec.predictors.regex import regex_source
+    from wfstdec.predictors.text import places
     from wfstdec.predictors.text.stand_ins import tokens_of
     from wfstdec.predictors.text.table_set import TableSet
 
@@ -194,14 +195,20 @@ def masks(data: Path) -> None:
     print_header("Pattern", "Median ms", "Slowest ms")
     for name, pattern in patterns.items():
         (automaton,) = regex_source(pattern, None, None).for_line(Source("", 0))
-        table = table_of(automaton)
-        rows = TableSet([table], tokens, may_glue=False).rows
+        if table := table_of(automaton):
+            rows = TableSet([table], tokens, may_glue=False).rows
+            states = range(min(301, len(table.targets)))
+            jobs = [partial(rows.read, torch.tensor([[IN_TEXT, state]])) for state in states]
+        else:
+            # A finite language has no table, and its tokens are listed.
+            nodes = [automaton.root().read(start)[0] for start in (b"man", b"", b"s", b"b", b"co")]
+            jobs = [partial(places.allowed, node, tokens.tries[0], True) for node in nodes]
         times = []
-        for state in range(min(301, len(table.targets))):
+        for job in jobs:
             start = time.perf_counter()
-            rows.read(torch.tensor([[IN_TEXT, state]]))
+            job()
             times.append(1000 * (time.perf_counter() - start))
-        # The dead state comes first, and pays for loading the kernel.
+        # The first pays for loading the kernel, or for building the trie.
         print_row(name, statistics.median(times[1:]), max(times[1:]))
 
 

@@ -94,8 +94,11 @@ def allowed(node: Node, trie: Trie, at_any_cost: bool) -> Row | None:
 
 def advancing(node: Node, trie: Trie) -> Row:
     """The tokens that lead straight towards an end or a reward, and the way ahead after each."""
-    node = node.at(node.automaton.with_same_ways(node.key))
+    rows = [_advancing_from(node.at(key), trie) for key in node.automaton.with_same_ways(node.key)]
+    return rows[0] if len(rows) == 1 else Row(*map(np.concatenate, zip(*rows, strict=True)))
 
+
+def _advancing_from(node: Node, trie: Trie) -> Row:
     def find() -> Row:
         # Any of a long list of rewards may be the one that the model has a use for.
         is_list = node.automaton.has_offers and not node.automaton.prescribes_text

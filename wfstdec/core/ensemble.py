@@ -315,10 +315,11 @@ class EnsembleScorer(Scorer, Capturable):
         links = self._nodes.rows[:count, :_MEMBERS]
         packed = torch.cat([links.flatten(), states]).cpu().numpy()
         parents, tokens = packed[: 2 * count].reshape(count, 2).T
+        roots = len(self.roots)
         paths = []
         for state in packed[2 * count :].tolist():
             visited = [state]
-            while visited[-1] >= len(self.roots):
+            while visited[-1] >= roots:
                 visited.append(parents.item(visited[-1]))
             visited.reverse()
             paths.append(_Path(visited, tokens[visited[1:]].tolist()))

@@ -29,6 +29,8 @@ from wfstdec.search.shortlist import best_candidates
 NO_CANDIDATE = -1
 # Of the tokens that make progress, the likeliest, the longest and one between are proposed.
 _SUGGESTION_PRICES = (0.0, BYTE_PRICE, 1e3)
+# Of more than this many, as a list of rewards gives, only the best few are looked at.
+_LONG_LIST, _KEPT_OF_LIST = 1000, 8
 
 
 class Candidates(NamedTuple):
@@ -101,6 +103,11 @@ class Expansion:
         return torch.cat(by_guide, 1)
 
     def _suggested(self, tokens: Tensor, gains: Tensor) -> Tensor:
+        if tokens.shape[1] > _LONG_LIST:
+            # The raw values rank a row's tokens as its scores do, and are quicker to read.
+            values = self._guided.values.gather(1, tokens.clamp(min=0)).add(gains, alpha=BYTE_PRICE)
+            kept = values.masked_fill_(tokens == NO_TOKEN, FORBIDDEN).topk(_KEPT_OF_LIST).indices
+            tokens, gains = tokens.gather(1, kept), gains.gather(1, kept)
         scores = self._guided.at(self._row_numbers, tokens.clamp(min=0))
         scores.masked_fill_(tokens == NO_TOKEN, FORBIDDEN)
         ranks = torch.stack([scores.add(gains, alpha=price) for price in _SUGGESTION_PRICES], 1)

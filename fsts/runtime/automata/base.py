@@ -5,7 +5,7 @@ Its weights are scores. It describes a state by a hashable *key*, and a `Node` r
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any
 
 from wfstdec.core.protocol import FORBIDDEN
@@ -79,9 +79,9 @@ class Automaton(ABC):
         """The bytes that lead towards an end, or a reward."""
         return ()
 
-    def with_same_ways(self, key: Any) -> Hashable:
-        """A state that can stand for this one in the search for advancing tokens."""
-        return key
+    def with_same_ways(self, key: Any) -> Sequence[Hashable]:
+        """States that together stand for this one in the search for advancing tokens."""
+        return [key]
 
     def texts(self) -> Collection[str] | None:
         """All that it accepts, if those are few enough to score one by one."""

@@ -116,12 +116,15 @@ class Boost(Automaton):
     def advancing(self, key: _Key) -> frozenset[int]:
         scan, _ = key
         prefixes = [self._index.look_up(start) for start in scan.begun]
-        if not scan.partial:
+        if not scan.partial and not scan.begun:
             prefixes.append((self._gapless if scan.in_word else self._index).look_up(b""))
         return frozenset().union(*(prefix.next_bytes for prefix in prefixes if prefix))
 
-    def with_same_ways(self, key: _Key) -> _Key:
-        return key[0], frozenset()
+    def with_same_ways(self, key: _Key) -> list[_Key]:
+        """The many ways to start a phrase are found once, apart from those that go on with one."""
+        scan, _ = key
+        scans = _Scan(scan.in_word, scan.partial, scan.begun), _Scan(scan.in_word, scan.partial)
+        return [(each, frozenset()) for each in dict.fromkeys(scans)]
 
     def _may_start(self, scan: _Scan, first: bytes) -> bool:
         return not scan.in_word or self._gapless.look_up(first) is not None
