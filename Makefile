@@ -34,7 +34,7 @@ $(VENV)/.core: pyproject.toml constraints.txt
 	@touch $@
 
 $(VENV)/.dev: $(VENV)/.core
-	$(INSTALL) -e '.[dev,hf,kenlm,plots]'
+	$(INSTALL) -e '.[all,dev,kenlm]'
 	@touch $@
 
 $(VENV)/.gpu: $(VENV)/.dev

@@ -10,20 +10,21 @@ from wfstdec.predictors.text.phrases import (
     checked_phrases,
     is_caseless,
     one_or_many,
-    split_alternatives,
     warn_of_commas,
 )
 from wfstdec.predictors.text.source import Automata, TextSource, shared
 from wfstdec.text.files import naming
+from wfstdec.text.spellings import capitalised, lowered
 from wfstdec.text.spreadsheets import read_sheet
+from wfstdec.text.tables import split_alternatives
 
 
 def ban_source(argument: str, keys: CaseKeys, model: object) -> TextSource:
     def build(value: Any, text: str) -> Automata:
         phrases = checked_phrases(one_or_many(value))
         for phrase in [phrase for phrase in phrases if is_caseless(phrase, keys.case)]:
-            lower = phrase.lower()
-            phrases |= {lower, lower.capitalize(), lower.title(), phrase.upper()}
+            lower = lowered(phrase)
+            phrases |= {lower, *capitalised(lower), lower.title(), phrase.upper()}
         return [Ban(phrases)] if phrases else []
 
     if not argument:

@@ -1,33 +1,73 @@
 """`copy`: the source's markup and placeholders must be in the output, as they are."""
 
 import re
+from collections import Counter
+from collections.abc import Callable
+from itertools import groupby
 from typing import Any
 
 from wfstdec.fsts.build.patterns import naming_pattern
-from wfstdec.fsts.runtime.automata.markup import MARKUP, Copy
-from wfstdec.fsts.runtime.automata.scanning import printed
+from wfstdec.fsts.runtime.automata.markup import Copy
+from wfstdec.fsts.runtime.automata.phrases import Term
+from wfstdec.fsts.runtime.automata.scanning import joins, printed
 from wfstdec.limits import TERMS
 from wfstdec.predictors.text.phrases import checked_phrases
 from wfstdec.predictors.text.source import Automata, TextSource, list_of, text_of
+from wfstdec.text.markup import MARKUP, Placeholder, find_markup
+from wfstdec.text.sentences import GRAPHEME
+from wfstdec.text.settings import Settings
 
 
-def copy_source(argument: str, keys: object, model: object) -> TextSource:
+class CopyKeys(Settings):
+    unknown: bool = False
+
+
+def copy_source(
+    argument: str, keys: CopyKeys, model: object, lacks: Callable[[str], bool] = lambda text: False
+) -> TextSource:
     def build(value: Any, text: str) -> Automata:
-        text = printed(text)
-        if isinstance(value, str | re.Pattern):
-            matches = [match[0].strip() for match in _compiled(value).finditer(text)]
-        else:
-            matches = [printed(text_of(each)) for each in list_of(value)]
-        placeholders = [match for match in matches if match]
-        TERMS.check(len(placeholders), f"a count of {len(placeholders):,} placeholders")
-        checked_phrases(placeholders)  # refuses one that is too long
+        placeholders, rest = _placeholders(value, printed(text))
+        words = Counter(filter(lacks, _words(rest)) if keys.unknown else ())
+        count = len(placeholders) + words.total()
+        TERMS.check(count, f"a count of {count:,} placeholders")
+        checked_phrases([*words, *(each.text for each in placeholders)])  # It refuses a long one.
+        unknown: Automata = [Term([word], times) for word, times in words.items()]
         if value is MARKUP:
-            return [Copy(placeholders, MARKUP.sub("", text), whole_words=False)]
+            return [Copy(placeholders, rest, whole_words=False), *unknown]
         # The user's own pattern says nothing about other brackets, so they stay allowed.
-        return [Copy(placeholders, "<{", whole_words=True)] if placeholders else []
+        return [Copy(placeholders, "<{", whole_words=True), *unknown] if placeholders else unknown
 
     expression = _compiled(argument) if argument else MARKUP
-    return TextSource(build, lambda source: build(expression, source.text), reads_source=True)
+    return TextSource(
+        build,
+        lambda source: build(expression, source.text),
+        reads_source=True,
+        copies_unknown=keys.unknown,
+        uncopied=lambda text: "" if keys.unknown else _placeholders(expression, text)[1],
+    )
+
+
+def _placeholders(value: Any, text: str) -> tuple[list[Placeholder], str]:
+    """Those of a line, and the rest of its text."""
+    if value is MARKUP:
+        return find_markup(text)
+    if isinstance(value, str | re.Pattern):
+        matches = [match[0].strip() for match in _compiled(value).finditer(text)]
+    else:
+        matches = [printed(text_of(each)) for each in list_of(value)]
+    placeholders = [Placeholder(match) for match in matches if match]
+    for placeholder in placeholders:
+        text = text.replace(placeholder.text, " ", 1)
+    return placeholders, text
+
+
+def _words(text: str) -> list[str]:
+    """The text between its word boundaries."""
+    words: list[str] = []
+    for is_word, run in groupby(GRAPHEME.findall(text), lambda grapheme: joins(grapheme[0])):
+        graphemes = list(run)
+        words += ["".join(graphemes)] if is_word else graphemes
+    return words
 
 
 def _compiled(expression: str | re.Pattern[str]) -> re.Pattern[str]:

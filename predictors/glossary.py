@@ -1,75 +1,156 @@
 """`glossary`: the output must hold a translation of each entry that the source holds."""
 
-from bisect import bisect_right
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+import pynini
+from pydantic import field_validator
+
+from wfstdec.core.protocol import Source
 from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.runtime.automata.scanning import is_boundary, printed
+from wfstdec.fsts.runtime.automata.phrases import Ban
+from wfstdec.predictors.text.phrase_finder import PhraseFinder
 from wfstdec.predictors.text.phrases import (
     Case,
     CaseKeys,
+    checked_phrases,
     is_caseless,
     one_or_many,
-    required_terms,
-    split_alternatives,
 )
 from wfstdec.predictors.text.source import Automata, TextSource, list_of, text_of
-from wfstdec.text.tables import read_table
+from wfstdec.predictors.text.term_forms import TermKeys, TermMaker
+from wfstdec.text.glossaries import read_glossary
+from wfstdec.text.glossaries.entries import Choice, Entry, GlossaryFile
+from wfstdec.text.morphology import Morphology
+from wfstdec.text.spellings import folded, lowered
 
 
-class GlossaryKeys(CaseKeys):
+class GlossaryKeys(TermKeys, CaseKeys):
     header: bool | None = None
+    columns: tuple[str | int, str | int] | None = None
+    sheet: str | int | None = None
+    source_morphology: Path | pynini.Fst | None = None
+
+    @field_validator("columns", mode="before")
+    @classmethod
+    def _two_names(cls, value: Any) -> Any:
+        names = value.split(",") if isinstance(value, str) else value
+        if not isinstance(names, list | tuple) or len(names) != 2:
+            raise ValueError("expected the source's heading or number and the target's, as in 2,3")
+        return names
 
 
 def glossary_source(argument: str, keys: GlossaryKeys, model: object) -> TextSource:
-    def build(value: Any, text: str) -> Automata:
-        pairs = value.items() if isinstance(value, Mapping) else list_of(value)
-        entries = []
-        for pair in map(list_of, pairs):
-            if len(pair) != 2:
-                raise WfstdecError("expected pairs of a source and a target")
-            entries.append((text_of(pair[0]), one_or_many(pair[1])))
-        return _Glossary(entries, keys.case).automata(text)
-
-    if not argument:
-        return TextSource(build, reads_source=True)
     path = path_of(argument)
-    rows = read_table(path, keys.header)
-    glossary = _Glossary(((row.source, split_alternatives(row.target)) for row in rows), keys.case)
-    return TextSource(
-        build, lambda source: glossary.automata(source.text), reads_source=True, files=[path]
-    )
+    file = None
+    if argument:
+        choice = Choice(keys.header, keys.columns, keys.sheet, keys.source_lang, keys.target_lang)
+        file = read_glossary(path, choice)
+        # A file that names its languages need not have them in keys too.
+        source_lang = keys.source_lang or file.source_lang
+        target_lang = keys.target_lang or file.target_lang
+        keys = keys.model_copy(update={"source_lang": source_lang, "target_lang": target_lang})
+    morphology = keys.morphology("source") if keys.match == "inflected" else Morphology()
+    maker = TermMaker(keys)
+
+    def build(value: Any, text: str) -> Automata:
+        return _Glossary(_given_entries(value), keys.case, morphology, maker).automata(text)
+
+    if file is None:
+        return TextSource(build, reads_source=True)
+    glossary = _Glossary(file.entries, keys.case, morphology, maker)
+    usage = _Usage(path, file)
+
+    def for_line(source: Source) -> Automata:
+        automata = glossary.automata(source.text)
+        usage.note(source.line, bool(automata))
+        return automata
+
+    return TextSource(build, for_line, reads_source=True, files=[path], summary=usage.summary)
+
+
+def _given_entries(value: Any) -> Iterable[Entry]:
+    pairs = value.items() if isinstance(value, Mapping) else list_of(value)
+    for pair in map(list_of, pairs):
+        if len(pair) != 2:
+            raise WfstdecError("expected pairs of a source and a target")
+        yield Entry(text_of(pair[0]), one_or_many(pair[1]))
+
+
+@dataclass(slots=True)
+class _Targets:
+    allowed: list[str] = field(default_factory=list)
+    forbidden: list[str] = field(default_factory=list)
 
 
 class _Glossary:
-    def __init__(self, entries: Iterable[tuple[str, list[str]]], case: Case) -> None:
-        self._exact: dict[str, list[str]] = {}
-        self._caseless: dict[str, list[str]] = {}
-        for source, targets in entries:
-            source = printed(source)
+    def __init__(
+        self, entries: Iterable[Entry], case: Case, morphology: Morphology, maker: TermMaker
+    ) -> None:
+        exact: dict[str, _Targets] = {}
+        caseless: dict[str, _Targets] = {}
+        for entry in entries:
+            source = folded(entry.source)
             if is_caseless(source, case):
-                self._caseless.setdefault(source.lower(), []).extend(targets)
+                targets = caseless.setdefault(lowered(source), _Targets())
             else:
-                self._exact.setdefault(source, []).extend(targets)
-        self._longest = max(map(len, [*self._exact, *self._caseless]), default=0)
+                targets = exact.setdefault(source, _Targets())
+            targets.allowed += entry.targets
+            targets.forbidden += entry.forbidden
+        self._exact = exact
+        self._caseless = caseless
+        self._finder = PhraseFinder(exact, caseless, morphology)
+        self._maker = maker
 
     def automata(self, text: str) -> Automata:
-        """Takes the longest match from left to right. An entry counts once, however often found."""
-        text = printed(text)
-        boundaries = [at for at in range(len(text) + 1) if is_boundary(text, at)]
-        found: dict[frozenset[str], list[str]] = {}
-        matched_up_to = 0
-        for number, start in enumerate(boundaries):
-            if start < matched_up_to:
-                continue
-            last = bisect_right(boundaries, start + self._longest)
-            for end in reversed(boundaries[number + 1 : last]):
-                phrase = text[start:end]
-                targets = self._exact.get(phrase) or self._caseless.get(phrase.lower())
-                if targets:
-                    found[frozenset(targets)] = targets
-                    matched_up_to = end
-                    break
-        return required_terms(found.values())
+        """An entry counts once, however often it is found."""
+        found = [
+            (self._caseless if match.is_caseless else self._exact)[match.phrase]
+            for match in self._finder.find(text)
+        ]
+        allowed = {frozenset(checked_phrases(each.allowed)): None for each in found}
+        forbidden = checked_phrases(phrase for each in found for phrase in each.forbidden)
+        return [*self._maker.required(allowed), *self._bans(forbidden, set().union(*allowed))]
+
+    def _bans(self, forbidden: set[str], allowed: set[str]) -> Automata:
+        """What one entry forbids may be all or part of what another asks for, which then wins."""
+        if not forbidden:
+            return []
+        wanted = [form for phrase in allowed for form in self._maker.whole_forms(phrase)]
+        banned = {form for phrase in forbidden for form in self._maker.whole_forms(phrase)}
+        clashing = (form for form in banned if any(form in each for each in wanted))
+        banned -= {form for form in clashing if any(Ban([form]).score(x) < 0 for x in wanted)}
+        return [Ban(banned)] if banned else []
+
+
+class _Usage:
+    """Counts the lines that match. A line may be read twice, or a sentence at a time."""
+
+    _READ, _MATCHED = 1, 2
+
+    def __init__(self, path: Path, file: GlossaryFile) -> None:
+        self._path = path
+        self._entries = len(file.entries)
+        self._layout = file.layout
+        self._marks: dict[int, bytearray] = {}
+
+    def note(self, line: int, has_matched: bool) -> None:
+        # One byte for each line keeps a long job's memory flat.
+        page, offset = divmod(line, 4096)
+        marks = self._marks.get(page) or self._marks.setdefault(page, bytearray(4096))
+        marks[offset] = max(marks[offset], self._MATCHED if has_matched else self._READ)
+
+    def summary(self) -> str:
+        matched = sum(page.count(self._MATCHED) for page in self._marks.values())
+        lines = matched + sum(page.count(self._READ) for page in self._marks.values())
+        entries = "1 entry" if self._entries == 1 else f"{self._entries:,} entries"
+        counts = f"{self._path}: {entries} matched {matched:,} of {lines:,} line(s)"
+        if matched or not lines:
+            return counts
+        return (
+            f"warning: {counts}. It was read as {self._layout}: if that is wrong, set the keys "
+            "source_lang and target_lang, or columns"
+        )

@@ -105,6 +105,9 @@ class HuggingFace(Model):
         read = self._read(source)
         return (read, self._inputs.start) if self._inputs.is_seq2seq else ([], read)
 
+    def _lacks(self, character: str) -> bool:
+        return self._inputs.is_unknown(character)
+
     def _read(self, source: Source) -> list[int]:
         ids = self._inputs.ids(self._text(source) if self._inputs.reads_source else "")
         if len(ids) + (not self._inputs.is_seq2seq) > self._source_positions:

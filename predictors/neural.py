@@ -1,6 +1,7 @@
 """What `nmt` and `hf` share: a scorer over a pool of cached tokens, and a source file."""
 
 import math
+import unicodedata
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -31,12 +32,23 @@ class Model(Predictor):
 
     def __init__(self, source: OwnSource | None) -> None:
         self._own = source
+        self._is_unknown: dict[str, bool] = {}
         if source:
             self.aligned_files = {str(source.path): len(source.sentences)}
 
     @property
     def needs_input(self) -> bool:
         return self.reads_source and (not self._own or self._own.annotates)
+
+    def unknown_characters(self, text: str) -> list[str]:
+        """Those of a source that its tokenizer has no token for, once each."""
+        characters = dict.fromkeys(unicodedata.normalize("NFC", text))
+        for character in characters.keys() - self._is_unknown.keys():
+            self._is_unknown[character] = not character.isspace() and self._lacks(character)
+        return [character for character in characters if self._is_unknown[character]]
+
+    def _lacks(self, character: str) -> bool:
+        return False
 
     def _sentence(self, source: Source) -> str | Sentence:
         return self._own[source] if self._own else source.annotation or source.text

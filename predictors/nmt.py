@@ -49,3 +49,7 @@ class Nmt(Model):
 
     def encode(self, text: str) -> list[int] | None:
         return None if self.model.forms else self.model.target.encode(words_of(text))
+
+    def _lacks(self, character: str) -> bool:
+        source = self.model.source
+        return source.vocabulary.unk in source.encode(self.model.config.source.apply(character))

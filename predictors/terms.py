@@ -3,21 +3,20 @@
 from typing import Any
 
 from wfstdec.core.specs import path_of
-from wfstdec.predictors.text.phrases import (
-    one_or_many,
-    required_terms,
-    split_alternatives,
-    warn_of_commas,
-)
+from wfstdec.predictors.text.phrases import one_or_many, warn_of_commas
 from wfstdec.predictors.text.source import Automata, TextSource, aligned, list_of
+from wfstdec.predictors.text.term_forms import TermKeys, TermMaker
 from wfstdec.text.spreadsheets import read_sheet
+from wfstdec.text.tables import split_alternatives
 
 
-def terms_source(argument: str, keys: object, model: object) -> TextSource:
+def terms_source(argument: str, keys: TermKeys, model: object) -> TextSource:
+    maker = TermMaker(keys)
+
     def build(value: Any, text: str) -> Automata:
         if isinstance(value, str):
-            return required_terms(map(split_alternatives, value.split("\t")))
-        return required_terms(map(one_or_many, list_of(value)))
+            return maker.required(map(split_alternatives, value.split("\t")))
+        return maker.required(map(one_or_many, list_of(value)))
 
     if not argument:
         return TextSource(build)

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
 from wfstdec.errors import WfstdecError
+from wfstdec.text.languages import base_language, language_tag
 from wfstdec.text.settings import Settings, assign, read_toml
 
 MAX_BEAM = 100_000
@@ -34,6 +35,8 @@ class Options(Settings):
     min_length: Annotated[int, Field(ge=0, lt=100_000)] = 0
     max_length: Length | None = None
     max_nonterminals: Length = 64
+    no_repeat_ngram: Annotated[int, Field(ge=0, le=1000)] = 0
+    split_sentences: str | None = None
     max_source_length: PositiveInt = 1024
     device: str = "auto"
     dtype: Dtype = "float32"
@@ -55,6 +58,20 @@ class Options(Settings):
             raise ValueError(
                 "min_length must be below max_length, which counts the end of sentence"
             )
+        return self
+
+    @field_validator("split_sentences")
+    @classmethod
+    def _is_a_language(cls, value: str | None) -> str | None:
+        try:
+            return value and base_language(language_tag(value))
+        except WfstdecError as error:
+            raise ValueError(str(error)) from None
+
+    @model_validator(mode="after")
+    def _has_one_search_for_a_lattice(self) -> Self:
+        if self.lattice and self.split_sentences:
+            raise ValueError("a lattice shows one search, and --split-sentences makes several")
         return self
 
 

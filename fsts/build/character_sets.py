@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
 from itertools import pairwise
 
-import regex  # type: ignore[import-untyped]
+import regex
 
 from wfstdec.errors import WfstdecError
 

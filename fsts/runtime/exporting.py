@@ -14,7 +14,7 @@ from wfstdec.fsts.build.texts import within_limit
 from wfstdec.fsts.runtime.automata.acceptor import Acceptor
 from wfstdec.fsts.runtime.automata.base import Automaton
 from wfstdec.fsts.runtime.automata.markup import Copy
-from wfstdec.fsts.runtime.automata.phrases import Term
+from wfstdec.fsts.runtime.automata.phrases import RequiredPhrases
 from wfstdec.fsts.runtime.automata.scanning import word_characters
 from wfstdec.fsts.runtime.automata.words import Bag
 from wfstdec.fsts.runtime.byte_table import DEAD, explore
@@ -41,9 +41,11 @@ def constraint_fst(weighted: Sequence[tuple[Automaton, float]]) -> pynini.Fst:
 
 def _least_size(automata: Sequence[Automaton]) -> int:
     """There is a copy of the rest for each set of terms or placeholders that may be written."""
-    counts = [each.count for each in automata if isinstance(each, Term)]
+    counts = [each.count for each in automata if isinstance(each, RequiredPhrases)]
     counts += [1 for each in automata if isinstance(each, Copy) for _ in each.unpaired]
-    size = _ARCS_FOR_BOUNDARIES if any(isinstance(each, Term) for each in automata) else 1
+    size = (
+        _ARCS_FOR_BOUNDARIES if any(isinstance(each, RequiredPhrases) for each in automata) else 1
+    )
     for count in counts:
         size *= count + 1
     return size
@@ -57,7 +59,8 @@ def _simplified(fst: pynini.Fst) -> pynini.Fst:
 
 def _explored(automaton: Automaton) -> pynini.Fst:
     """To such an automaton, the characters that it does not name differ only in word boundaries."""
-    named = sorted({" ", "<", "{", *automaton.characters})
+    accepted = automaton.accepted if isinstance(automaton, RequiredPhrases) else ()
+    named = sorted({" ", "<", "{", "}", *automaton.characters, *"".join(accepted)})
     singles = [((ord(each), ord(each) + 1),) for each in named]
     atoms, _ = sets.atoms([sets.ASCII, word_characters(), *singles])
     examples = [chr(atom[0][0]).encode() for atom in atoms]

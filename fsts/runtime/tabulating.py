@@ -10,11 +10,13 @@ from wfstdec.fsts.io.arrays import Array
 from wfstdec.fsts.runtime import byte_table
 from wfstdec.fsts.runtime.automata.acceptor import Acceptor
 from wfstdec.fsts.runtime.automata.base import Automaton
+from wfstdec.fsts.runtime.automata.inflected import InflectedTerm
 from wfstdec.fsts.runtime.automata.markup import Copy
 from wfstdec.fsts.runtime.automata.phrases import Ban, Term
 from wfstdec.fsts.runtime.byte_table import DEAD, DEAD_NOTES, MAX_CELLS, ByteTable, Way
 from wfstdec.fsts.runtime.marks import INCOMPLETE, JOINS, SYMBOLS, symbols_of
-from wfstdec.fsts.runtime.phrase_tables import ban_table, term_table
+from wfstdec.fsts.runtime.phrase_tables import Forms, are_easy_to_count, ban_table, term_table
+from wfstdec.text.markup import Placeholder
 
 # These bound the time spent on a table that may turn out too large: for a line, and for a job.
 _MAX_MOVES_FOR_A_LINE = 5000
@@ -32,7 +34,12 @@ def table_of(automaton: Automaton) -> ByteTable | None:
 
 def _build(automaton: Automaton) -> ByteTable | None:
     if isinstance(automaton, Term):
-        return _term_table(automaton.phrases, automaton.count)
+        if automaton.count > 1 and not are_easy_to_count(automaton.phrases):
+            return None
+        forms = Forms(automaton.phrases, frozenset(automaton.accepted))
+        return _term_table(forms, automaton.count)
+    if isinstance(automaton, InflectedTerm):
+        return automaton.table
     if isinstance(automaton, Ban):
         return ban_table(automaton.phrases)
     if isinstance(automaton, Copy):
@@ -97,14 +104,14 @@ def _determinised_table(acceptor: Acceptor) -> ByteTable | None:
 
 @lru_cache(maxsize=1024)
 def _copy_table(
-    placeholders: tuple[str, ...], reserved: frozenset[str], whole_words: bool
+    placeholders: tuple[Placeholder, ...], reserved: frozenset[str], whole_words: bool
 ) -> ByteTable | None:
     """Any character that the placeholders lack acts as one of two: a letter, or a control."""
-    named = sorted({*"".join(placeholders), *reserved})
+    named = sorted({*"".join(each.text for each in placeholders), *reserved})
     spare_letters = sorted(set(ascii_letters) - set(named))
     if not ("".join(named).isascii() and spare_letters) or "\x7f" in named:
         return None
-    automaton = Copy(placeholders, "".join({"<", "{"} - reserved), whole_words)
+    automaton = Copy(placeholders, "".join({"<", "{", "}"} - reserved), whole_words)
     examples = ["", spare_letters[0], "\x7f", *named]
     explored = byte_table.explore(automaton, [*map(str.encode, examples)], _MAX_MOVES_FOR_A_LINE)
     if explored is None:

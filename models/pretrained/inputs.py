@@ -68,6 +68,10 @@ class Inputs:
                 return min(spaced, target_ids(self._tokenizer, text), key=len) if text else []
             return target_ids(self._tokenizer, text)
 
+    def is_unknown(self, character: str) -> bool:
+        with self._lock:
+            return self._tokenizer.unk_token_id in self._tokenised(character, False)
+
     def _ids(self, source: str) -> list[int]:
         """All the tokens that are read before the output."""
         if not self.reads_source:

@@ -1,6 +1,7 @@
 """The text predictors that a SPEC can name, with the keys that each takes."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from wfstdec.errors import WfstdecError
@@ -25,6 +26,7 @@ from wfstdec.predictors.keys import MappedKeys
 from wfstdec.predictors.text.fst_reader import FstKeys
 from wfstdec.predictors.text.phrases import CaseKeys
 from wfstdec.predictors.text.source import TextSource
+from wfstdec.predictors.text.term_forms import TermKeys
 from wfstdec.text.settings import Settings
 from wfstdec.text.vocabulary import Vocabulary
 
@@ -34,11 +36,11 @@ TEXT_KINDS: dict[str, tuple[_Make, type[Settings]]] = {
     "fst": (fst.fst_source, FstKeys),
     "rewrite": (rewrite.rewrite_source, rewrite.RewriteKeys),
     "regex": (regex.regex_source, Settings),
-    "terms": (terms.terms_source, Settings),
+    "terms": (terms.terms_source, TermKeys),
     "glossary": (glossary.glossary_source, glossary.GlossaryKeys),
     "ban": (ban.ban_source, CaseKeys),
     "boost": (boost.boost_source, boost.BoostKeys),
-    "copy": (copy.copy_source, Settings),
+    "copy": (copy.copy_source, copy.CopyKeys),
     "forced": (forced.forced_source, MappedKeys),
     "prefix": (prefix.prefix_source, prefix.PrefixKeys),
     "nbest": (nbest.nbest_source, nbest.NBestKeys),
@@ -50,10 +52,20 @@ TEXT_KINDS: dict[str, tuple[_Make, type[Settings]]] = {
 
 
 def load_text(
-    kind: str, argument: Any, name: str, values: Mapping[str, Any], model: Vocabulary | None
+    kind: str,
+    argument: Any,
+    name: str,
+    values: Mapping[str, Any],
+    model: Vocabulary | None,
+    lacks: Callable[[str], bool] = lambda text: False,
 ) -> TextSource:
-    """`model` is the external vocabulary, whose pieces an FST may name."""
+    """`model` is the external vocabulary, whose pieces an FST may name.
+
+    `lacks` says whether the models cannot read some text of a source.
+    """
     make, keys = TEXT_KINDS[kind]
+    if kind == "copy":
+        make = partial(copy.copy_source, lacks=lacks)
     checked = keys.checked(values, f"settings of {name}")
     try:
         return make(argument, checked, model)

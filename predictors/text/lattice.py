@@ -40,7 +40,7 @@ _NO_PROGRESS = (0.0,) * FIELDS
 class Lattice(GuidingPredictor):
     """`weight` is the one that the ensemble gives this predictor.
 
-    `automata` are by line number, and so is `named`: which stand-ins are the line's own.
+    `automata` are by position in the batch, and so is `named`: which stand-ins are the line's own.
     """
 
     def __init__(
@@ -119,10 +119,9 @@ class _LatticeScorer(Guide):
     def __init__(self, lattice: Lattice, sources: Sequence[Source]) -> None:
         self._lattice, self._tokens = lattice, lattice.tokens
         self._eos = lattice.vocabulary.eos
-        every = [lattice.automata[source.line] for source in sources]
+        every = [lattice.automata[line] for line in range(len(sources))]
         self._states = [
-            _State(source.line, tuple(map(places.start, own)))
-            for source, own in zip(sources, every, strict=True)
+            _State(line, tuple(map(places.start, own))) for line, own in enumerate(every)
         ]
         self._width = max(1, *map(len, every))
         self.roots = torch.arange(len(sources), device=lattice.tokens.device)

@@ -2,19 +2,16 @@
 
 import logging
 import re
-from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
-from wfstdec.fsts.runtime.automata.phrases import Term
 from wfstdec.fsts.runtime.automata.scanning import printed
-from wfstdec.limits import TERM_LENGTH, TERMS
-from wfstdec.predictors.text.source import Automata, list_of, text_of
+from wfstdec.limits import TERM_LENGTH
+from wfstdec.predictors.text.source import list_of, text_of
 from wfstdec.text.settings import Settings
 
 Case = Literal["smart", "exact", "any"]
-_ALTERNATIVE = re.compile(r"(?:\\[\\|]|[^|])+")
 _SEPARATOR = re.compile(r"[,;](?!\d)")
 _log = logging.getLogger("wfstdec")
 
@@ -28,14 +25,6 @@ def one_or_many(value: Any) -> list[Any]:
     return [value] if isinstance(value, str) else list_of(value)
 
 
-def required_terms(terms: Iterable[Iterable[str]]) -> Automata:
-    """Each term is a set of alternatives. One that is given twice must occur twice."""
-    counts = Counter(frozenset(checked_phrases(alternatives)) for alternatives in terms)
-    del counts[frozenset()]
-    TERMS.check(counts.total(), f"a count of {counts.total():,} terms")
-    return [Term(alternatives, count) for alternatives, count in counts.items()]
-
-
 def warn_of_commas(lines: list[str], path: Path) -> None:
     """In a file with no tabs, commas on most lines were probably meant as separators."""
     marked = [bool(_SEPARATOR.search(line)) for line in lines if line.strip()]
@@ -45,11 +34,6 @@ def warn_of_commas(lines: list[str], path: Path) -> None:
             f"warning: {path}: a comma or semicolon is part of a phrase, not a separator, "
             "unless the file's name ends in .csv"
         )
-
-
-def split_alternatives(cell: str) -> list[str]:
-    """Splits at each `|` that no backslash escapes."""
-    return [re.sub(r"\\([\\|])", r"\1", each) for each in _ALTERNATIVE.findall(cell)]
 
 
 def checked_phrases(values: Iterable[Any]) -> set[str]:

@@ -33,6 +33,11 @@ class TextSource:
     files: Sequence[Path] = ()
     # How many of some words it does not know, and how many it reads.
     unknown_share: Callable[[list[str]], tuple[int, int]] | None = None
+    # A line on how much it was used, for the end of a job.
+    summary: Callable[[], str] | None = None
+    # What is left of a source without the text that this copies to the output.
+    uncopied: Callable[[str], str] | None = None
+    copies_unknown: bool = False
     # For a stage of a cascade: the predictor whose outputs it reads, and its transducer for a
     # line, which is made of the value that the line is given, if any.
     input: str | None = None

@@ -31,7 +31,7 @@ from wfstdec.predictors.text.table_set import ANY_TEXT, TableSet, shared_table_s
 class Tabulated(GuidingPredictor):
     """`weight` is the one that the ensemble gives this predictor.
 
-    `tables` are by line number, and so is `named`: which stand-ins are the line's own.
+    `tables` are by position in the batch, and so is `named`: which stand-ins are the line's own.
     """
 
     def __init__(
@@ -55,11 +55,11 @@ class Tabulated(GuidingPredictor):
         self.costly = not self.table_set.rows and any(table.may_refuse for table in distinct)
 
     def start(self, sources: Sequence[Source]) -> Guide:
-        return _TabulatedScorer(self, [source.line for source in sources])
+        return _TabulatedScorer(self, range(len(sources)))
 
 
 class _TabulatedScorer(Guide, Capturable):
-    def __init__(self, predictor: Tabulated, numbers: list[int]) -> None:
+    def __init__(self, predictor: Tabulated, numbers: Sequence[int]) -> None:
         lines = [predictor.tables[number] for number in numbers]
         self._set = predictor.table_set
         self._weight = predictor.weight

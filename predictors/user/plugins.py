@@ -29,7 +29,7 @@ def find(argument: str) -> Any:
     is_file = path.suffix == ".py" or len(path.parts) > 1
     module = _import_file(path) if is_file else _import_module(place)
     if not hasattr(module, name):
-        raise WfstdecError(f"{place} defines no {name}: name a predictor's class or function")
+        raise WfstdecError(f"{place} defines no {name}: name a class or a function")
     return getattr(module, name)
 
 

@@ -9,8 +9,9 @@ import pytest
 from oracles import liking, random_model, sequences, text_tokens
 
 from wfstdec import Decoder, Vocabulary, WfstdecError
-from wfstdec.fsts.runtime.automata.markup import MARKUP, Copy
+from wfstdec.fsts.runtime.automata.markup import Copy
 from wfstdec.fsts.runtime.automata.phrases import Ban, Prefix, Term
+from wfstdec.text.markup import MARKUP
 from wfstdec.text.vocabulary import BYTES
 
 PIECES = Vocabulary.of_pieces(["▁", "a", "b", "c", ",", "▁a", "▁b", "ab", "▁ab", "b,"])

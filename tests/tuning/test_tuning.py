@@ -12,6 +12,7 @@ import sacrebleu
 import toy
 
 from wfstdec import Decoder, WfstdecError
+from wfstdec.commands.metrics import WantedTerms, measure_of
 from wfstdec.decoding import loading
 from wfstdec.options import Job
 from wfstdec.tuning import TuningOptions, config_text, tune
@@ -122,7 +123,7 @@ def path_of(hypothesis):
 def test_statistics_add_up_to_the_corpus_score(name, oracle):
     references = [SHORTENED, [text.upper() for text in TARGETS]]
     texts = [*TARGETS[:4], "", *TARGETS[:3]]
-    metric = Metric(name, references, "13a", lowercase=True)
+    metric = Metric(measure_of(name, references, "13a", True, WantedTerms()))
     totals = metric.statistics(range(7, -1, -1), texts[::-1]).sum(0, keepdims=True)
     expected = oracle.corpus_score(texts, references).score
     assert [metric.score(texts), *metric.of_totals(totals)] == pytest.approx([expected] * 2)

@@ -107,6 +107,7 @@ beam_options = _all_of(
         "[default: 3 times the source's, plus 10]",
         type=int,
     ),
+    _option("--no-repeat-ngram", 0, "No N tokens of text occur twice; 0 allows all.", metavar="N"),
 )
 machine_options = _all_of(
     device_option,
@@ -138,6 +139,12 @@ _resume_option = _option(
 )
 @_option(
     "--max-nodes", 40_000, "An exact search gives up on a line after expanding this many paths."
+)
+@_option(
+    "--split-sentences",
+    None,
+    "Translate each sentence of a line on its own. LANG is the source's language.",
+    metavar="LANG",
 )
 @beam_options
 @machine_options

@@ -1,6 +1,7 @@
 """`wfstdec eval`."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -16,9 +17,29 @@ from wfstdec.cli.options import PATH
     type=PATH,
     metavar="FILE",
     multiple=True,
-    required=True,
     help="A reference translation. Repeat the option for several.",
 )
+@click.option(
+    "--metric",
+    "metrics",
+    multiple=True,
+    metavar="NAME",
+    help="bleu, chrf, chrf++, ter, wer, terms, or py:FILE:NAME. May be repeated.  "
+    "[default: bleu and chrf]",
+)
+@click.option("--terms", type=PATH, metavar="FILE", help="Report the share of these terms held.")
+@click.option(
+    "--glossary", type=PATH, metavar="FILE", help="The same for the entries that the source holds."
+)
+@click.option("-i", "--input", "source", type=PATH, metavar="FILE", help="The source.")
+@click.option(
+    "--match",
+    type=click.Choice(["exact", "inflected"], case_sensitive=False),
+    default="exact",
+    help="Whether a term is held in its other forms too.",
+)
+@click.option("--source-lang", metavar="LANG", help="As the key of glossary.")
+@click.option("--target-lang", metavar="LANG", help="As the key of terms and glossary.")
 @click.option(
     "--tokenize",
     # sacreBLEU's SentencePiece tokenizers are left out, since they download their models.
@@ -27,7 +48,9 @@ from wfstdec.cli.options import PATH
     help="BLEU's tokenizer; none suits text that is already tokenised. The last two need the "
     "package sacrebleu[ja] or sacrebleu[ko].",
 )
-@click.option("--lowercase", is_flag=True, help="Ignore case, in both metrics.")
+@click.option(
+    "--lowercase", is_flag=True, help="Ignore case in BLEU, chrF and WER. TER always does."
+)
 @click.option(
     "--resamples",
     type=click.IntRange(min=1),
@@ -45,12 +68,15 @@ from wfstdec.cli.options import PATH
 def evaluate(
     systems: tuple[Path, ...],
     references: tuple[Path, ...],
+    metrics: tuple[str, ...],
+    source: Path | None,
     tokenize: str,
     lowercase: bool,
     resamples: int,
     output_format: str,
+    **terms: Any,
 ) -> None:
-    """Score translations with sacreBLEU's BLEU and chrF.
+    """Score translations by BLEU, chrF, TER, WER, or the terms that they hold.
 
     Each SYSTEM is a file, gzipped or not, with one translation for each line of the references.
     With no SYSTEM, or for -, standard input is read. Each metric's signature follows the scores.
@@ -61,13 +87,20 @@ def evaluate(
     direction. The seed is 12345, or the environment variable SACREBLEU_SEED.
     """
     from wfstdec.commands.evaluation import evaluate_files
+    from wfstdec.commands.metrics import WantedTerms
+    from wfstdec.text.files import read_lines
 
+    if not (references or terms["terms"] or terms["glossary"]):
+        raise click.UsageError("Missing option '-r' / '--reference'.")
+    sources = list(read_lines(source)) if source else None
     evaluation = evaluate_files(
         references,
         [None if path == Path("-") else path for path in systems] or [None],
         tokenize=tokenize,
         lowercase=lowercase,
         resamples=resamples,
+        metrics=metrics,
+        terms=WantedTerms(sources=sources, **terms),
     )
     for warning in evaluation.warnings:
         click.echo(warning, err=True)

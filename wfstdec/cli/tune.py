@@ -14,15 +14,18 @@ from wfstdec.cli.decode import (
 )
 from wfstdec.cli.evaluate import evaluate
 
-_AS_IN_EVAL = ("references", "tokenize", "lowercase")
+_AS_IN_EVAL = (
+    *("references", "tokenize", "lowercase"),
+    *("terms", "glossary", "match", "source_lang", "target_lang"),
+)
 
 
 @click.command(params=[each for each in evaluate.params if each.name in _AS_IN_EVAL])
 @click.option(
     "--metric",
-    type=click.Choice(["bleu", "chrf"], case_sensitive=False),
+    metavar="NAME",
     default="bleu",
-    help="The score to raise.",
+    help="The score to improve: bleu, chrf, chrf++, ter, wer, terms, or py:FILE:NAME.",
 )
 @click.option(
     "--rounds", default=4, metavar="N", help="The most decodings after that of the start."
@@ -62,6 +65,8 @@ def tune(
     from wfstdec.tuning import TuningOptions
     from wfstdec.tuning.files import tune_files
 
+    if not references:
+        raise click.UsageError("Missing option '-r' / '--reference'.")
     own = {key: values.pop(key) for key in TuningOptions.model_fields}
     options = TuningOptions.checked(own, "options")
     if tune_files(job_of(config, values), config, references, output_path, options):

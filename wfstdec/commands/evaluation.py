@@ -1,4 +1,4 @@
-"""BLEU, chrF and the paired bootstrap between systems, all computed by sacreBLEU."""
+"""Scores files of translations, and compares systems by sacreBLEU's paired bootstrap."""
 
 import json
 import os
@@ -7,14 +7,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from sacrebleu.metrics import BLEU, CHRF
 from sacrebleu.significance import PairedTest
 
+from wfstdec.commands.metrics import Measure, WantedTerms, measure_of
 from wfstdec.errors import WfstdecError
 from wfstdec.text.files import display_name, read_lines, require_equal_lengths
 from wfstdec.text.spreadsheets import QUOTES_COUNT, seems_quoted
-
-_EXTRAS = {"ja-mecab": "ja", "ko-mecab": "ko"}
 
 
 @dataclass(frozen=True)
@@ -68,55 +66,61 @@ def evaluate_files(
     tokenize: str = "13a",
     lowercase: bool = False,
     resamples: int = 1000,
+    metrics: Sequence[str] = (),
+    terms: WantedTerms | None = None,
 ) -> Evaluation:
     """Scores each system, and tests any after the first against it. None is standard input."""
-    metrics = {"BLEU": _bleu(tokenize, lowercase), "chrF2": CHRF(lowercase=lowercase)}
+    terms = terms or WantedTerms()
+    names = list(metrics or (["bleu", "chrf"] if reference_paths or not terms.are_given else []))
+    if terms.are_given:
+        names.append("terms")
     # A pipe can be read only once, however often it is named.
     texts = {path: _read_text(path) for path in dict.fromkeys([*reference_paths, *system_paths])}
-    require_equal_lengths({display_name(path): len(lines) for path, lines in texts.items()})
     references = [texts[path] for path in reference_paths]
     systems = [(display_name(path), texts[path]) for path in system_paths]
+    made = (
+        measure_of(name, references, tokenize, lowercase, terms) for name in dict.fromkeys(names)
+    )
+    measures = {measure.name: measure for measure in made}
+    lengths = {display_name(path): len(lines) for path, lines in texts.items()}
+    if "Terms" in measures:
+        lengths[str(terms.terms or "the source")] = len(measures["Terms"].references[0])
+    require_equal_lengths(lengths)
 
-    if len(systems) == 1:
-        results = {
-            name: [metric.corpus_score(systems[0][1], references)]
-            for name, metric in metrics.items()
-        }
-        signatures = {name: metric.get_signature() for name, metric in metrics.items()}
-    else:
-        _require_seed()
-        try:
-            signatures, results = PairedTest(systems, metrics, references, "bs", resamples)()
-        except (MemoryError, OverflowError, ValueError):  # NumPy's, for too large an array
-            raise WfstdecError(
-                f"{resamples:,} resamples of {len(references[0]):,} lines do not fit in memory: "
-                "lower --resamples"
-            ) from None
+    scored = {name: _scores(measure, systems, resamples) for name, measure in measures.items()}
     return Evaluation(
         [
-            SystemScores(name, {metric: _metric_score(results[metric][row]) for metric in metrics})
-            for row, (name, _) in enumerate(systems)
+            SystemScores(system, {name: scores[row] for name, (scores, _) in scored.items()})
+            for row, (system, _) in enumerate(systems)
         ],
-        {metric: str(signature) for metric, signature in signatures.items()},
-        [*_warnings(systems, tokenize), *_quoted_files(texts)],
+        {name: signature for name, (_, signature) in scored.items()},
+        [*_warnings(systems, tokenize if "BLEU" in measures else "none"), *_quoted_files(texts)],
     )
+
+
+def _scores(
+    measure: Measure, systems: list[tuple[str, list[str]]], resamples: int
+) -> tuple[list[MetricScore], str]:
+    """Each system's, and the metric's signature."""
+    name, metric, references, _ = measure
+    if len(systems) == 1:
+        result = metric.corpus_score(systems[0][1], references)
+        return [_metric_score(result)], str(metric.get_signature())
+    _require_seed()
+    try:
+        signatures, results = PairedTest(systems, {name: metric}, references, "bs", resamples)()
+    except (MemoryError, OverflowError, ValueError):  # NumPy's, for too large an array
+        raise WfstdecError(
+            f"{resamples:,} resamples of {len(references[0]):,} lines do not fit in memory: "
+            "lower --resamples"
+        ) from None
+    return list(map(_metric_score, results[name])), str(signatures[name])
 
 
 def _require_seed() -> None:
     seed = os.environ.get("SACREBLEU_SEED", "1")
     if seed.lower() != "none" and not seed.strip().isdecimal():
         raise WfstdecError(f"SACREBLEU_SEED must be a whole number or None, not {seed!r}")
-
-
-def _bleu(tokenize: str, lowercase: bool) -> Any:
-    try:
-        # `force` silences a warning whose advice names no option here; `_warnings` gives it.
-        return BLEU(tokenize=tokenize, lowercase=lowercase, force=True)
-    except RuntimeError:
-        if tokenize not in _EXTRAS:
-            raise
-        command = f"pip install 'sacrebleu[{_EXTRAS[tokenize]}]'"
-        raise WfstdecError(f"the tokenizer {tokenize} needs MeCab: {command}") from None
 
 
 def _read_text(path: Path | None) -> list[str]:

@@ -19,7 +19,7 @@ from wfstdec.fsts.io.string_files import read_string_file
 from wfstdec.limits import LARGEST_SCORE
 from wfstdec.text.files import byte_writer, is_valid_text, line_writer, naming, read_lines
 from wfstdec.text.spreadsheets import read_sheet
-from wfstdec.text.tables import Row, read_table
+from wfstdec.text.tables import Row, read_mapping
 from wfstdec.text.vocabulary import Vocabulary
 
 
@@ -52,7 +52,7 @@ def build_file(
             fst = read_string_file(table)
             fst = anywhere(fst) if within_text else fst.optimize()
         elif table:
-            read = read_table(table, header, is_mapping=True)
+            read = read_mapping(table, header)
             rows = [(row.source, row.target, _cost(row, table)) for row in read]
             fst = fsts.table(rows, within_text=within_text)
         elif pattern is not None:

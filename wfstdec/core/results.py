@@ -11,6 +11,11 @@ class PredictorScore:
     score: float
     tokens: list[str]
 
+    @classmethod
+    def _joined(cls, parts: "list[PredictorScore]") -> "PredictorScore":
+        tokens = [token for part in parts for token in part.tokens]
+        return cls(sum(part.score for part in parts), tokens)
+
 
 @dataclass(frozen=True)
 class Hypothesis:

@@ -13,6 +13,7 @@ from wfstdec.core.results import Result
 from wfstdec.decoding.advice import Coverage
 from wfstdec.decoding.constraints import Constraints
 from wfstdec.decoding.loading import Given
+from wfstdec.decoding.losses import LossWarnings
 from wfstdec.decoding.solver import Solver
 from wfstdec.decoding.system import System
 from wfstdec.decoding.targets import TargetForm, TargetScorer
@@ -49,6 +50,7 @@ class Decoder:
         self._forced = TargetScorer(system)
         self._solver = Solver(system, self._forced, chosen)
         self._coverage = Coverage([group.ensemble for group in system.groups[1:]], system.texts)
+        self._losses = LossWarnings(system, chosen)
         if chosen.nbest > self._solver.beam and not chosen.is_exact:
             _log.warning(
                 f"warning: a beam of {self._solver.beam} may find fewer than {chosen.nbest} outputs"
@@ -71,7 +73,10 @@ class Decoder:
         given = _listed(per_line)
         lines = [None] * self._system.line_count(given) if lines is None else _whole(lines)
         self._require_aligned(len(lines), given)
-        return list(self.stream(lines, **given))
+        results = list(self.stream(lines, **given))
+        for summary in self._summaries():
+            _log.info(summary)
+        return results
 
     def stream(
         self,
@@ -134,6 +139,9 @@ class Decoder:
         texts = (path for member in self._system.texts for path in member.source.files)
         return [*map(Path, self.aligned_files), *texts, *self._system.mapping_files]
 
+    def _summaries(self) -> list[str]:
+        return [each.source.summary() for each in self._system.texts if each.source.summary]
+
     def _require_aligned(self, count: int, given: Mapping[str, Sequence[Any]]) -> None:
         counts = {name: len(values) for name, values in given.items()}
         require_equal_lengths({"the input": count, **counts, **self._system.aligned_files(given)})
@@ -143,7 +151,14 @@ class Decoder:
         constraints = Constraints(system, given, first_id)
         maker = TaskMaker(system, constraints, self._forced, options)
         return Windows(
-            maker, self._solver, constraints, self._coverage, form, options, system.device
+            maker,
+            self._solver,
+            constraints,
+            self._coverage,
+            self._losses,
+            form,
+            options,
+            system.device,
         )
 
 

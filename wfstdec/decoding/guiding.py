@@ -97,7 +97,7 @@ def join(
     lacking = stand_ins.words_of
     if system.has_model:
         lacking = stand_ins.alphabet(system.vocabulary).lacking
-    lacked = {line.number: lacking(line.every_automaton) for line in lines}
+    lacked = {number: lacking(line.every_automaton) for number, line in enumerate(lines)}
     spellings = tuple(sorted(set().union(*lacked.values())))
     tokens = stand_ins.tokens_of(system.vocabulary, spellings, not system.has_model, system.device)
     named = {number: tokens.named(own) for number, own in lacked.items()}
@@ -115,7 +115,7 @@ def join(
 def _guide(
     text: TextMember, lines: Sequence[Problem], kind: Kind, tokens: Tokens, named: dict[int, Array]
 ) -> GuidingPredictor:
-    automata = {line.number: line.automata[text.name] for line in lines}
+    automata = {number: line.automata[text.name] for number, line in enumerate(lines)}
     predictor: GuidingPredictor
     if text.name in kind.tabulated:
         tables = {number: [*filter(None, map(table_of, own))] for number, own in automata.items()}

@@ -158,7 +158,21 @@ class Rescorer:
     def _fits(self, line: Problem, hypothesis: Hypothesis) -> bool:
         source = line.task.source
         length = self._length(hypothesis.text, hypothesis.predictors)
-        return source.min_length <= length < source.max_length
+        return source.min_length <= length < source.max_length and not self._repeats(hypothesis)
+
+    def _repeats(self, hypothesis: Hypothesis) -> bool:
+        size = self._options.no_repeat_ngram
+        if not size:
+            return False
+        tokens = hypothesis.text.split(" ")
+        if self._system.has_model:
+            vocabulary = self._system.vocabulary
+            tokens = hypothesis.predictors[self._system.members[0].name].tokens
+            tokens = [
+                each for each in tokens if vocabulary.ids[each] not in vocabulary.nonterminals
+            ]
+        ngrams = [tuple(tokens[at : at + size]) for at in range(len(tokens) - size + 1)]
+        return len(set(ngrams)) < len(ngrams)
 
     def _total(self, hypothesis: Hypothesis) -> float:
         length = self._length(hypothesis.text, hypothesis.predictors) + 1

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pynini
 
-from wfstdec.core.ensemble import EnsembleScorer
+from wfstdec.core.ensemble import Ensemble, EnsembleScorer, Member
 from wfstdec.core.graphs import GraphCache
 from wfstdec.core.results import Result
 from wfstdec.decoding import failures, guiding
@@ -22,6 +22,7 @@ from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.explored import Step, explored_lattice
 from wfstdec.options import MAX_BEAM, Options
 from wfstdec.predictors.bridge.unfolding.assembly import require_no_gains
+from wfstdec.predictors.no_repeat import NoRepeat
 from wfstdec.search.beam import BeamSearch, Visits
 from wfstdec.search.constrained import ConstrainedPolicy
 from wfstdec.search.endings import Finished
@@ -64,11 +65,12 @@ class Solver:
     def solve(self, tasks: Sequence[Task], constraints: Constraints) -> list[Result]:
         errors: dict[int, str] = {}
         lines = []
-        for task in tasks:
+        for number, task in enumerate(tasks):
             try:
-                lines.append(Problem.with_room(task, constraints.automata(task.source)))
+                automata = task.automata or constraints.automata(task.source)
+                lines.append(Problem.with_room(number, task, automata))
             except WfstdecError as error:
-                errors[task.source.line] = str(error)
+                errors[number] = str(error)
         if tasks[0].target is None:
             errors |= failures.contradictions(lines)
             results = self._decode([x for x in lines if x.number not in errors], constraints)
@@ -79,7 +81,7 @@ class Solver:
                 results[line.number] = with_stage_scores(results[line.number], line.automata)
         for number, cause in errors.items():
             results[number] = self.unsearched(Skipped(number, cause), constraints)
-        return [results[task.source.line] for task in tasks]
+        return [replace(results[n], id=task.source.line) for n, task in enumerate(tasks)]
 
     def _decode(self, lines: list[Problem], constraints: Constraints) -> dict[int, Result]:
         # These fail a line if other lines work, and the job if none does.
@@ -165,9 +167,14 @@ class Solver:
         self, lines: list[Problem], constraints: Constraints, inner_beam: int, kind: Kind
     ) -> Constrained:
         ensemble = self._system.ensemble(inner_beam)
-        if not constraints.members:
-            return Constrained(ensemble, self._rules, None)
-        return guiding.join(self._system, ensemble, constraints.members, lines, kind)
+        space = Constrained(ensemble, self._rules, None)
+        if constraints.members:
+            space = guiding.join(self._system, ensemble, constraints.members, lines, kind)
+        if self._options.no_repeat_ngram:
+            space = space._replace(
+                ensemble=_blocking(space.ensemble, self._options.no_repeat_ngram)
+            )
+        return space
 
     def unsearched(self, line: Skipped, constraints: Constraints) -> Result:
         blank = [] if line.error else [self._maker.blank([m.name for m in constraints.members])]
@@ -215,7 +222,7 @@ class Solver:
         trail: list[Visits] = []
         search = BeamSearch(policy, sources, trail if self._shows_search else None)
         is_rescored = any(map(self._rescorer.rescores, lines))
-        with graphs.serving(search, kind=ensemble) as run:
+        with graphs.serving(search, kind=self._system.ensemble(inner_beam)) as run:
             finished = search.run(run)
             size = max(options.nbest, self.beam) if is_rescored else options.nbest
             lists = self._maker.nbest(scorer, finished, size)
@@ -242,6 +249,11 @@ class Solver:
             else Result(line.number, None, [each.hypothesis])
             for line, each in zip(lines, scored, strict=True)
         ]
+
+
+def _blocking(ensemble: Ensemble, size: int) -> Ensemble:
+    blocker = Member("no-repeat-ngram", NoRepeat(ensemble.vocabulary, size, ensemble.device))
+    return Ensemble([*ensemble.members, blocker], ensemble.device)
 
 
 def _stages(max_nodes: int) -> list[tuple[int, int]]:

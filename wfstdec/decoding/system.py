@@ -67,13 +67,17 @@ class System:
             raise WfstdecError(
                 "no predictor has a vocabulary: add a model, such as nmt:demo-plain, or a lattice"
             )
+        self._kinds = {entry.name: entry.spec.kind for entry in entries}
         self._has_texts = any(map(_is_text, entries))
         self.groups = self._grouped(loaded)  # the external one first
         self.vocabulary = self.groups[0].ensemble.vocabulary
         self.members = [member for group in self.groups for member in group.ensemble.members]
         self.texts = [self._text(entry) for entry in entries if _is_text(entry)]
         cascades(self.texts)  # It refuses a wrong input before any line is read.
-        given = (entry.values.get("transducer") for entry in entries)
+        if options.split_sentences:
+            self._require_no_whole_lines()
+        keys = "transducer", "source_morphology", "target_morphology"
+        given = (entry.values.get(key) for entry in entries for key in keys)
         self.mapping_files = [Path(each) for each in given if isinstance(each, str | Path)]
         declared = {each.name for each in loaded if each.keys.transducer is not None}
         unmapped = [group.ensemble for group in self.groups if group.mapping is None]
@@ -146,12 +150,24 @@ class System:
         return max(exact.values() or [1, *(member.source.lines or 0 for member in self.texts)])
 
     def source_readers(self, texts: Sequence[TextMember]) -> list[str]:
-        readers = [
-            m.name
-            for m in self.members
-            if isinstance(m.predictor, Model) and m.predictor.needs_input
-        ]
-        return readers + [member.name for member in texts if member.source.reads_source]
+        return [*self.translators(), *(each.name for each in texts if each.source.reads_source)]
+
+    def translators(self) -> dict[str, Model]:
+        """The models that read the input's text, by name."""
+        return {
+            member.name: member.predictor
+            for member in self.members
+            if isinstance(member.predictor, Model) and member.predictor.needs_input
+        }
+
+    def lacks(self, text: str) -> bool:
+        """Whether some model that reads the source has no token for a character of this."""
+        return any(model.unknown_characters(text) for model in self.translators().values())
+
+    def describes_whole_lines(self, texts: Sequence[TextMember]) -> bool:
+        kinds = {self._kinds.get(member.name, member.name) for member in texts}
+        has_files = any(member.predictor.aligned_files for member in self.members)
+        return has_files or bool(kinds & {"prefix", *_PRESCRIBING_KINDS} - set(_NGRAM_KINDS))
 
     def check_bare_text(self) -> None:
         """Refuses bare text for the whole job, since no line of it could be decoded."""
@@ -165,10 +181,17 @@ class System:
                     f"or add --set {member.name}.annotation=FILE"
                 )
 
+    def _require_no_whole_lines(self) -> None:
+        for member in self.members:
+            if member.predictor.aligned_files:
+                raise WfstdecError(
+                    f"{member.name} reads a file of whole lines: leave out --split-sentences"
+                )
+
     def _text(self, entry: Entry) -> TextMember:
         argument = (entry.spec.argument or "") if entry.ready is None else entry.ready
         model = self.vocabulary if self.has_model else None
-        source = load_text(entry.spec.kind, argument, entry.name, entry.values, model)
+        source = load_text(entry.spec.kind, argument, entry.name, entry.values, model, self.lacks)
         return TextMember(entry.name, source, entry.weight)
 
     def _grouped(self, loaded: Sequence[Loaded]) -> list[Group]:

@@ -1,5 +1,6 @@
 """Checks each input line, and sets the limits of its search."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Self
 
@@ -8,11 +9,13 @@ from wfstdec.decoding.constraints import Constraints, LineAutomata
 from wfstdec.decoding.system import System
 from wfstdec.decoding.targets import Target, TargetForm, TargetScorer
 from wfstdec.errors import WfstdecError
+from wfstdec.limits import LINE_LENGTH
 from wfstdec.options import Options
 from wfstdec.predictors.text.source import Automata
 from wfstdec.predictors.user.guarded import blaming
 from wfstdec.syntax.sentences import Sentence
 from wfstdec.text.files import is_valid_text
+from wfstdec.text.sentences import Split, split_sentences, without_edge_symbols
 
 _LENGTH_WITH_NO_SOURCE = 200
 _MOST_CHARACTERS_PER_TOKEN = 100
@@ -27,26 +30,28 @@ class Task(NamedTuple):
     target: Target | None
     # Constraints may raise the source's `max_length` up to this.
     most_length: int = 0
+    # A line that is split has a task for each sentence, and the text before, between and after.
+    sentences: tuple["Task", ...] = ()
+    gaps: Sequence[str] = ()
+    # A sentence has only its share of the line's automata.
+    automata: LineAutomata | None = None
 
 
 class Problem(NamedTuple):
     """A task with its automata."""
 
+    number: int  # in its batch
     task: Task
     automata: LineAutomata
 
     @classmethod
-    def with_room(cls, task: Task, automata: LineAutomata) -> Self:
+    def with_room(cls, number: int, task: Task, automata: LineAutomata) -> Self:
         """The default length limit never cuts off what a constraint asks for."""
         room = sum(automaton.room for own in automata.values() for automaton in own)
         if room and task.target is None:
             longest = min(task.source.max_length + room, task.most_length)
             task = task._replace(source=replace(task.source, max_length=longest))
-        return cls(task, automata)
-
-    @property
-    def number(self) -> int:
-        return self.task.source.line
+        return cls(number, task, automata)
 
     @property
     def every_automaton(self) -> Automata:
@@ -73,6 +78,14 @@ class TaskMaker:
     ) -> None:
         self._system, self._constraints = system, constraints
         self._forced, self._options = forced, options
+        # A model cannot know where a symbol that it cannot read belongs, and is often misled by it.
+        # At a sentence's edge the place is plain, unless something else describes the whole line.
+        texts = constraints.members
+        self._sets_symbols_aside = (
+            any(member.source.copies_unknown for member in texts)
+            and not system.describes_whole_lines(texts)
+            and not (options.lattice or options.tree)
+        )
 
     def make(
         self, number: int, line: Input, target: str | None, form: TargetForm
@@ -91,9 +104,26 @@ class TaskMaker:
                 return Skipped(number, f"the source is blank, and {names[0]} asks for some text")
             return Skipped(number, None)
         try:
+            may_split = self._options.split_sentences or self._sets_symbols_aside
+            if may_split and isinstance(line, str) and target is None:
+                return self._split(source)
             return self._task(source, line is not None, target, form)
         except WfstdecError as error:
             return Skipped(number, str(error))
+
+    def _split(self, source: Source) -> Task:
+        LINE_LENGTH.check(len(source.text), "the line")
+        split = Split([source.text.strip()], ["", ""])
+        if self._options.split_sentences:
+            split = split_sentences(source.text.strip(), self._options.split_sentences)
+        if self._sets_symbols_aside:
+            split = without_edge_symbols(split, self._system.lacks)
+        texts, gaps = split
+        if len(texts) < 2 and not any(gaps):
+            return self._task(source, True, None, "plain")
+        tasks = tuple(self._task(replace(source, text=text), True, None, "plain") for text in texts)
+        length = sum(task.source_length for task in tasks)
+        return Task(source, length, None, sentences=tasks, gaps=gaps)
 
     def _task(self, source: Source, has_source: bool, target: str | None, form: TargetForm) -> Task:
         options, longest = self._options, max(len(source.text), len(target or "") // 4)

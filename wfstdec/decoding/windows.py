@@ -10,7 +10,9 @@ from wfstdec.core.results import Result
 from wfstdec.decoding.advice import Coverage
 from wfstdec.decoding.constraints import Constraints
 from wfstdec.decoding.isolation import Isolating
+from wfstdec.decoding.losses import LossWarnings
 from wfstdec.decoding.scheduling import batches_by_length, side_by_side
+from wfstdec.decoding.sentences import SentenceSolver
 from wfstdec.decoding.solver import Solver
 from wfstdec.decoding.targets import TargetForm
 from wfstdec.decoding.tasks import Input, Skipped, Task, TaskMaker
@@ -34,14 +36,16 @@ class Windows:
         solver: Solver,
         constraints: Constraints,
         coverage: Coverage,
+        losses: LossWarnings,
         form: TargetForm,
         options: Options,
         device: torch.device,
     ) -> None:
         self._maker, self._solver, self._constraints = maker, solver, constraints
         self._coverage, self._form, self._options, self._device = coverage, form, options, device
+        self._losses = losses
         self._isolating = Isolating[Task, Result](
-            lambda batch: solver.solve(batch, constraints),
+            SentenceSolver(solver, constraints, options).solve,
             lambda task, error: solver.unsearched(Skipped(task.source.line, error), constraints),
         )
         self.size = _LINES * math.ceil(options.batch_size * _BATCHES / _LINES)
@@ -65,6 +69,7 @@ class Windows:
         if skipped and takes(0):
             yield [self._solver.unsearched(each, self._constraints) for each in skipped]
         tasks = [each for each in prepared if isinstance(each, Task)]
+        self._losses.check(tasks, self._constraints.members)
         cut = batches_by_length([task.source_length for task in tasks], options.batch_size)
         left = [
             [tasks[index] for index in batch if tasks[index].source.line not in done]

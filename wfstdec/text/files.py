@@ -1,5 +1,6 @@
 """Line-oriented UTF-8 files, gzipped or not. Only LF ends a line."""
 
+import codecs
 import gzip
 import os
 import re
@@ -13,6 +14,7 @@ from typing import Any, BinaryIO
 
 from wfstdec.errors import WfstdecError
 
+_REMEDY = "save the file as UTF-8"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -37,10 +39,16 @@ def read_lines(path: Path | None, *, keep_invalid: bool = False) -> Iterator[str
     try:
         with opener(path, "rb") if path else nullcontext(sys.stdin.buffer) as stream:
             for number, line in enumerate(stream, 1):
+                if number == 1 and line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                    raise WfstdecError(
+                        f"{display_name(path)}, line 1: not valid UTF-8, but UTF-16: {_REMEDY}"
+                    )
                 text = line.decode("utf-8-sig" if number == 1 else "utf-8", errors)
                 yield text.removesuffix("\n").removesuffix("\r")
     except UnicodeDecodeError:
-        raise WfstdecError(f"{display_name(path)}, line {number}: not valid UTF-8") from None
+        raise WfstdecError(
+            f"{display_name(path)}, line {number}: not valid UTF-8: {_REMEDY}"
+        ) from None
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise WfstdecError(f"cannot read {display_name(path)}: {reason}") from None

@@ -25,6 +25,7 @@ def tune_files(
 ) -> int:
     """Returns the number of lines that fail with the best settings."""
     inputs = [job.input, config, *reference_paths, *predictor_files(job)]
+    inputs += [options.terms, options.glossary]
     texts = {path: list(read_lines(path)) for path in dict.fromkeys(reference_paths)}
     lengths = {str(path): len(lines) for path, lines in texts.items()}
     sources = None

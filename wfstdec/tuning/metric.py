@@ -1,26 +1,21 @@
-"""BLEU or chrF against fixed references, and the statistics of a line that add up to it."""
+"""A metric on the dev set, and the statistics of a line that add up to it."""
 
 from collections.abc import Sequence
-from typing import Literal
 
 import numpy as np
-from sacrebleu.metrics import CHRF
 
-from wfstdec.commands.evaluation import _bleu
+from wfstdec.commands.metrics import Measure
 from wfstdec.fsts.io.arrays import Array
-
-MetricName = Literal["bleu", "chrf"]
 
 
 class Metric:
-    """The same metrics as `wfstdec eval`. `references` has a list of lines for each reference."""
+    """`lines` are those of the measure's references that the dev set has."""
 
-    def __init__(
-        self, name: MetricName, references: Sequence[Sequence[str]], tokenize: str, lowercase: bool
-    ) -> None:
-        self.name = "BLEU" if name == "bleu" else "chrF2"
-        self._metric = _bleu(tokenize, lowercase) if name == "bleu" else CHRF(lowercase=lowercase)
-        self._references = [[line.rstrip() for line in own] for own in references]
+    def __init__(self, measure: Measure, lines: slice = slice(None)) -> None:
+        self.name = measure.name
+        self.lower_is_better = measure.lower_is_better
+        self._metric = measure.metric
+        self._references = [[line.rstrip() for line in own[lines]] for own in measure.references]
 
     def score(self, texts: Sequence[str]) -> float:
         return float(self._metric.corpus_score(texts, self._references).score)
@@ -29,7 +24,7 @@ class Metric:
         """A row for each text, as a translation of its line."""
         references = [[own[line] for line in lines] for own in self._references]
         # sacreBLEU's own bootstrap sums these; it has no public way to get them for chrF.
-        return np.array(self._metric._extract_corpus_statistics(texts, references), np.int64)
+        return np.array(self._metric._extract_corpus_statistics(texts, references))
 
     def of_totals(self, totals: Array) -> Array:
         """The score of each row of summed statistics."""

@@ -2,13 +2,15 @@
 
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Annotated
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, NonNegativeFloat, NonNegativeInt
 from tqdm import tqdm
 
+from wfstdec.commands.metrics import WantedTerms, measure_of
 from wfstdec.core.results import Result
 from wfstdec.decoding.decoder import Decoder
 from wfstdec.decoding.tasks import Input, source_of
@@ -18,7 +20,7 @@ from wfstdec.options import MAX_BEAM, Job, Width
 from wfstdec.text.files import require_equal_lengths
 from wfstdec.text.settings import Settings
 from wfstdec.tuning.features import COUNTER, Features
-from wfstdec.tuning.metric import Metric, MetricName
+from wfstdec.tuning.metric import Metric
 from wfstdec.tuning.optimiser import optimise, probes
 from wfstdec.tuning.pool import Pool
 from wfstdec.tuning.space import LENGTH_PENALTY, Parameters, Point, Space, factor_key, weight_key
@@ -30,9 +32,14 @@ _LEAST_MOVE = 0.2
 class TuningOptions(Settings):
     """`docs/tuning.md` explains each."""
 
-    metric: MetricName = "bleu"
+    metric: str = "bleu"
     tokenize: str = "13a"
     lowercase: bool = False
+    terms: Path | None = None
+    glossary: Path | None = None
+    match: Literal["exact", "inflected"] = "exact"
+    source_lang: str | None = None
+    target_lang: str | None = None
     rounds: NonNegativeInt = 4
     fix: Sequence[str] = ()
     pull: NonNegativeFloat = 0.3
@@ -56,11 +63,13 @@ class Round:
 class Tuning:
     metric: str
     history: list[Round]
+    lower_is_better: bool = False
 
     @property
     def best(self) -> Round:
         """Of equals, the earliest."""
-        return max(self.history, key=lambda each: each.score)
+        best_of = min if self.lower_is_better else max
+        return best_of(self.history, key=lambda each: each.score)
 
     @property
     def job(self) -> Job:
@@ -97,14 +106,13 @@ class Tuner:
                 f"tune rescores a beam's lists, and the {job.search} search has none: "
                 "leave search out of the config, and give it to decode"
             )
+        if job.split_sentences:
+            raise WfstdecError("tune takes a sentence a line: give --split-sentences to decode")
         self._job, self._options = job, options
         self._parameters = parameters = Parameters(job, options.fix)
         count, chosen = _line_count(sources, references, job), slice(*job.range)
         self._lines = ([None] * count if sources is None else sources)[chosen]
-        chosen_references = [own[chosen] for own in references]
-        self._metric = Metric(
-            options.metric, chosen_references, options.tokenize, options.lowercase
-        )
+        self._metric = _metric(options, sources, references, chosen)
 
         self.decoder = _load(job, parameters)
         self.decoder._require_aligned(count, {})
@@ -132,7 +140,8 @@ class Tuner:
             cause = next((f": line {r.id + 1}: {r.error}" for r in results if r.error), "")
             raise WfstdecError(f"no line of the dev set has an output{cause}")
         space = self._parameters.space(self._syntax_models, _idle(results))
-        tuning, visited = Tuning(self._metric.name, []), [np.zeros(len(space.axes))]
+        tuning = Tuning(self._metric.name, [], self._metric.lower_is_better)
+        visited = [np.zeros(len(space.axes))]
         while True:
             latest = Round(
                 len(tuning.history),
@@ -142,7 +151,8 @@ class Tuner:
                 {result.id: result.error for result in results if result.error},
                 time.perf_counter() - began,
             )
-            tuning, began = Tuning(tuning.metric, [*tuning.history, latest]), time.perf_counter()
+            tuning = replace(tuning, history=[*tuning.history, latest])
+            began = time.perf_counter()
             if on_round:
                 on_round(tuning)
             if latest.number == self._options.rounds or not space.axes:
@@ -178,13 +188,29 @@ class Tuner:
         """The best settings on the lists or, if those have been decoded, a probe."""
 
         def scores(coordinates: Array) -> Array:
-            return self.pool.dev_scores(space.columns(coordinates))
+            found = self.pool.dev_scores(space.columns(coordinates))
+            return -found if self._metric.lower_is_better else found
 
         found = optimise(scores, best, self._options.pull, self._options.seed)
         for each in map(space.clipped, [found, *probes(scores, best)]):
             if min(np.linalg.norm(each - old) for old in visited) >= _LEAST_MOVE:
                 return each
         return None
+
+
+def _metric(
+    options: TuningOptions,
+    sources: Sequence[Input] | None,
+    references: Sequence[Sequence[str]],
+    chosen: slice,
+) -> Metric:
+    texts = None if sources is None else [source_of(line, 0, 0).text for line in sources]
+    languages = options.source_lang, options.target_lang
+    terms = WantedTerms(options.terms, options.glossary, texts, options.match, *languages)
+    measure = measure_of(options.metric, references, options.tokenize, options.lowercase, terms)
+    lengths = {"the reference": len(references[0]), str(options.terms): len(measure.references[0])}
+    require_equal_lengths(lengths)
+    return Metric(measure, chosen)
 
 
 def _line_count(

@@ -1,5 +1,7 @@
 """Automata for a required term, for banned words, and for a given start."""
 
+import unicodedata
+from abc import abstractmethod
 from collections.abc import Collection, Iterable
 
 from wfstdec.core.protocol import FORBIDDEN
@@ -12,6 +14,7 @@ from wfstdec.fsts.runtime.automata.scanning import (
     is_spaced,
     joins,
 )
+from wfstdec.text.spellings import equivalents
 
 # A banned word can still grow into another, but a search should look elsewhere first.
 DETOUR = 8.0
@@ -19,18 +22,43 @@ _Owed = tuple[int, Scan]
 _Rest = tuple[int, bytes] | None
 
 
-class Term(Automaton):
-    """The text holds any of the alternatives, `count` times in all, with no word stuck to it."""
+class RequiredPhrases(Automaton):
+    """The text holds a term `count` times. A search is led towards the `phrases`."""
 
     is_flat = requires_text = True
+    phrases: frozenset[str]
+    count: int
+
+    @abstractmethod
+    def times(self, count: int) -> "RequiredPhrases":
+        """The same term, with another count."""
+
+    @property
+    @abstractmethod
+    def accepted(self) -> Collection[str]:
+        """Those, and all other spellings that count if a model writes them."""
+
+    @property
+    def words(self) -> Collection[str]:
+        return {word for phrase in self.phrases for word in phrase.split(" ")}
+
+
+class Term(RequiredPhrases):
+    """Any of the alternatives counts, in any equivalent spelling, with no word stuck to it."""
 
     def __init__(self, alternatives: Iterable[str], count: int = 1) -> None:
-        self._scanner = Scanner(alternatives, is_spaced)
-        self.phrases = frozenset(self._scanner.phrases)
+        written = frozenset(alternatives)
+        self.phrases = written | {unicodedata.normalize("NFC", phrase) for phrase in written}
         self.count = count
-        self._sizes = {phrase: len(phrase.encode()) for phrase in self._scanner.phrases}
+        spellings = (each for phrase in self.phrases for each in equivalents(phrase))
+        self._scanner = Scanner(spellings, is_spaced)
+        self._sizes = {phrase: len(phrase.encode()) for phrase in self.phrases}
         self._shortest = min(self._sizes.values())
-        self.start_key, self.room = (count, Scan()), count * (max(self._sizes.values()) + 1)
+        self.start_key = count, Scan()
+        self.room = count * (max(self._sizes.values()) + 1)
+
+    def times(self, count: int) -> "Term":
+        return Term(self.phrases, count)
 
     def move(self, key: _Owed, byte: int) -> tuple[_Owed, float]:
         if not key[0]:
@@ -59,8 +87,8 @@ class Term(Automaton):
         return {left[0] for _, left in self._ways(key[1]) if left} if key[0] else ()
 
     @property
-    def words(self) -> Collection[str]:
-        return {word for phrase in self._sizes for word in phrase.split(" ")}
+    def accepted(self) -> Collection[str]:
+        return self._scanner.phrases
 
     def _ways(self, scan: Scan) -> list[tuple[str, bytes]]:
         lefts = ((phrase, self._scanner.bytes_left(scan, phrase)) for phrase in self._sizes)
@@ -68,10 +96,10 @@ class Term(Automaton):
 
 
 class Ban(Automaton):
-    """The text holds none of the phrases."""
+    """The text holds none of the phrases, in any equivalent spelling."""
 
     def __init__(self, phrases: Iterable[str]) -> None:
-        self._scanner = Scanner(phrases)
+        self._scanner = Scanner(each for phrase in phrases for each in equivalents(phrase))
         self.phrases = self._scanner.phrases
         self.start_key = Scan()
 

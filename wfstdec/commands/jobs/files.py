@@ -56,9 +56,9 @@ def _run(
             team.led(journal.require_no_work)
         run = _Run(job, config, targets, form)
         if not journal:
-            return run.streamed()
+            return run.summarised(run.streamed())
         try:
-            return run.journalled(journal, team, resume)
+            return run.summarised(run.journalled(journal, team, resume))
         except OSError as error:
             advice = "; the finished lines are kept for --resume" * journal.has_work()
             raise WfstdecError(f"cannot write {output}: {error.strerror}{advice}") from None
@@ -76,6 +76,11 @@ class _Run:
         self._others = self._decoder._files()
         self._read = [config, *self._inputs.paths, *self._others, *predictor_files(job)]
         self._output = partial(opened_output, job, self._format, self._read, self._inputs.total)
+
+    def summarised(self, failures: int) -> int:
+        for summary in self._decoder._summaries():
+            print(summary, file=sys.stderr)
+        return failures
 
     def streamed(self) -> int:
         with self._output() as output:

@@ -1,0 +1,148 @@
+"""Makes the automata of terms, as they are written or with all their forms."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, Literal, Self
+
+import pynini
+import regex
+from pydantic import ConfigDict, model_validator
+
+from wfstdec.core.specs import path_of
+from wfstdec.errors import WfstdecError
+from wfstdec.fsts.build.mappings import UserMapping
+from wfstdec.fsts.build.user_morphology import UserMorphology
+from wfstdec.fsts.io.files import read_fst, standard
+from wfstdec.fsts.runtime.automata.inflected import InflectedTerm
+from wfstdec.fsts.runtime.automata.phrases import Term
+from wfstdec.fsts.runtime.phrase_tables import Forms
+from wfstdec.limits import TERMS
+from wfstdec.predictors.text.phrases import checked_phrases
+from wfstdec.predictors.text.source import Automata
+from wfstdec.text.morphology import Morphology, morphology_of
+from wfstdec.text.settings import Settings
+from wfstdec.text.spellings import capitalised, equivalents, folded, lowered
+
+# Each word of a phrase may inflect, so its forms multiply. Past this many bytes of them, the forms
+# that differ most from the written words are left out.
+_MOST_BYTES = 4000
+# A shorter term would be found inside words that have nothing to do with it.
+_SHORTEST_IN_COMPOUND = 3
+_WORD = regex.compile(r"([\p{L}\p{M}]+)")
+
+
+class TermKeys(Settings):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    match: Literal["exact", "inflected"] = "exact"
+    source_lang: str | None = None
+    target_lang: str | None = None
+    target_morphology: Path | pynini.Fst | None = None
+    compounds: bool | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _in_any_case(cls, values: Any) -> Any:
+        return {**values, "match": str(values.get("match", "exact")).lower()}
+
+    @model_validator(mode="after")
+    def _can_inflect(self) -> Self:
+        if self.match == "exact" and (self.target_morphology is not None or self.compounds):
+            raise ValueError("target_morphology and compounds need match=inflected")
+        return self
+
+    def morphology(self, side: Literal["source", "target"]) -> Morphology:
+        language = getattr(self, f"{side}_lang")
+        own = getattr(self, f"{side}_morphology")
+        if isinstance(own, Path):
+            return UserMorphology(UserMapping(str(own), read_fst(path_of(str(own)))))
+        if own is not None:
+            return UserMorphology(UserMapping("the morphology", standard(own.copy())))
+        if language is None:
+            raise WfstdecError(f"match=inflected needs the key {side}_lang, such as de")
+        return morphology_of(language)
+
+
+class TermMaker:
+    def __init__(self, keys: TermKeys) -> None:
+        self._morphology = keys.morphology("target") if keys.match == "inflected" else None
+        self._compounds = keys.compounds
+        self._forms = lru_cache(maxsize=4096)(self._all_forms)
+
+    def required(self, terms: Iterable[Iterable[str]]) -> Automata:
+        """Each term is a set of alternatives. One that is given twice must occur twice."""
+        counts = Counter(frozenset(checked_phrases(alternatives)) for alternatives in terms)
+        del counts[frozenset()]
+        TERMS.check(counts.total(), f"a count of {counts.total():,} terms")
+        if self._morphology is None:
+            return [Term(phrases, count) for phrases, count in counts.items()]
+        return [InflectedTerm(self._forms(phrases), count) for phrases, count in counts.items()]
+
+    def whole_forms(self, phrase: str) -> set[str]:
+        """The phrase's forms as words of their own, in both cases of its first letter."""
+        forms = self._inflected(phrase) if self._morphology else {phrase}
+        return forms | {each for form in forms for each in capitalised(form)}
+
+    def _all_forms(self, phrases: frozenset[str]) -> Forms:
+        assert self._morphology
+        written = {*phrases, *map(folded, phrases)} - {""}
+        inflected = {form for phrase in written for form in self._inflected(phrase)}
+        urged = written | inflected
+        urged |= {each for form in urged for each in self._capitalised(form)}
+        whole = _with_equivalents(urged)
+        if self._morphology.has_particles:
+            return Forms(frozenset(urged), whole, stems=whole)
+        has_compounds = self._compounds
+        if not (self._morphology.has_compounds if has_compounds is None else has_compounds):
+            return Forms(frozenset(urged), whole)
+
+        long = {phrase for phrase in written if len(phrase) >= _SHORTEST_IN_COMPOUND}
+        # Inside a compound a noun loses its capital, and at its start a verb gains one.
+        heads = {_lower_first(form) for phrase in long for form in self._inflected(phrase)}
+        modifiers = long | {each for phrase in long for each in self._capitalised(phrase)}
+        return Forms(
+            frozenset(urged),
+            whole,
+            heads=_with_equivalents(heads),
+            modifiers=_with_equivalents(modifiers),
+            middles=_with_equivalents(map(_lower_first, long)),
+        )
+
+    def _inflected(self, phrase: str) -> set[str]:
+        assert self._morphology
+        # Every second part is a word, and the others are what stands between.
+        parts = _WORD.split(folded(phrase))
+        choices = [[part] for part in parts]
+        for index in range(1, len(parts), 2):
+            word = parts[index]
+            others = self._morphology.forms(word) - {word}
+            choices[index] += sorted(others, key=lambda form: _remoteness(form, word))
+        most_forms = max(1, _MOST_BYTES // len(phrase.encode()))
+        while math.prod(map(len, choices)) > most_forms:
+            max(choices, key=len).pop()
+        forms = {"".join(words) for words in itertools.product(*choices)}
+        # A user's transducer may list whole phrases.
+        is_listed = isinstance(self._morphology, UserMorphology)
+        return checked_phrases(forms | self._morphology.forms(phrase) if is_listed else forms)
+
+    @staticmethod
+    def _capitalised(form: str) -> set[str]:
+        """A name such as `iPhone` keeps its small letter."""
+        first_word = form.split(" ")[0]
+        return capitalised(form) if first_word == lowered(first_word) else set()
+
+
+def _remoteness(form: str, word: str) -> tuple[bool, int, str]:
+    return form[:2] != word[:2], abs(len(form) - len(word)), form
+
+
+def _lower_first(phrase: str) -> str:
+    return lowered(phrase[0]) + phrase[1:]
+
+
+def _with_equivalents(phrases: Iterable[str]) -> frozenset[str]:
+    return frozenset(each for phrase in phrases for each in equivalents(phrase))

@@ -1,0 +1,28 @@
+"""Reads glossaries as people keep them. Start with `read_glossary`.
+
+`tbx` reads termbases, and `rows` reads tables, whose cells come from `workbooks` or a text file.
+`headings` says what a column holds, and `entries` has what they share.
+"""
+
+from pathlib import Path
+
+from wfstdec.errors import WfstdecError
+from wfstdec.text.glossaries.entries import Choice, GlossaryFile
+from wfstdec.text.glossaries.rows import glossary_of_rows
+from wfstdec.text.glossaries.tbx import read_tbx
+from wfstdec.text.glossaries.workbooks import read_workbook
+from wfstdec.text.tables import read_cells
+
+_OTHER_FORMATS = (".xls", ".ods", ".numbers", ".sdltb", ".tmx", ".xlf", ".xliff", ".json")
+
+
+def read_glossary(path: Path, choice: Choice) -> GlossaryFile:
+    """The file's name tells its format."""
+    suffix = path.suffix.lower()
+    if suffix in (".tbx", ".tbxm", ".xml"):
+        return read_tbx(path, choice)
+    if suffix in (".xlsx", ".xlsm"):
+        return glossary_of_rows(read_workbook(path, choice.sheet), path, choice)
+    if suffix in _OTHER_FORMATS:
+        raise WfstdecError(f"{path}: {suffix} is not read: save it as xlsx, CSV or TBX")
+    return glossary_of_rows(read_cells(path), path, choice)

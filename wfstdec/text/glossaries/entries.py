@@ -1,0 +1,82 @@
+"""What a glossary holds, and how its two languages are chosen."""
+
+import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from wfstdec.errors import WfstdecError
+from wfstdec.text.languages import base_language, language_tag
+
+# The statuses of a term that must not be used, as TBX, MultiTerm, memoQ and Phrase write them.
+_FORBIDDEN = re.compile(
+    r"(forbidden|deprecated|superseded|prohibited|banned|obsolete|rejected|blocked|blacklisted"
+    r"|(do ?not|don't) ?use|not ?(recommended|allowed)|non-?term|verboten|abgelehnt|interdit)"
+    r" ?(term)?(-?admn-sts)?",
+    re.IGNORECASE,
+)
+_log = logging.getLogger("wfstdec")
+
+
+class Entry(NamedTuple):
+    source: str
+    targets: Sequence[str]
+    forbidden: Sequence[str] = ()
+
+
+class GlossaryFile(NamedTuple):
+    entries: list[Entry]
+    layout: str  # in words, for a message
+    source_lang: str | None = None
+    target_lang: str | None = None
+
+
+class Choice(NamedTuple):
+    """The user's keys."""
+
+    header: bool | None = None
+    columns: tuple[str | int, str | int] | None = None
+    sheet: str | int | None = None
+    source_lang: str | None = None
+    target_lang: str | None = None
+
+
+def means_forbidden(status: str) -> bool:
+    return bool(_FORBIDDEN.fullmatch(status.strip().replace("_", " ")))
+
+
+def choose_languages(tags: Sequence[str], choice: Choice, path: Path) -> tuple[str, str]:
+    """Of a file's languages, the source's and the target's. What no key names goes by order."""
+    source = _named(tags, choice.source_lang, "source_lang", path)
+    target = _named(tags, choice.target_lang, "target_lang", path)
+    if source and source == target:
+        raise WfstdecError(f"{path}: source_lang and target_lang both name {source}")
+    is_open = not (source and target)
+    others = [tag for tag in tags if tag not in (source, target)]
+    source = source or others.pop(0)
+    target = target or others.pop(0)
+    if is_open and others:
+        _log.warning(
+            f"warning: {path} has the languages {', '.join(tags)}, and is read from {source} to "
+            f"{target}: set the keys source_lang and target_lang to choose"
+        )
+    return source, target
+
+
+def _named(tags: Sequence[str], name: str | None, key: str, path: Path) -> str | None:
+    if name is None:
+        return None
+    wanted = language_tag(name)
+    if wanted in tags:
+        return wanted
+    related = [tag for tag in tags if base_language(tag) == base_language(wanted)]
+    if len(related) != 1:
+        raise WfstdecError(f"{path}: {key} is {name}: name one of {', '.join(related or tags)}")
+    return related[0]
+
+
+def warn_of_skipped(path: Path, places: Sequence[str], what: str) -> None:
+    if places:
+        more = f", as are {len(places) - 1:,} more" if len(places) > 1 else ""
+        _log.warning(f"warning: {path}, {places[0]} {what}, and is skipped{more}")

@@ -1,0 +1,84 @@
+"""Tells from a table's header what each column holds."""
+
+import re
+from collections.abc import Collection, Sequence
+from typing import Literal, NamedTuple
+
+from wfstdec.text.languages import base_language, tag_of_code, tag_of_name
+
+Role = Literal["source", "target", "language", "status", "forbidden", "other"]
+
+# Most codes are also words, such as `to` and `zu`. These few are taken for codes on their own.
+_COMMON_CODES = re.compile(
+    "ar|cs|da|de|el|en|es|fi|fr|he|hi|hu|it|ja|ko|nl|no|pl|pt|ro|ru|sv|tr|uk|zh"
+)
+_ROLES: dict[Role, re.Pattern[str]] = {
+    "status": re.compile(r"(usage |administrative )?status|usage|state|normative authorization"),
+    "forbidden": re.compile("forbidden|deprecated|prohibited|banned|do not use|avoid"),
+    "source": re.compile("source|src|input|from"),
+    "target": re.compile("target|tgt|trg|output|to|translation"),
+}
+# These say that a column holds terms, and not of which side.
+_FILLER = re.compile(r"(term|text|word|phrase)s?|preferred|approved|in")
+
+
+class Heading(NamedTuple):
+    role: Role
+    language: str | None = None
+    is_bare_code: bool = False
+    side: Role | None = None  # of a status, if it names one
+
+
+def read_headings(cells: Sequence[str], expected: Collection[str]) -> list[Heading]:
+    """`expected` are the languages that keys name, whose codes need no other evidence."""
+    codes = {base_language(tag) for cell in cells if len(cell) == 2 and (tag := tag_of_code(cell))}
+    headings = [_heading(cell, {*expected, *(codes if len(codes) > 2 else ())}) for cell in cells]
+    # Beside languages that are named in full, `No` and `ID` are the row's number.
+    in_full = [each for each in headings if each.language and not each.is_bare_code]
+    for column, cell in enumerate(cells):
+        if cell.lower() in ("no", "id") and len(in_full) > 1:
+            headings[column] = Heading("other")
+    return headings
+
+
+def _heading(cell: str, expected: Collection[str]) -> Heading:
+    outside, _, inside = cell.lower().partition("(")
+    inside = inside.rstrip(") ")
+    if code := _code(outside.strip(), expected):
+        regional = tag_of_code(f"{code}-{inside}") if inside else None
+        return Heading("language", regional or code, is_bare_code=len(cell) <= 3)
+    words = re.findall(r"[^\W_]+(?:[-_][^\W_]{2}\b)?", outside)
+    kept = " ".join(word for word in words if not _FILLER.fullmatch(word))
+    if words and not kept:
+        # "Term" is the source's, unless it goes on to name a language.
+        language = _language(inside, None)
+        return Heading("language" if language else "source", language)
+
+    roles = [role for role, name in _ROLES.items() if re.search(rf"\b({name.pattern})\b", kept)]
+    for role in roles:
+        kept = re.sub(rf"\b({_ROLES[role].pattern})\b", "", kept).strip()
+    language = _language(kept, None if roles or len(words) > 1 else expected)
+    if kept and not language:
+        return Heading("other")
+    if inside and language:
+        language = tag_of_code(f"{language}-{inside}") or language
+    language = language or _language(inside, None)
+    if not roles:
+        return Heading("language" if language else "other", language)
+    return Heading(roles[0], language, side=roles[1] if len(roles) > 1 else None)
+
+
+def _language(text: str, expected: Collection[str] | None) -> str | None:
+    """With None for `expected`, any code of two letters counts."""
+    return _code(text, expected) or (tag_of_name(text) if len(text) > 2 else None)
+
+
+def _code(text: str, expected: Collection[str] | None) -> str | None:
+    tag = tag_of_code(text)
+    if tag is None:
+        return None
+    language = base_language(tag)
+    has_region = "-" in tag
+    is_likely = expected is None or has_region or _COMMON_CODES.fullmatch(language)
+    is_short = len(re.split("[-_]", text)[0]) == 2
+    return tag if (is_short and is_likely) or language in (expected or ()) else None

@@ -1,0 +1,42 @@
+"""Languages, as users name them: by a code such as `de` or `pt_BR`, or by a name."""
+
+import re
+
+from wfstdec.errors import WfstdecError
+
+_CODE = re.compile(r"[a-z]{2,3}([-_]\w{2,8})*", re.IGNORECASE | re.ASCII)
+
+
+def language_tag(text: str) -> str:
+    """The standard tag, such as `pt-BR`."""
+    tag = tag_of_code(text.strip()) or tag_of_name(text.strip())
+    if tag is None:
+        raise WfstdecError(f"{text!r} is not a language: give an ISO code, such as de or pt-BR")
+    return tag
+
+
+def base_language(tag: str) -> str:
+    return tag.partition("-")[0]
+
+
+def tag_of_code(text: str) -> str | None:
+    import langcodes
+
+    if not _CODE.fullmatch(text) or not langcodes.tag_is_valid(text):
+        return None
+    return langcodes.standardize_tag(text)
+
+
+def tag_of_name(text: str) -> str | None:
+    """Only languages with a code of two letters count, since many a word names some rarer one."""
+    import langcodes
+
+    try:
+        language = langcodes.find(text)
+    except LookupError:
+        return None
+    # The search also succeeds if only the first words are a name, as in "English definition".
+    own_words = re.findall(r"\w+", f"{language.display_name()} {language.autonym()}".lower())
+    later_words = re.findall(r"\w+", text.lower())[1:]
+    is_whole = set(later_words) <= {*own_words, "simplified", "traditional"}
+    return language.to_tag() if is_whole and len(language.language or "") == 2 else None

@@ -1,0 +1,195 @@
+"""The lemmas and the forms of words, from simplemma's tables and, for Korean, from Kiwi.
+
+No rule of any language is written here. What a table lacks is guessed from the table itself.
+"""
+
+import threading
+from collections import Counter
+from functools import cache, cached_property
+
+import numpy as np
+from rapidfuzz.distance import Prefix
+
+from wfstdec.errors import WfstdecError
+from wfstdec.text.languages import base_language, language_tag
+from wfstdec.text.spellings import lowered
+
+# The scripts of these have no spaces, so a term is found inside any word.
+_UNSPACED_LANGUAGES = ("ja", "zh", "yue", "th", "lo", "km", "my", "bo")
+_TABLE_NAMES = {"no": "nb", "hr": "hbs", "sr": "hbs", "bs": "hbs", "fil": "tl"}
+# A word that no table has inflects like its last part, if that has at least this many letters.
+_SHORTEST_PART = 4
+_SAMPLE_SIZE = 4000
+_LEAST_SHARE_OF_ENDING = 0.02
+_LONGEST_ENDING = 3
+# Of long lemmas, this share splits into two words in German, Dutch, Swedish and Finnish, and a
+# smaller one in English, French, Spanish and Turkish.
+_LEAST_SHARE_OF_COMPOUNDS = 0.4
+
+
+class Morphology:
+    """That of a language whose words do not change."""
+
+    # Whether words are written together to make new ones.
+    has_compounds = False
+    # Whether particles of any length may be attached to a form.
+    has_particles = False
+
+    def lemmas(self, word: str) -> set[str]:
+        """The dictionary forms that it may be a form of. Their case may differ from its own."""
+        return set()
+
+    def forms(self, word: str) -> set[str]:
+        """The other forms of a dictionary form."""
+        return set()
+
+
+def morphology_of(language: str) -> Morphology:
+    return _morphology(base_language(language_tag(language)))
+
+
+@cache
+def _morphology(language: str) -> Morphology:
+    from simplemma.strategies.dictionaries.dictionary_factory import SUPPORTED_LANGUAGES
+
+    if language in _UNSPACED_LANGUAGES:
+        return Morphology()
+    if language == "ko":
+        return _Korean()
+    name = _TABLE_NAMES.get(language, language)
+    if name not in SUPPORTED_LANGUAGES:
+        raise WfstdecError(
+            f"there is no morphology for the language {language!r}: list each term's forms, or "
+            "give an FST in the key source_morphology or target_morphology"
+        )
+    return _LemmaTable(name)
+
+
+class _LemmaTable(Morphology):
+    def __init__(self, language: str) -> None:
+        from simplemma.strategies import DefaultDictionaryFactory
+
+        self._lemma_of = DefaultDictionaryFactory().get_dictionary(language)
+        self._words = list(self._lemma_of)
+        self._sample = self._words[:: max(1, len(self._words) // _SAMPLE_SIZE)]
+
+    def lemmas(self, word: str) -> set[str]:
+        listed = {self._lemma_of[each] for each in _cases(word) if each in self._lemma_of}
+        if listed:
+            return listed
+        start, last_part = self._split(word)
+        guessed = {start + lowered(self._lemma_of[last_part])} if last_part else set()
+        stems = (word.removesuffix(ending) for ending in self._endings)
+        return guessed | {stem for stem in stems if len(stem) >= 3}
+
+    def forms(self, word: str) -> set[str]:
+        known = [each for each in _cases(word) if each in self._lemma_of][:1]
+        start, last_part = ("", known[0]) if known else self._split(word)
+        listed = self._paradigm(last_part) if last_part else []
+        found = {recased(word, start + lowered(form)) for form in listed}
+        # The tables have gaps, such as many a plural.
+        return found | {word + ending for ending in self._endings}
+
+    @cached_property
+    def has_compounds(self) -> bool:  # type: ignore[override]
+        lemmas = {self._lemma_of[word] for word in self._sample}
+        long = [lemma for lemma in lemmas if len(lemma) >= 10 and lemma.isalpha()]
+        compounds = sum(map(self._is_compound, long))
+        return compounds > _LEAST_SHARE_OF_COMPOUNDS * len(long)
+
+    def _paradigm(self, word: str) -> list[str]:
+        lemma = self._lemma_of[word]
+        rows = np.flatnonzero(self._lemma_hashes == hash(lemma))
+        forms = [self._words[row] for row in rows]
+        if lemma == word:
+            return forms
+        # A term that is listed in another form, such as a participle, was meant in that form.
+        return [form for form in forms if _shared_start(form, word) >= len(word) - 1]
+
+    def _split(self, word: str) -> tuple[str, str]:
+        """Its start, and its longest last part that the table has, if any."""
+        for cut in range(2, len(word) - _SHORTEST_PART + 1):
+            parts = word[cut:], word[cut:].capitalize()
+            for part in parts[::-1] if word[0].isupper() else parts:
+                if part in self._lemma_of:
+                    return word[:cut], part
+        return word, ""
+
+    def _is_compound(self, lemma: str) -> bool:
+        cuts = range(_SHORTEST_PART, len(lemma) - _SHORTEST_PART + 1)
+        return any(self._knows(lemma[:cut]) and self._knows(lemma[cut:]) for cut in cuts)
+
+    def _knows(self, word: str) -> bool:
+        return any(each in self._lemma_of for each in _cases(word))
+
+    @cached_property
+    def _lemma_hashes(self) -> np.ndarray:
+        """Inverting the table would take several times as long, and few lemmas are asked for."""
+        return np.fromiter(map(hash, self._lemma_of.values()), np.int64)
+
+    @cached_property
+    def _endings(self) -> list[str]:
+        """The commonest of those that forms add to their lemmas."""
+        pairs = ((word, self._lemma_of[word]) for word in self._sample)
+        counts = Counter(word[len(lemma) :] for word, lemma in pairs if word.startswith(lemma))
+        del counts[""]
+        least = _LEAST_SHARE_OF_ENDING * counts.total()
+        return [e for e, count in counts.items() if count >= least and len(e) <= _LONGEST_ENDING]
+
+
+class _Korean(Morphology):
+    has_particles = True
+    # Kiwi's tags for particles, endings, suffixes and the copula, and for verbs and adjectives.
+    _ATTACHED = ("J", "E", "XS", "VCP")
+    _PREDICATES = ("VV", "VA", "VX", "XSV", "XSA")
+    _CITATION_ENDING = "다"
+
+    def __init__(self) -> None:
+        try:
+            from kiwipiepy import Kiwi
+        except ImportError:
+            raise WfstdecError(
+                "Korean needs the korean extra: run `pip install '.[korean]'` in a clone of wfstdec"
+            ) from None
+        self._kiwi = Kiwi(num_workers=1)
+        self._lock = threading.Lock()
+
+    def lemmas(self, word: str) -> set[str]:
+        # A word alone is often ambiguous, so several analyses count.
+        with self._lock:
+            analyses = self._kiwi.analyze(word, top_n=3)
+        found = set()
+        for tokens, _ in analyses:
+            for token in reversed(tokens):
+                if token.tag.startswith(self._PREDICATES):
+                    found.add(word[: token.start] + token.form + self._CITATION_ENDING)
+                if not token.tag.startswith(self._ATTACHED):
+                    break
+                found.add(word[: token.start])
+        return found - {""}
+
+    def forms(self, word: str) -> set[str]:
+        with self._lock:
+            tokens = self._kiwi.tokenize(word)
+        is_predicate = len(tokens) > 1 and tokens[-2].tag.startswith(self._PREDICATES)
+        if not (is_predicate and word.endswith(self._CITATION_ENDING)):
+            return set()
+        # An ending may change the stem's last syllable, so a verb made from a noun is that noun.
+        is_derived = tokens[-2].tag.startswith("XS")
+        return {word[: tokens[-2].start] if is_derived else word[:-1]}
+
+
+def recased(word: str, form: str) -> str:
+    """The form, with the word's own capitals as far as the two agree."""
+    shared = _shared_start(word, form)
+    if not shared and word[0].isupper():
+        return form.capitalize()
+    return word[:shared] + form[shared:]
+
+
+def _shared_start(first: str, second: str) -> int:
+    return Prefix.similarity(lowered(first), lowered(second))
+
+
+def _cases(word: str) -> tuple[str, ...]:
+    return word, lowered(word), word.capitalize()
