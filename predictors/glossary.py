@@ -1,6 +1,8 @@
 """`glossary`: the output must hold a translation of each entry that the source holds."""
 
-from collections.abc import Iterable, Mapping
+import gc
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -43,6 +45,19 @@ class GlossaryKeys(TermKeys, CaseKeys):
         return names
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Python's search for cycles would take half the time that a large termbase does to load."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_without_collection()
 def glossary_source(argument: str, keys: GlossaryKeys, model: object) -> TextSource:
     path = path_of(argument)
     file = None

@@ -11,9 +11,13 @@ from typing import Any
 import torch
 
 from wfstdec.core.protocol import UNLIMITED, Scorer, Source
+from wfstdec.core.sharing import Shared
 from wfstdec.errors import WfstdecError
+from wfstdec.models.inference.causal import CausalModel, CausalNetwork
+from wfstdec.models.inference.heap import trim_heap
 from wfstdec.models.inference.incremental import IncrementalDecoder
 from wfstdec.models.inference.linear import Placement
+from wfstdec.models.inference.network import Network
 from wfstdec.models.inference.slots import Stepper
 from wfstdec.models.pretrained import native
 from wfstdec.models.pretrained.inputs import Inputs, Wording
@@ -22,6 +26,8 @@ from wfstdec.models.pretrained.spelling import Spellings, splits_targets
 from wfstdec.predictors.generation_rules import GenerationRules, RuledScorer
 from wfstdec.predictors.neural import Model, NeuralScorer
 from wfstdec.predictors.own_source import OwnSource
+from wfstdec.text.offsets import UNKNOWN
+from wfstdec.text.vocabulary import Vocabulary, piece_spelling
 
 _log = logging.getLogger("wfstdec")
 
@@ -32,6 +38,7 @@ class HuggingFace(Model):
         checkpoint: Checkpoint,
         wording: Wording,
         placement: Placement,
+        shared: Shared,
         *,
         stop: Sequence[str] | None = None,
         generation_config: bool = True,
@@ -40,8 +47,8 @@ class HuggingFace(Model):
         super().__init__(source)
         self.checkpoint = checkpoint
         config, tokenizer = checkpoint.config, checkpoint.tokenizer
-        generation = checkpoint.generation_config()
-        self._inputs = inputs = Inputs(tokenizer, config, generation, wording)
+        generation = checkpoint.generation_config
+        self._inputs = inputs = Inputs(checkpoint, wording)
         self.reads_source = inputs.reads_source
         self._positions = _positions(config, "decoder")
         self._source_positions = _positions(config, "encoder")
@@ -52,18 +59,19 @@ class HuggingFace(Model):
             self._rules = _with_generation_config(self._rules, generation, inputs)
             if generation.renormalize_logits:
                 excluded = self._rules.suppressed
-        self._stepper, self._source_size, size = _load(checkpoint, placement, excluded)
+        key = checkpoint.identity, repr(placement), excluded
+        model, self._source_size, size = shared.get(
+            key, lambda: _load(checkpoint, placement, excluded)
+        )
+        self._stepper = _stepper(model, inputs)
 
         is_prompted = inputs.reads_source and not inputs.is_seq2seq
-        spellings, last_tokens = Spellings(tokenizer, size, eos), []
-        by_default = ["\n"] if is_prompted and not inputs.is_chat else []
-        for text in by_default if stop is None else stop:
-            whole, last = spellings.stop_at(text)
-            if stop and not whole and not last:
-                raise WfstdecError(f"no token holds the stop {text!r}: shorten it")
-            other_ends += whole
-            last_tokens += last
-        self.vocabulary = spellings.vocabulary(follows_prompt=is_prompted)
+        stops = stop if stop is not None else ["\n"] * (is_prompted and not inputs.is_chat)
+        spell = partial(_spelled, checkpoint, size, eos, stops, is_prompted, bool(stop))
+        self.vocabulary, stop_ends, last_tokens = shared.get(
+            (checkpoint, eos, stop, stops, is_prompted), spell
+        )
+        other_ends += stop_ends
         self._splits_targets = splits_targets(tokenizer)
         other_ends = sorted(set(other_ends) - {eos})
         self._rules = replace(self._rules, other_ends=other_ends, last_tokens=last_tokens)
@@ -105,6 +113,20 @@ class HuggingFace(Model):
         read = self._read(source)
         return (read, self._inputs.start) if self._inputs.is_seq2seq else ([], read)
 
+    def source_spellings(self, source: Source) -> list[bytes]:
+        ids = self._read(source)
+        tokenizer = self.checkpoint.tokenizer
+        with self.checkpoint.lock:
+            names = tokenizer.convert_ids_to_tokens(ids)
+        spellings = [b""] * len(ids)
+        for index in self._inputs.source_range(ids):
+            token = ids[index]
+            # The source may have a vocabulary of its own.
+            is_own = self.vocabulary.ids.get(names[index]) == token
+            spelled = self.vocabulary.spellings[token] if is_own else piece_spelling(names[index])
+            spellings[index] = UNKNOWN if token == tokenizer.unk_token_id else spelled
+        return spellings
+
     def _lacks(self, character: str) -> bool:
         return self._inputs.is_unknown(character)
 
@@ -127,14 +149,48 @@ class HuggingFace(Model):
             )
 
 
+def _spelled(
+    checkpoint: Checkpoint,
+    size: int,
+    eos: int,
+    stops: Sequence[str],
+    is_prompted: bool,
+    needs_each_stop: bool,
+) -> tuple[Vocabulary, list[int], list[int]]:
+    """The vocabulary, the tokens that are only a stop, and those that have text before one."""
+    with checkpoint.lock:
+        spellings = Spellings(checkpoint.tokenizer, size, eos)
+        ends: list[int] = []
+        last_tokens: list[int] = []
+        for text in stops:
+            whole, last = spellings.stop_at(text)
+            if needs_each_stop and not whole and not last:
+                raise WfstdecError(f"no token holds the stop {text!r}: shorten it")
+            ends += whole
+            last_tokens += last
+        return spellings.vocabulary(follows_prompt=is_prompted), ends, last_tokens
+
+
+def _stepper(model: Any, inputs: Inputs) -> Callable[[Sequence[Sequence[int]]], Stepper]:
+    """What starts the model on a batch."""
+    if isinstance(model, Network):
+        return partial(IncrementalDecoder.of_tokens, model)
+    if inputs.is_seq2seq:
+        return model.start
+    shared = inputs.shared_start if inputs.reads_source else []
+    if isinstance(model, CausalNetwork):
+        return CausalModel(model, shared).start
+    return partial(model.start, shared=shared)
+
+
 def _load(
     checkpoint: Checkpoint, placement: Placement, excluded: Sequence[int]
-) -> tuple[Callable[[Sequence[Sequence[int]]], Stepper], int, int]:
-    """What starts the model on a batch, and how many tokens it can read and write."""
+) -> tuple[Any, int, int]:
+    """The model, and how many tokens it can read and write."""
     if native.is_native(checkpoint):
         network = native.load(checkpoint, placement, excluded)
-        start = partial(IncrementalDecoder.of_tokens, network)
-        return start, checkpoint.config.vocab_size, network.head.outputs
+        trim_heap()
+        return network, checkpoint.config.vocab_size, network.head.outputs
     # This imports transformers' model code, which takes seconds and over 100 MB.
     from wfstdec.models.pretrained.generic import GenericModel
 
@@ -144,7 +200,8 @@ def _load(
     with suppress(NotImplementedError, AttributeError):
         source_size = len(model.get_input_embeddings().weight)
     generic = GenericModel(model, placement, excluded)
-    return generic.start, source_size, generic.size
+    trim_heap()
+    return generic, source_size, generic.size
 
 
 def _positions(config: Any, side: str) -> int:

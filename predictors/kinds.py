@@ -1,7 +1,9 @@
 """The kinds of predictor that a SPEC can name, with the keys that each takes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,6 +13,7 @@ from pydantic import ConfigDict
 
 from wfstdec.core.devices import resolve_device
 from wfstdec.core.protocol import Predictor
+from wfstdec.core.sharing import Shared
 from wfstdec.core.specs import Spec, describe_bad_spec, path_of
 from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import CONFIG, TranslationModel
@@ -92,52 +95,86 @@ def trained_model(argument: str) -> TranslationModel:
     return TranslationModel.load(folder)
 
 
-def _nmt(argument: str, keys: _NmtKeys, options: Options) -> Predictor:
+def _nmt(argument: str, keys: _NmtKeys, options: Options, shared: Shared) -> Predictor:
     if keys.source and keys.annotation:
         raise WfstdecError("source and annotation exclude each other")
-    model, path = trained_model(argument), keys.source or keys.annotation
-    needs = model.config.syntax.decoding_needs
-    own = OwnSource(path, keys.annotation is not None, needs) if path else None
-    predictor = Nmt(model, keys.placement(options), own)
-    model.release_network()
-    trim_heap()
-    return predictor
+    placement = keys.placement(options)
+
+    def load() -> Predictor:
+        model = trained_model(argument)
+        path = keys.source or keys.annotation
+        needs = model.config.syntax.decoding_needs
+        own = OwnSource(path, keys.annotation is not None, needs) if path else None
+        predictor = Nmt(model, placement, own)
+        model.release_network()
+        trim_heap()
+        return predictor
+
+    return shared.get(("nmt", argument, keys.source, keys.annotation, repr(placement)), load)
 
 
-def _hf(argument: str, keys: _HuggingFaceKeys, options: Options) -> Predictor:
+def _hf(argument: str, keys: _HuggingFaceKeys, options: Options, shared: Shared) -> Predictor:
     if "," in argument and not Path(argument).exists():
         raise WfstdecError(describe_bad_spec(argument.partition(",")[2], names()))
-    try:
+    placement = keys.placement(options)
+    own_keys = {name: value for name, value in keys if name not in Keys.model_fields}
+    load = partial(_load_hf, argument, keys, placement, shared)
+    return shared.get(("hf", argument, own_keys, repr(placement)), load)
+
+
+def _load_hf(name: str, keys: _HuggingFaceKeys, placement: Placement, shared: Shared) -> Predictor:
+    with _needing_extra("hf"):
         from wfstdec.models.pretrained.inputs import Wording
         from wfstdec.models.pretrained.loading import Checkpoint
         from wfstdec.predictors.hf import HuggingFace
-    except ImportError as error:
-        raise WfstdecError(
-            f"needs the hf extra ({error}): run `pip install '.[hf]'` in a clone of wfstdec"
-        ) from None
     # A shell makes it hard to type a line break.
     prefix, prompt = (text and text.replace("\\n", "\n") for text in (keys.prefix, keys.prompt))
+    wording = Wording(prefix, prompt, keys.chat, keys.source_lang, keys.target_lang)
     stops = [keys.stop] if isinstance(keys.stop, str) else keys.stop
-    placement = keys.placement(options)
-    predictor = HuggingFace(
-        Checkpoint(argument, keys.revision, keys.trust_remote_code),
-        Wording(prefix, prompt, keys.chat, keys.source_lang, keys.target_lang),
-        placement,
-        stop=stops and [text.replace("\\n", "\n") for text in stops],
-        generation_config=keys.generation_config,
-        source=OwnSource(keys.source) if keys.source else None,
-    )
-    trim_heap()
+    source = OwnSource(keys.source) if keys.source else None
+    identity = name, keys.revision, keys.trust_remote_code
+    # A multilingual tokenizer is set to its languages, so each pair has its own.
+    key = identity, keys.source_lang, keys.target_lang
+    checkpoint = shared.get(key, lambda: Checkpoint(*identity))
+    predictor: Predictor
+    if checkpoint.hears_speech:
+        with _needing_extra("speech"):
+            from wfstdec.predictors.speech import SpeechModel
+        predictor = SpeechModel(checkpoint, wording, placement, source, shared)
+    else:
+        predictor = HuggingFace(
+            checkpoint,
+            wording,
+            placement,
+            shared,
+            stop=stops and [text.replace("\\n", "\n") for text in stops],
+            generation_config=keys.generation_config,
+            source=source,
+        )
     return predictor
 
 
-def _word_count(argument: str, keys: _WordCountKeys, options: Options) -> Guest:
-    return lambda host: (
-        WordCount(host.vocabulary, keys.count, host.device) if host.is_external else None
-    )
+@contextmanager
+def _needing_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ImportError as error:
+        raise WfstdecError(
+            f"needs the {extra} extra ({error}): "
+            f"run `pip install '.[{extra}]'` in a clone of wfstdec"
+        ) from None
 
 
-def _wellformed(argument: str, keys: Keys, options: Options) -> Guest:
+def _word_count(argument: str, keys: _WordCountKeys, options: Options, shared: Shared) -> Guest:
+    def make(host: Host) -> Predictor | None:
+        count = partial(WordCount, host.vocabulary, keys.count, host.device)
+        key = "wc", host.vocabulary, keys.count, str(host.device)
+        return shared.get(key, count) if host.is_external else None
+
+    return make
+
+
+def _wellformed(argument: str, keys: Keys, options: Options, shared: Shared) -> Guest:
     def make(host: Host) -> Predictor | None:
         if host.syntax is None:
             return None
@@ -148,7 +185,7 @@ def _wellformed(argument: str, keys: Keys, options: Options) -> Guest:
 
 @dataclass(frozen=True)
 class _Kind:
-    make: Callable[[str, Any, Options], Predictor | Guest]
+    make: Callable[[str, Any, Options, Shared], Predictor | Guest]
     keys: type[Keys] = Keys
     argument: str | None = None
 
@@ -166,30 +203,38 @@ def names() -> list[str]:
 
 
 def load(
-    spec: Spec, name: str, values: Mapping[str, Any], options: Options
+    spec: Spec, name: str, values: Mapping[str, Any], options: Options, shared: Shared | None = None
 ) -> tuple[Predictor | Guest, Keys]:
+    shared = shared or Shared()
     if spec.kind not in KINDS:
-        return _load_plugin(spec, name, values)
+        return _load_plugin(spec, name, values, shared)
     kind = KINDS[spec.kind]
     if kind.argument and not spec.argument:
         raise WfstdecError(f"{spec.kind} needs an argument: write {spec.kind}:{kind.argument}")
     if spec.argument and not kind.argument:
         raise WfstdecError(f"{spec.kind} takes no argument, and was given {spec.argument!r}")
-    keys = kind.keys.checked(values, f"settings of {name}")
+    # The keys hold a user's transducer, which is read and compiled once.
+    keys = shared.get(
+        ("keys", name, values), lambda: kind.keys.checked(values, f"settings of {name}")
+    )
     try:
-        return kind.make(spec.argument or "", keys, options), keys
+        return kind.make(spec.argument or "", keys, options, shared), keys
     except WfstdecError as error:
         raise WfstdecError(f"{name}: {error}") from error
 
 
-def _load_plugin(spec: Spec, name: str, values: Mapping[str, Any]) -> tuple[Predictor, Keys]:
+def _load_plugin(
+    spec: Spec, name: str, values: Mapping[str, Any], shared: Shared
+) -> tuple[Predictor, Keys]:
     common = {key: value for key, value in values.items() if key in Keys.model_fields}
-    keys = Keys.checked(common, f"settings of {name}")
+    keys = shared.get(("keys", name, common), lambda: Keys.checked(common, f"settings of {name}"))
     own = {key: value for key, value in values.items() if key not in common}
-    with blaming(name):
-        if spec.kind == "py":
-            predictor = plugins.make(plugins.find(spec.argument or ""), [], own)
-        else:
+
+    def make() -> Predictor:
+        with blaming(name):
+            if spec.kind == "py":
+                return plugins.make(plugins.find(spec.argument or ""), [], own)
             arguments = [spec.argument] if spec.argument else []
-            predictor = plugins.make(plugins.installed()[spec.kind].load(), arguments, own)
-    return Guarded(predictor, name), keys
+            return plugins.make(plugins.installed()[spec.kind].load(), arguments, own)
+
+    return Guarded(shared.get(("plug-in", name, own), make), name), keys

@@ -29,6 +29,7 @@ class Model(Predictor):
 
     step_range = (-math.inf, 0.0)
     reads_source = True
+    reads_text = True  # and not the audio that a line names
 
     def __init__(self, source: OwnSource | None) -> None:
         self._own = source
@@ -46,6 +47,10 @@ class Model(Predictor):
         for character in characters.keys() - self._is_unknown.keys():
             self._is_unknown[character] = not character.isspace() and self._lacks(character)
         return [character for character in characters if self._is_unknown[character]]
+
+    def source_spellings(self, source: Source) -> list[bytes]:
+        """Of each token that it reads. One that is not of the source spells nothing."""
+        return []
 
     def _lacks(self, character: str) -> bool:
         return False

@@ -14,6 +14,7 @@ from wfstdec.predictors.neural import Model, NeuralScorer
 from wfstdec.predictors.own_source import OwnSource
 from wfstdec.syntax.representation import words_of
 from wfstdec.syntax.sentences import as_sentence
+from wfstdec.text.offsets import UNKNOWN
 
 
 class Nmt(Model):
@@ -49,6 +50,11 @@ class Nmt(Model):
 
     def encode(self, text: str) -> list[int] | None:
         return None if self.model.forms else self.model.target.encode(words_of(text))
+
+    def source_spellings(self, source: Source) -> list[bytes]:
+        vocabulary = self.model.source.vocabulary
+        ids = self.read(source).ids
+        return [UNKNOWN if t == vocabulary.unk else vocabulary.spellings[t] for t in ids]
 
     def _lacks(self, character: str) -> bool:
         source = self.model.source

@@ -12,7 +12,9 @@ from wfstdec.text.settings import Settings, assign, read_toml
 
 MAX_BEAM = 100_000
 MAX_NODES = 100_000_000
+MAX_MBR_CANDIDATES = 4096
 _EXACT = ("exact", "best-first")
+_OF_SAMPLING = ("samples", "temperature", "top_p", "epsilon")
 
 Dtype = Literal["float32", "bfloat16", "float16", "int8"]
 Width = Annotated[int, Field(ge=1, le=MAX_BEAM)]
@@ -23,7 +25,16 @@ class Options(Settings):
     """`docs/decoding.md` explains each."""
 
     external: str | None = None
-    search: Literal["beam", "greedy", "exact", "best-first"] = "beam"
+    search: Literal["beam", "greedy", "exact", "best-first", "sample"] = "beam"
+    select: Literal["score", "mbr"] = "score"
+    combine: Literal["log", "probability"] = "log"
+    samples: Width | None = None
+    seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
+    temperature: Annotated[float, Field(ge=1e-3, le=1e3)] = 1.0
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    epsilon: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    token_scores: bool = False
+    alignment: bool = False
     beam: Width = 4
     inner_beam: Width = 4
     stop: Literal["transformers", "safe"] = "transformers"
@@ -46,6 +57,32 @@ class Options(Settings):
     @property
     def is_exact(self) -> bool:
         return self.search in _EXACT
+
+    @property
+    def draws(self) -> int:
+        return self.samples or self.nbest
+
+    @model_validator(mode="after")
+    def _searches_agree(self) -> Self:
+        if self.search != "sample":
+            for name in _OF_SAMPLING:
+                if getattr(self, name) != Options.model_fields[name].default:
+                    flag = name.replace("_", "-")
+                    raise ValueError(f"--{flag} needs --search sample, not {self.search}")
+        elif self.lattice:
+            raise ValueError("a lattice shows what a beam explored: use --search beam")
+        elif self.nbest > self.draws:
+            raise ValueError(f"--nbest {self.nbest} needs at least as many --samples")
+        candidates = {"beam": self.beam, "sample": self.draws}.get(self.search, 0)
+        if self.select == "mbr" and candidates < 2:
+            raise ValueError(
+                "--select mbr needs a --beam, or --search sample with --samples, of 2 or more"
+            )
+        if self.select == "mbr" and candidates > MAX_MBR_CANDIDATES:
+            raise ValueError(f"--select mbr compares at most {MAX_MBR_CANDIDATES:,} outputs")
+        if self.is_exact and self.lattice:
+            raise ValueError("a lattice shows what a beam explored: use --search beam")
+        return self
 
     @model_validator(mode="before")
     @classmethod
@@ -109,7 +146,7 @@ class Job(Options):
         """The keyword arguments of `Decoder`."""
         values = {key: getattr(self, key) for key in Options.model_fields}
         if self.format == "nbest" and "nbest" not in self.model_fields_set:
-            values["nbest"] = 1 if self.search == "greedy" else self.beam
+            values["nbest"] = {"greedy": 1, "sample": self.draws}.get(self.search, self.beam)
         values["lattice"] = self.format == "lattice"
         return values | {"weights": self.predictor_weights, "settings": self.set}
 
@@ -117,6 +154,12 @@ class Job(Options):
     def _has_one_input(self) -> Self:
         if self.no_source and self.input:
             raise ValueError("--no-source and --input exclude each other")
+        return self
+
+    @model_validator(mode="after")
+    def _has_room_for_details(self) -> Self:
+        if (self.token_scores or self.alignment) and self.format not in (None, "jsonl"):
+            raise ValueError("--token-scores and --alignment need --format jsonl")
         return self
 
     @field_validator("lattice")

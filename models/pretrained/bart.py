@@ -91,8 +91,11 @@ class Bart:
             scale = head_size**-0.5 if projection == "q" else 1.0
             module = f"{name}.{projection}_proj"
             matrices.append(self._weights.take(f"{module}.weight", width, width) * scale)
-            biases.append(self._weights.take(f"{module}.bias", width) * scale)
+            biases.append(self._bias(module) * scale)
         return self._placement.linear(torch.cat(matrices), torch.cat(biases))
+
+    def _bias(self, module: str) -> Tensor:
+        return self._weights.take(f"{module}.bias", self._width)
 
     def _linear(self, name: str, outputs: int, inputs: int) -> Linear:
         matrix = self._weights.take(f"{name}.weight", outputs, inputs)

@@ -42,8 +42,8 @@ class GenericModel:
     def size(self) -> int:
         return self._head.outputs
 
-    def start(self, sources: Sequence[Sequence[int]]) -> Stepper:
-        return GenericDecoder(self._model, self._head, self._strategy, sources)
+    def start(self, sources: Sequence[Sequence[int]], shared: Sequence[int] = ()) -> Stepper:
+        return GenericDecoder(self._model, self._head, self._strategy, sources, shared)
 
     def _choose_strategy(self) -> None:
         config = self._model.config

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import torch
+from rapidfuzz.distance import Prefix
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, EncoderDecoderCache
 
-from wfstdec.core.tensors import spans, where
+from wfstdec.core.tensors import where
 from wfstdec.models.inference.linear import Linear
 from wfstdec.models.inference.slots import SlotPool, Stepper
 
@@ -23,30 +24,51 @@ _TOKENS = "tokens"
 
 
 class GenericDecoder(Stepper):
-    """`sources` are an encoder's inputs or, for a causal model, what precedes the first step."""
+    """`sources` are an encoder's inputs or, for a causal model, what precedes the first step.
+
+    As far as they all start with the `shared` tokens, those are read and held once.
+    """
 
     def __init__(
-        self, model: Any, head: Linear, strategy: Strategy, sources: Sequence[Sequence[int]]
+        self,
+        model: Any,
+        head: Linear,
+        strategy: Strategy,
+        sources: Sequence[Sequence[int]],
+        shared: Sequence[int] = (),
     ) -> None:
         self._model, self.head, self._strategy = model, head, strategy
         self._is_seq2seq = model.config.is_encoder_decoder
         prompts = [[] for _ in sources] if self._is_seq2seq else sources
+        self._shared = min(Prefix.similarity(shared, prompt) for prompt in prompts)
         self._lengths = torch.tensor(list(map(len, prompts)), device=model.device)
-        self._starts = self._lengths.cumsum(0) - self._lengths
-        self.pool = SlotPool(model.device, reserved=sum(map(len, prompts)))
+        own_lengths = self._lengths - self._shared
+        # A prompt's position p, past the shared tokens, is in the slot `start + p`.
+        self._starts = own_lengths.cumsum(0) - own_lengths
+        self.pool = SlotPool(model.device, reserved=self._shared + int(own_lengths.sum()))
         self._source_layers: list[Any] = []
         # transformers is renaming this argument.
         is_renamed = "cache" in inspect.signature(model.forward).parameters
         self._cache_key = "cache" if is_renamed else "past_key_values"
         if self._is_seq2seq:
             self._encode(sources)
-        for sentence in where(self._lengths > 0).split(1):
-            if len(sentence):
-                _, slots = spans(self._starts[sentence], self._lengths[sentence])
-                tokens = slots.new_tensor(prompts[int(sentence)])
-                self.pool.write(_TOKENS, slots, tokens)
-                if strategy != "uncached":
-                    self._forward(tokens[None], sentence, self._cache(slots[None], len(slots)))
+        self._read(0, shared[: self._shared], 0)
+        for sentence, prompt in enumerate(prompts):
+            self._read(sentence, prompt, self._shared)
+
+    def _read(self, sentence: int, prompt: Sequence[int], known: int) -> None:
+        """Fills the slots of a prompt's tokens, after those that are known."""
+        if len(prompt) == known:
+            return
+        sentences = self._lengths.new_tensor([sentence])
+        slots = self._prompt_slots(sentences, torch.arange(len(prompt), device=sentences.device))
+        tokens = slots.new_tensor(prompt[known:])
+        self.pool.write(_TOKENS, slots[0, known:], tokens)
+        if self._strategy != "uncached":
+            self._forward(tokens[None], sentences, self._cache(slots, len(tokens)))
+
+    def _prompt_slots(self, sentences: Tensor, places: Tensor) -> Tensor:
+        return places + self._starts[sentences, None] * (places >= self._shared)
 
     def step(self, slots: Tensor, tokens: Tensor, positions: Tensor, sentences: Tensor) -> Tensor:
         self.pool.write(_TOKENS, slots, tokens)
@@ -66,7 +88,7 @@ class GenericDecoder(Stepper):
         visible, places = places >= 0, places.clamp(min=0)
         after_prompt = places - self._lengths[sentences, None]
         own = self.pool.paths[slots].gather(1, after_prompt.clamp(min=0))
-        prefixes = torch.where(after_prompt < 0, self._starts[sentences, None] + places, own)
+        prefixes = torch.where(after_prompt < 0, self._prompt_slots(sentences, places), own)
         tokens = self.pool.stores[_TOKENS]
         if self._strategy == "uncached":
             return self._forward(tokens[prefixes], sentences, None)

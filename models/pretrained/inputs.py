@@ -1,12 +1,14 @@
 """What a checkpoint reads before it writes: the source with its prefix, prompt or languages."""
 
-import threading
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from rapidfuzz.distance import Postfix, Prefix
+
 from wfstdec.errors import WfstdecError
 from wfstdec.models.pretrained import languages
+from wfstdec.models.pretrained.loading import Checkpoint
 from wfstdec.models.pretrained.spelling import target_ids
 
 _SOURCE = "{source}"
@@ -22,9 +24,11 @@ class Wording:
 
 
 class Inputs:
-    def __init__(self, tokenizer: Any, config: Any, generation: Any, wording: Wording) -> None:
-        self._tokenizer, self._config, self._generation = tokenizer, config, generation
-        self._lock = threading.Lock()  # a tokenizer changes its own settings while it runs
+    def __init__(self, checkpoint: Checkpoint, wording: Wording) -> None:
+        self._tokenizer = tokenizer = checkpoint.tokenizer
+        self._config = config = checkpoint.config
+        self._generation = checkpoint.generation_config
+        self._lock = checkpoint.lock
         self._special = [t.content for t in tokenizer.added_tokens_decoder.values() if t.special]
         self.ids = lru_cache(4096)(self._ids)
         self.is_seq2seq: bool = config.is_encoder_decoder
@@ -67,6 +71,19 @@ class Inputs:
                 spaced = target_ids(self._tokenizer, f" {text}")
                 return min(spaced, target_ids(self._tokenizer, text), key=len) if text else []
             return target_ids(self._tokenizer, text)
+
+    @property
+    def shared_start(self) -> list[int]:
+        """The tokens that stand before any source."""
+        first, second = self.ids("A"), self.ids("語")
+        return first[: Prefix.similarity(first, second)]
+
+    def source_range(self, ids: list[int]) -> range:
+        """Which of the tokens that are read belong to the source, and not to the template."""
+        first, second = self.ids("A"), self.ids("語")
+        before = min(Prefix.similarity(ids, first), Prefix.similarity(ids, second))
+        after = min(Postfix.similarity(ids, first), Postfix.similarity(ids, second))
+        return range(before, len(ids) - after)
 
     def is_unknown(self, character: str) -> bool:
         with self._lock:

@@ -2,9 +2,10 @@
 
 import json
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -39,6 +40,8 @@ class Checkpoint:
         _check_folder(name)
         self.name = str(path_of(name)) if path_of(name).exists() else name
         self._trusts_code = trust_remote_code
+        self.identity = self.name, revision, trust_remote_code
+        self.lock = threading.Lock()  # A tokenizer changes its own settings while it runs.
         with self._loading("config"):
             # With the commit known, the Hub is not asked about each file that is cached.
             self._given = _Repository(self.name, resolve_revision(self.name, revision or None))
@@ -66,6 +69,15 @@ class Checkpoint:
         names_its_file = getattr(config, "transformers_weights", None)
         return not (self._adapter or runs_code or is_quantised or names_its_file)
 
+    @property
+    def hears_speech(self) -> bool:
+        return self.config.model_type == "whisper"
+
+    def feature_extractor(self) -> Any:
+        with self._loading("feature extractor"):
+            return self._read(transformers.AutoFeatureExtractor, self._base)
+
+    @cached_property
     def generation_config(self) -> Any:
         name, revision = self._base
         with self._loading("generation config"):
@@ -119,6 +131,8 @@ class Checkpoint:
     def _model_class(self) -> Any:
         config, kind = self.config, self.config.model_type
         is_remote = hasattr(config, "auto_map")
+        if self.hears_speech:
+            return None
         if getattr(config, "is_encoder_decoder", False):
             if kind in auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES or is_remote:
                 return transformers.AutoModelForSeq2SeqLM

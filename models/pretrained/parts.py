@@ -1,4 +1,4 @@
-"""The parts that T5 and the BART family share, built from a checkpoint's tensors."""
+"""The parts that the families of checkpoints share, built from a checkpoint's tensors."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -40,6 +40,16 @@ def activation(name: str) -> Function | None:
     return None if name == "relu" else ACTIVATIONS[name]
 
 
+def gated(function: Function) -> Function:
+    """For a product whose first half are the gates of its second."""
+
+    def apply(inner: Tensor) -> Tensor:
+        gates, values = inner.chunk(2, 1)
+        return function(gates).mul_(values)
+
+    return apply
+
+
 def excluding(tokens: Sequence[int], bias: Tensor | None, size: int) -> Tensor | None:
     """An output layer's bias, changed to leave these tokens out of the softmax."""
     if not tokens:
@@ -73,9 +83,9 @@ class TokenMatrices(NamedTuple):
 def shared_matrices(weights: Weights, size: int, width: int, ties_head: bool) -> TokenMatrices:
     """Of a model with one vocabulary."""
     if ties_head:
-        found = _tied(weights, [_SHARED, _SOURCE, _TARGET, _HEAD], size, width)
+        found = tied(weights, [_SHARED, _SOURCE, _TARGET, _HEAD], size, width)
     else:
-        found = _tied(weights, [_SHARED, _SOURCE, _TARGET], size, width)
+        found = tied(weights, [_SHARED, _SOURCE, _TARGET], size, width)
         found[_HEAD] = weights.take(_HEAD, size, width)
     return TokenMatrices(found[_SOURCE], found[_TARGET], found[_HEAD])
 
@@ -85,13 +95,13 @@ def separate_matrices(
 ) -> TokenMatrices:
     """Of a model with a vocabulary for each side."""
     if ties_head:
-        found = _tied(weights, [_TARGET, _HEAD], target_size, width)
+        found = tied(weights, [_TARGET, _HEAD], target_size, width)
     else:
         found = {name: weights.take(name, target_size, width) for name in (_TARGET, _HEAD)}
     return TokenMatrices(weights.take(_SOURCE, source_size, width), found[_TARGET], found[_HEAD])
 
 
-def _tied(weights: Weights, names: list[str], size: int, width: int) -> dict[str, Tensor]:
+def tied(weights: Weights, names: list[str], size: int, width: int) -> dict[str, Tensor]:
     """A tied matrix is stored under any or all of its names.
 
     As in transformers, one that is stored with other values than the first is not tied after all.

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 from transformers.convert_slow_tokenizer import bytes_to_unicode
@@ -43,6 +43,10 @@ class Spellings:
             b"" if name in control or index == eos else spell(name)
             for name, index in self._ids.items()
         ]
+
+    def silence(self, tokens: Iterable[int]) -> None:
+        for token in tokens:
+            self._bytes[token] = b""
 
     def stop_at(self, text: str) -> tuple[list[int], list[int]]:
         """Cuts each token off at `text`. Returns those with nothing left, and then the others."""

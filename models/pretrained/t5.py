@@ -36,7 +36,7 @@ class T5:
         config = self._config
         is_scaled = side == "decoder" and getattr(config, "scale_decoder_outputs", False)
         if config.is_gated_act:
-            activation: Function | None = _gated(parts.ACTIVATIONS[config.dense_act_fn])
+            activation: Function | None = parts.gated(parts.ACTIVATIONS[config.dense_act_fn])
         else:
             activation = parts.activation(config.dense_act_fn)
         return Stack(
@@ -121,11 +121,3 @@ def _buckets(distances: Tensor, count: int, reach: int) -> Tensor:
     fractions = (distances.clamp(min=exact) / exact).log() / math.log(reach / exact)
     wide = exact + (fractions * (count - exact)).long()
     return torch.where(distances < exact, distances, wide.clamp(max=count - 1))
-
-
-def _gated(activation: Function) -> Function:
-    def apply(inner: Tensor) -> Tensor:
-        gates, values = inner.chunk(2, 1)
-        return activation(gates) * values
-
-    return apply

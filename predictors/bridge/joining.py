@@ -1,10 +1,16 @@
 """Joins the predictors of one vocabulary to a search in any other."""
 
 from dataclasses import replace
+from functools import lru_cache
+
+import torch
 
 from wfstdec.core.ensemble import Ensemble, Member
 from wfstdec.fsts.build import bridges
+from wfstdec.fsts.build.mappings import UserMapping
 from wfstdec.fsts.build.styles import Restyling
+from wfstdec.fsts.runtime.arc_table import ArcTable
+from wfstdec.fsts.runtime.compiling import compile_arcs
 from wfstdec.predictors.bridge.spelled import Spelled
 from wfstdec.predictors.bridge.transduced import Transduced
 from wfstdec.text.inflection import InflectedVocabulary
@@ -17,17 +23,13 @@ def bridged(
     inner, weight = _at_unit_weight(inner)
     vocabulary, device = inner.vocabulary, inner.device
 
-    def relabelled(target: Vocabulary) -> Transduced:
-        direct = bridges.relabel_nonterminals(vocabulary, target)
-        return Transduced(inner, direct, target, inner_beam, max_depth=max_depth, device=device)
+    def relabelled(target: Vocabulary, own: UserMapping | None = None) -> Transduced:
+        table = _token_table(vocabulary, target, own, max_depth, device)
+        return Transduced(inner, table, target, inner_beam, device=device)
 
-    if (mapping := restyling.mapping) and mapping.maps_tokens:
-        own = mapping.of_tokens(vocabulary, outer)
-        return Member(
-            "",
-            Transduced(inner, own, outer, inner_beam, max_depth=max_depth, device=device),
-            weight,
-        )
+    mapping = restyling.mapping
+    if mapping and mapping.maps_tokens:
+        return Member("", relabelled(outer, mapping), weight)
     if (
         not mapping
         and restyling.inner == restyling.outer
@@ -38,6 +40,18 @@ def bridged(
     if vocabulary.nonterminals and not isinstance(vocabulary, InflectedVocabulary):
         inner = Ensemble([Member("", relabelled(vocabulary.without_nonterminals()))], device)
     return Member("", Spelled(inner, outer, inner_beam, restyling), weight)
+
+
+@lru_cache(maxsize=8)
+def _token_table(
+    inner: Vocabulary,
+    outer: Vocabulary,
+    mapping: UserMapping | None,
+    max_depth: int,
+    device: torch.device,
+) -> ArcTable:
+    fst = mapping.of_tokens(inner, outer) if mapping else bridges.relabel_nonterminals(inner, outer)
+    return ArcTable(compile_arcs(fst, inner, outer), inner, outer, max_depth, device)
 
 
 def _at_unit_weight(ensemble: Ensemble) -> tuple[Ensemble, float]:

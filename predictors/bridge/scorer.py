@@ -6,7 +6,7 @@ best before it, so the steps add up to the score of one real path.
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -25,6 +25,7 @@ _FIRST_PATH, _PATH_COUNT, _GAP = range(3)
 _MAX_PAIRS = 2**13
 # Upper bounds follow this many arcs with output epsilon.
 _LOOKAHEAD_DEPTH = 4
+_lookahead = lru_cache(maxsize=8)(Lookahead)
 
 
 class Bridge(Predictor):
@@ -36,9 +37,9 @@ class Bridge(Predictor):
     pruning: Pruning
     shares_subwords = False
 
-    @cached_property
+    @property
     def lookahead(self) -> Lookahead:
-        return Lookahead(self.table, self.labels)
+        return _lookahead(self.table, self.labels)
 
     def start(self, sources: Sequence[Source]) -> Scorer:
         return BridgeScorer(self, self.inner.start(self.inner_sources(sources)))

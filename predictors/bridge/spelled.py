@@ -6,7 +6,9 @@ whole product would be far larger, and a search visits little of it.
 
 import copy
 import math
+from functools import lru_cache
 
+import torch
 from torch import Tensor
 
 from wfstdec.core.ensemble import Ensemble
@@ -18,7 +20,6 @@ from wfstdec.fsts.runtime.arc_table import ArcTable
 from wfstdec.fsts.runtime.compiling import VERSION, compile_arcs
 from wfstdec.predictors.bridge.inner_beam import Pruning
 from wfstdec.predictors.bridge.labels import TokenLabels
-from wfstdec.predictors.bridge.lookahead import Lookahead
 from wfstdec.predictors.bridge.scorer import Bridge
 from wfstdec.text.vocabulary import BYTES, Vocabulary
 
@@ -37,9 +38,8 @@ class Spelled(Bridge):
     ) -> None:
         self.vocabulary = vocabulary
         self.inner = inner
-        compiled = _compiled_spelling(inner.vocabulary, restyling)
-        self.table = ArcTable(compiled, inner.vocabulary, BYTES, _MAX_DEPTH, inner.device)
-        self.labels = TokenLabels.of_bytes(vocabulary, inner.device)
+        self.table = _spelling_table(inner.vocabulary, restyling, inner.device)
+        self.labels = _byte_labels(vocabulary, inner.device)
         margin = MARGIN_PER_PLACE * inner_beam
         self.pruning = Pruning(inner_beam, margin, BYTE_COST_AT_ONE_PLACE / inner_beam)
         gains = inner.step_range[1] > 0 or (restyling.mapping and restyling.mapping.gains)
@@ -49,9 +49,17 @@ class Spelled(Bridge):
         """The same predictor, seen from another outer vocabulary."""
         other = copy.copy(self)
         other.vocabulary = vocabulary
-        other.labels = TokenLabels.of_bytes(vocabulary, self.inner.device)
-        other.lookahead = Lookahead(other.table, other.labels)
+        other.labels = _byte_labels(vocabulary, self.inner.device)
         return other
+
+
+# No table depends on a weight or a beam, so decoders that differ only in those share them.
+_byte_labels = lru_cache(maxsize=8)(TokenLabels.of_bytes)
+
+
+@lru_cache(maxsize=4)
+def _spelling_table(inner: Vocabulary, restyling: Restyling, device: torch.device) -> ArcTable:
+    return ArcTable(_compiled_spelling(inner, restyling), inner, BYTES, _MAX_DEPTH, device)
 
 
 def _compiled_spelling(inner: Vocabulary, restyling: Restyling) -> dict[str, Tensor]:

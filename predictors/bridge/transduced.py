@@ -36,7 +36,7 @@ class Transduced(Bridge):
     def __init__(
         self,
         predictor: Predictor,
-        transducer: pynini.Fst,
+        transducer: pynini.Fst | ArcTable,
         vocabulary: Vocabulary,
         inner_beam: int = 4,
         *,
@@ -49,8 +49,10 @@ class Transduced(Bridge):
             predictor = Ensemble([Member("", guarded)], device)
         self.vocabulary = vocabulary
         self.inner = predictor
-        compiled = compile_arcs(transducer, predictor.vocabulary, vocabulary)
-        self.table = ArcTable(compiled, predictor.vocabulary, vocabulary, max_depth, device)
+        if not isinstance(transducer, ArcTable):
+            compiled = compile_arcs(transducer, predictor.vocabulary, vocabulary)
+            transducer = ArcTable(compiled, predictor.vocabulary, vocabulary, max_depth, device)
+        self.table = transducer
         self.labels = TokenLabels.of_tokens(self.table.is_transparent)
         self.pruning = Pruning(inner_beam, MARGIN_PER_PLACE * inner_beam, label_cost=0)
         self.shares_subwords = bridges.share_subwords(predictor.vocabulary, vocabulary)

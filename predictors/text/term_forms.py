@@ -23,6 +23,7 @@ from wfstdec.fsts.runtime.phrase_tables import Forms
 from wfstdec.limits import TERMS
 from wfstdec.predictors.text.phrases import checked_phrases
 from wfstdec.predictors.text.source import Automata
+from wfstdec.text.languages import base_language, language_tag
 from wfstdec.text.morphology import Morphology, morphology_of
 from wfstdec.text.settings import Settings
 from wfstdec.text.spellings import capitalised, equivalents, folded, lowered
@@ -71,6 +72,7 @@ class TermMaker:
     def __init__(self, keys: TermKeys) -> None:
         self._morphology = keys.morphology("target") if keys.match == "inflected" else None
         self._compounds = keys.compounds
+        self._language = base_language(language_tag(keys.target_lang)) if keys.target_lang else ""
         self._forms = lru_cache(maxsize=4096)(self._all_forms)
 
     def required(self, terms: Iterable[Iterable[str]]) -> Automata:
@@ -129,11 +131,10 @@ class TermMaker:
         is_listed = isinstance(self._morphology, UserMorphology)
         return checked_phrases(forms | self._morphology.forms(phrase) if is_listed else forms)
 
-    @staticmethod
-    def _capitalised(form: str) -> set[str]:
+    def _capitalised(self, form: str) -> set[str]:
         """A name such as `iPhone` keeps its small letter."""
         first_word = form.split(" ")[0]
-        return capitalised(form) if first_word == lowered(first_word) else set()
+        return capitalised(form, self._language) if first_word == lowered(first_word) else set()
 
 
 def _remoteness(form: str, word: str) -> tuple[bool, int, str]:

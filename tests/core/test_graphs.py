@@ -95,6 +95,18 @@ def test_replayed_steps_give_the_eager_result_in_batch_after_batch(with_recorder
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("policy", [{"no_repeat_ngram": 1}, {"search": "sample", "top_p": 0.9}])
+def test_a_replayed_step_blocks_repeats_and_samples(with_recorder, caplog, policy):
+    options = {"min_length": 12, "batch_size": 2, **policy}
+    wanted = outputs(SYSTEMS["plain"], LINES[:4], **options)
+    counts = Counter()
+    with_recorder(lambda: TracingRecorder(counts))
+
+    assert outputs(SYSTEMS["plain"], LINES[:4], **options) == approximately(wanted)
+    assert counts["replays"] and not warnings(caplog)
+
+
+@pytest.mark.slow
 def test_stores_that_outgrow_their_buffers_get_new_graphs(with_recorder):
     options = {"min_length": 70, "max_length": 80, "beam": 2}
     wanted = outputs(SYSTEMS["plain"], LINES[:1], **options)

@@ -16,7 +16,6 @@ from wfstdec import Decoder, PrefixPredictor, Vocabulary
 from wfstdec.core.protocol import Source
 from wfstdec.errors import WfstdecError
 from wfstdec.explain import alignment, tree_drawing
-from wfstdec.explain.attention import CROSS, DECODER, ENCODER, Maps, attention_maps
 from wfstdec.explain.attention_view import attention_view
 from wfstdec.explain.beam_view import Detail, beam_view
 from wfstdec.explain.page import explain
@@ -25,6 +24,7 @@ from wfstdec.explain.reference import follow
 from wfstdec.explain.verdict import judge
 from wfstdec.models.folder import TranslationModel
 from wfstdec.models.recipe import RnnShape
+from wfstdec.predictors.attention_maps import CROSS, DECODER, ENCODER, AttentionReader, Maps
 from wfstdec.predictors.nmt import Nmt
 from wfstdec.syntax.trees import parse_tree
 
@@ -246,7 +246,7 @@ def test_transformer_maps_are_the_weights_that_pytorch_mixes_by(monkeypatch):
         return attend(query, key, value, *others, **keys)
 
     monkeypatch.setattr(F, "scaled_dot_product_attention", spy)
-    maps = {m.kind: m for m in attention_maps(model, Source(SOURCE), model.encode(OUTPUT))}
+    maps = {m.kind: m for m in AttentionReader(model).maps(Source(SOURCE), model.encode(OUTPUT))}
     pairs = zip(maps[DECODER].layers, maps[CROSS].layers, strict=True)
     torch.testing.assert_close([*maps[ENCODER].layers, *(w for p in pairs for w in p)], expected)
     assert all(m.layers[0].shape[1:] == (len(m.rows), len(m.columns)) for m in maps.values())
@@ -258,7 +258,7 @@ def test_rnn_maps_mix_the_context_that_the_decoder_reads():
     config = demo.config.model_copy(update={"model": RnnShape(kind="rnn", embedding=8, hidden=8)})
     model = Nmt(TranslationModel(config, demo.source, demo.target.subwords))
     network, ids, contexts = model.model.network.eval(), model.encode(OUTPUT), []
-    (maps,) = attention_maps(model, Source(SOURCE), ids)
+    (maps,) = AttentionReader(model).maps(Source(SOURCE), ids)
     network.read_context.register_forward_pre_hook(lambda _, inputs: contexts.append(inputs[0]))
     read = torch.tensor([demo.encode_annotated(SOURCE).ids])
     network(read, read >= 0, torch.tensor([[model.vocabulary.eos, *ids]]))

@@ -164,7 +164,8 @@ TERMBASES = {
         <langSet xml:lang="ja"><tig><term>医者</term></tig></langSet>
         </termEntry></body></text></martif>""",
     "3": """<tbx xml:lang="ja" style="dct" xmlns="urn:iso:std:iso:30042:ed-2" xmlns:min="m">
-        <text><body><conceptEntry><langSec xml:lang="ja"><termSec><term>医者</term></termSec></langSec>
+        <text><body><conceptEntry>
+        <langSec xml:lang="ja"><termSec><term>医者</term></termSec></langSec>
         <langSec xml:lang="en"><termSec><term>physician</term></termSec><termSec><term>doctor</term>
           <min:administrativeStatus>supersededTerm-admn-sts</min:administrativeStatus></termSec>
         </langSec></conceptEntry></body></text></tbx>""",

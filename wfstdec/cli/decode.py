@@ -69,6 +69,12 @@ system_options = _all_of(
     ),
     _option("--config", None, "A TOML file of options. The command line wins.", type=PATH),
     _option(
+        "--combine",
+        "log",
+        "Sum the weighted log scores, or mix the probabilities of models with one vocabulary.",
+        type=_choice("log", "probability"),
+    ),
+    _option(
         "--external",
         None,
         "The predictor whose tokens the outer beam searches.  [default: the first model]",
@@ -120,6 +126,24 @@ machine_options = _all_of(
     threads_option,
     _option("--batch-size", 64, "Lines searched together. Results do not depend on it."),
 )
+_detail_options = _all_of(
+    _option(
+        "--token-scores",
+        False,
+        "Give each predictor's score for each token, in jsonl.",
+        is_flag=True,
+    ),
+    _option(
+        "--alignment", False, "Join each output word to a source word, in jsonl.", is_flag=True
+    ),
+)
+_sampling_options = _all_of(
+    _option("--samples", None, "Draws for each line.  [default: --nbest]", type=int),
+    _option("--seed", 0, "With a line's number, it settles that line's draws."),
+    _option("--temperature", 1.0, "A draw's scores are divided by this."),
+    _option("--top-p", 1.0, "Draw from the likeliest tokens that add up to this probability."),
+    _option("--epsilon", 0.0, "Draw no token of a lower probability."),
+)
 _resume_option = _option(
     "--resume", False, "Do only the lines that --output still lacks.", is_flag=True
 )
@@ -135,8 +159,16 @@ _resume_option = _option(
     "--search",
     "beam",
     "exact proves a beam's result best, or finds a better one; best-first starts with no beam.",
-    type=_choice("beam", "greedy", "exact", "best-first"),
+    type=_choice("beam", "greedy", "exact", "best-first", "sample"),
 )
+@_sampling_options
+@_option(
+    "--select",
+    "score",
+    "Rank the beam's outputs or the samples by score, or by expected chrF.",
+    type=_choice("score", "mbr"),
+)
+@_detail_options
 @_option(
     "--max-nodes", 40_000, "An exact search gives up on a line after expanding this many paths."
 )
@@ -178,6 +210,7 @@ def decode(config: Path | None, resume: bool, **values: Any) -> None:
 )
 @system_options
 @_option("--format", "nbest", "The output format.", type=_choice("nbest", "jsonl"))
+@_detail_options
 @machine_options
 @_resume_option
 def score(config: Path | None, resume: bool, target: Path | None, form: Any, **values: Any) -> None:

@@ -8,6 +8,7 @@ from wfstdec.syntax.trees import ROOT, Tree
 
 # JSON allows these raw, but many readers take them for line ends.
 _LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+_IF_ASKED_FOR = ("proven", "alignment", "token_scores")
 
 
 def format_result(result: Result, form: str, trees: bool) -> list[str]:
@@ -18,8 +19,10 @@ def format_result(result: Result, form: str, trees: bool) -> list[str]:
         for hypothesis in record["hypotheses"]:
             if not trees:
                 del hypothesis["tree"]
-            if hypothesis["proven"] is None:
-                del hypothesis["proven"]
+            for fields in (hypothesis, *hypothesis["predictors"].values()):
+                for name in _IF_ASKED_FOR:
+                    if fields.get(name, ()) is None:
+                        del fields[name]
         return [json.dumps(record, ensure_ascii=False).translate(_LINE_BREAKS)]
     if form == "nbest":
         return [_moses_line(result.id, hypothesis, trees) for hypothesis in result.hypotheses]

@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+# A word of the source and one of the output: the start and the end of each, in characters.
+Link = list[int]
+
 
 @dataclass(frozen=True)
 class PredictorScore:
@@ -10,11 +13,8 @@ class PredictorScore:
 
     score: float
     tokens: list[str]
-
-    @classmethod
-    def _joined(cls, parts: "list[PredictorScore]") -> "PredictorScore":
-        tokens = [token for part in parts for token in part.tokens]
-        return cls(sum(part.score for part in parts), tokens)
+    # If they were asked for: one for each token, and then one for the end.
+    token_scores: list[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +30,7 @@ class Hypothesis:
     predictors: dict[str, PredictorScore]
     tree: str | None = None
     proven: bool | None = None
+    alignment: list[Link] | None = None
 
 
 @dataclass(frozen=True)

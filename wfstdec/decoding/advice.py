@@ -80,7 +80,7 @@ class Coverage:
         for name, counter in list(self._counters.items()):
             count, read = counter([token for scores in best for token in scores[name].tokens])
             if count > max(2, _MOST_UNKNOWN * read):
-                del self._counters[name]
+                self._counters.pop(name, None)
                 _log.warning(
                     f"warning: {count} of the {read} tokens that {name} read were <unk>: "
                     "check its vocabulary, and whether it needs the key transducer"

@@ -10,6 +10,7 @@ from typing import Any, Self, get_args
 import pynini
 
 from wfstdec.core.results import Result
+from wfstdec.core.sharing import Shared
 from wfstdec.decoding.advice import Coverage
 from wfstdec.decoding.constraints import Constraints
 from wfstdec.decoding.loading import Given
@@ -44,17 +45,51 @@ class Decoder:
         settings: Mapping[str, Mapping[str, Any]] | None = None,
         **options: Any,
     ) -> None:
-        self._options = chosen = Options.checked(options, "options")
-        listed: Sequence[Any] = predictors if isinstance(predictors, list | tuple) else [predictors]
-        self._system = system = System(listed, weights, settings or {}, chosen)
-        self._forced = TargetScorer(system)
-        self._solver = Solver(system, self._forced, chosen)
-        self._coverage = Coverage([group.ensemble for group in system.groups[1:]], system.texts)
-        self._losses = LossWarnings(system, chosen)
-        if chosen.nbest > self._solver.beam and not chosen.is_exact:
+        listed = predictors if isinstance(predictors, list | tuple) else [predictors]
+        self._predictors: Sequence[Any] = list(listed)
+        self._assemble(weights, settings or {}, options, Shared())
+        chosen = self._options
+        if chosen.nbest > self._solver.beam and chosen.search in ("beam", "greedy"):
             _log.warning(
                 f"warning: a beam of {self._solver.beam} may find fewer than {chosen.nbest} outputs"
             )
+
+    def replace(self, **changes: Any) -> Self:
+        """A decoder with other options, `weights` or `settings`, which shares what is loaded.
+
+        `settings` change only the keys that they name, and None gives a key its default.
+        """
+        if "predictors" in changes:
+            raise WfstdecError("replace keeps the predictors: make a new Decoder for others")
+        weights = changes.pop("weights", self._weights)
+        settings = {name: dict(keys) for name, keys in self._settings.items()}
+        for name, keys in (changes.pop("settings", None) or {}).items():
+            merged = settings.get(name, {}) | dict(keys)
+            settings[name] = {key: value for key, value in merged.items() if value is not None}
+        other = copy.copy(self)
+        other._assemble(weights, settings, self._given_options | changes, self._system.shared)
+        return other
+
+    def _assemble(
+        self,
+        weights: Sequence[float] | None,
+        settings: Mapping[str, Mapping[str, Any]],
+        options: Mapping[str, Any],
+        shared: Shared,
+    ) -> None:
+        self._weights = None if weights is None else list(weights)
+        self._settings = {name: dict(keys) for name, keys in settings.items()}
+        # Some defaults depend on other options, so `replace` starts from those that were given.
+        self._given_options = dict(options)
+        self._options = chosen = Options.checked(options, "options")
+        self._system = system = System(self._predictors, weights, settings, chosen, shared)
+        self._forced = TargetScorer(system)
+        self._solver = Solver(system, self._forced, chosen)
+        self._coverage = Coverage([group.ensemble for group in system.groups[1:]], system.texts)
+        self._losses = shared.get(
+            ("losses", chosen.split_sentences, *system.translators().values()),
+            lambda: LossWarnings(system, chosen),
+        )
 
     @property
     def aligned_files(self) -> dict[str, int]:
@@ -122,17 +157,6 @@ class Decoder:
         if source is None and readers:
             raise WfstdecError(f"{readers[0]} reads the source, and there is none")
         return constraints.fst(source_of(source, 0, self._options.max_nonterminals))
-
-    def _reweighted(
-        self, weights: Mapping[str, float], factors: Mapping[str, float], **options: Any
-    ) -> Self:
-        """Shares the loaded predictors, so the `options` are only those of the search."""
-        other = copy.copy(self)
-        other._options = Options.checked(dict(self._options) | options, "options")
-        other._system = self._system.reweighted(weights, factors)
-        other._forced = TargetScorer(other._system)
-        other._solver = Solver(other._system, other._forced, other._options)
-        return other
 
     def _files(self) -> list[Path]:
         """All that the predictors read, which no output may replace."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -27,7 +26,7 @@ from wfstdec.predictors.text.stand_ins import Tokens
 from wfstdec.predictors.text.tabulated import Tabulated
 from wfstdec.predictors.text.token_tries import tries_of
 from wfstdec.predictors.wc import WordCount
-from wfstdec.search.token_rules import TokenRules
+from wfstdec.search.token_rules import TokenRules, token_rules
 from wfstdec.text.vocabulary import Vocabulary
 
 
@@ -87,6 +86,12 @@ def _has_table(vocabulary: Vocabulary, automaton: Automaton) -> bool:
     return table_of(automaton) is not None
 
 
+def has_stand_ins(system: System, line: Problem) -> bool:
+    return not system.has_model or bool(
+        stand_ins.alphabet(system.vocabulary).lacking(line.every_automaton)
+    )
+
+
 def join(
     system: System,
     models: Ensemble,
@@ -108,7 +113,7 @@ def join(
     for text in texts:
         members.append(Member(text.name, _guide(text, lines, kind, tokens, named), text.weight))
     usable = None if system.has_model else _usable(tokens, list(named.values()))
-    rules = _rules(tokens.vocabulary, system.device)
+    rules = token_rules(tokens.vocabulary, system.device)
     return Constrained(Ensemble(members, system.device), rules, usable)
 
 
@@ -144,6 +149,3 @@ def _usable(tokens: Tokens, named: list[Array]) -> Tensor:
     usable = torch.cat([~words.any(1, keepdim=True).expand(-1, tokens.first_stand_in), words], 1)
     usable[:, tokens.vocabulary.eos] = True
     return upload(usable, tokens.device)
-
-
-_rules = lru_cache(maxsize=8)(TokenRules)

@@ -36,6 +36,15 @@ class HypothesisMaker:
                 lists[sentence].setdefault((made.text, made.tree), made)
         return [list(distinct.values()) for distinct in lists]
 
+    def every(
+        self, scorer: EnsembleScorer, finished: Sequence[Sequence[Finished]]
+    ) -> list[list[Hypothesis]]:
+        """All of each sentence's, in their order, repeats included."""
+        distinct = list({end.state: end for ends in finished for end in ends}.values())
+        made = self.nbest(scorer, [[end] for end in distinct], 1)
+        by_state = {end.state: each for end, (each,) in zip(distinct, made, strict=True)}
+        return [[by_state[end.state] for end in ends] for ends in finished]
+
     def make(self, text: str, score: float, scores: dict[str, PredictorScore]) -> Hypothesis:
         ordered = {name: scores[name] for name in self._system.names} | scores
         return Hypothesis(text, score, False, ordered, self._tree(scores))

@@ -1,16 +1,17 @@
 """Names the predictors that a user lists, and loads those that have tokens."""
 
 import copy
-import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeAlias
 
 import pynini
 
 from wfstdec.core.ensemble import Member
 from wfstdec.core.protocol import Predictor
+from wfstdec.core.sharing import Shared
 from wfstdec.core.specs import Spec, assign_names, parse_specs, path_of
 from wfstdec.errors import WfstdecError
 from wfstdec.options import Options
@@ -80,18 +81,18 @@ def entries(
     ]
 
 
-def load(entry: Entry, options: Options) -> Loaded:
+def load(entry: Entry, options: Options, shared: Shared | None = None) -> Loaded:
     name, spec, ready, weight, values = entry
     if ready is None:
-        made, keys = kinds.load(spec, name, values, options)
+        made, keys = kinds.load(spec, name, values, options, shared)
     else:
         made = ready if isinstance(ready, Model) else Guarded(ready, name)
         keys = Keys.checked(values, f"settings of {name}")
     return Loaded(name, made, weight, keys)
 
 
-def with_shared_tokenizers(loaded: Sequence[Loaded]) -> list[Loaded]:
-    """Has a language model score the very tokens of a prompted model with the same tokenizer.
+def with_shared_tokenizers(loaded: Sequence[Loaded], shared: Shared) -> list[Loaded]:
+    """Has models with one tokenizer score the very tokens of the first that reads the source.
 
     Their vocabularies differ only in where an output starts and stops, which needs no bridge.
     """
@@ -100,16 +101,30 @@ def with_shared_tokenizers(loaded: Sequence[Loaded]) -> list[Loaded]:
         for each in loaded
         if isinstance(each.made, Model) and each.keys.transducer is None
     }
-    shared = {}
-    for (name, model), (_, prompted) in itertools.permutations(models.items(), 2):
-        if model.reads_source or not prompted.reads_source or name in shared:
-            continue
-        first, second = model.vocabulary, prompted.vocabulary
-        if first.tokens == second.tokens and first.eos == second.eos:
-            shared[name] = copy.copy(model)
-            shared[name].vocabulary = second
-            shared[name].encode = prompted.encode  # type: ignore[method-assign]
-    return [each._replace(made=shared.get(each.name, each.made)) for each in loaded]
+    prompted = [model for model in models.values() if model.reads_source]
+    following = {}
+    for name, model in models.items():
+        leaders = (each for each in prompted if _have_same_tokens(model, each))
+        leader = next(leaders, model)
+        if leader is not model and not (
+            model.reads_source and model.vocabulary == leader.vocabulary
+        ):
+            following[name] = shared.get((model, leader), partial(_following, model, leader))
+    return [each._replace(made=following.get(each.name, each.made)) for each in loaded]
+
+
+def _have_same_tokens(model: Model, other: Model) -> bool:
+    first, second = model.vocabulary, other.vocabulary
+    is_pretrained = hasattr(model, "checkpoint")
+    has_same_ids = first.tokens == second.tokens and first.eos == second.eos
+    return model is other or (is_pretrained and has_same_ids)
+
+
+def _following(model: Model, leader: Model) -> Model:
+    follower = copy.copy(model)
+    follower.vocabulary = leader.vocabulary
+    follower.encode = leader.encode  # type: ignore[method-assign]
+    return follower
 
 
 def vocabulary_of(spec: str) -> Vocabulary:

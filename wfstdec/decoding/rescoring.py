@@ -75,7 +75,7 @@ class Rescorer:
         by_text = {(each.text, each.tree): each for each in found}
         for own in scored:
             other = by_text.get((own.text, own.tree))
-            if not other or own.score > other.score or self._total(own) > self._total(other):
+            if not other or own.score > other.score or self.total(own) > self.total(other):
                 by_text[own.text, own.tree] = own
         return self._best(list(by_text.values()))
 
@@ -174,7 +174,8 @@ class Rescorer:
         ngrams = [tuple(tokens[at : at + size]) for at in range(len(tokens) - size + 1)]
         return len(set(ngrams)) < len(ngrams)
 
-    def _total(self, hypothesis: Hypothesis) -> float:
+    def total(self, hypothesis: Hypothesis) -> float:
+        """Its score before the length penalty."""
         length = self._length(hypothesis.text, hypothesis.predictors) + 1
         return hypothesis.score * length**self._options.length_penalty
 

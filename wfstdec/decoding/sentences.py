@@ -1,11 +1,12 @@
 """Decodes the sentences of split lines, each with its share of the line's constraints."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from wfstdec.core.protocol import FORBIDDEN
-from wfstdec.core.results import Hypothesis, PredictorScore, Result
+from wfstdec.core.results import Hypothesis, Link, PredictorScore, Result
 from wfstdec.decoding.constraints import Constraints, LineAutomata
 from wfstdec.decoding.scheduling import batches_by_length
 from wfstdec.decoding.solver import Solver
@@ -119,12 +120,19 @@ class SentenceSolver:
         error = error or next(errors, None)
         if error:
             return self._solver.unsearched(Skipped(task.source.line, error), self._constraints)
+        choices = self._choices([part.hypotheses for part in parts])
+        return Result(task.source.line, None, [_as_one(task, each) for each in choices])
+
+    def _choices(self, lists: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
+        """The best ways to take a hypothesis from each list. Draws and MBR's ranks go in step."""
+        if self._options.search == "sample" or self._options.select == "mbr":
+            return list(map(list, zip(*lists, strict=False)))
         choices: list[list[Hypothesis]] = [[]]
-        for part in parts:
-            choices = [[*before, each] for before in choices for each in part.hypotheses]
+        for hypotheses in lists:
+            choices = [[*before, each] for before in choices for each in hypotheses]
             choices.sort(key=lambda chosen: -sum(each.score for each in chosen))
             del choices[self._options.nbest :]
-        return Result(task.source.line, None, [_as_one(each, task.gaps) for each in choices])
+        return choices
 
 
 def _require_own_placeholders(name: str, task: Task, every: list[LineAutomata]) -> None:
@@ -151,15 +159,41 @@ def _total(result: Result) -> float:
     return sum(each.score for each in result.hypotheses[0].predictors.values())
 
 
-def _as_one(parts: Sequence[Hypothesis], gaps: Sequence[str]) -> Hypothesis:
+def _joined_score(parts: Sequence[PredictorScore]) -> PredictorScore:
+    tokens = [token for part in parts for token in part.tokens]
+    token_scores = None
+    if parts[0].token_scores is not None:
+        # There is one place for the end, so that has the ends of all the sentences.
+        by_part = [part.token_scores or [] for part in parts]
+        token_scores = [score for scores in by_part for score in scores[:-1]]
+        token_scores.append(sum(scores[-1] for scores in by_part))
+    return PredictorScore(sum(part.score for part in parts), tokens, token_scores)
+
+
+def _joined_links(task: Task, parts: Sequence[Hypothesis], text: str) -> list[Link]:
+    links = []
+    in_source = in_output = 0
+    for sentence, part in zip(task.sentences, parts, strict=True):
+        in_source = task.source.text.find(sentence.source.text, in_source)
+        in_output = text.find(part.text, in_output)
+        shifts = in_source, in_source, in_output, in_output
+        links += [list(map(operator.add, link, shifts)) for link in part.alignment or ()]
+        in_source += len(sentence.source.text)
+        in_output += len(part.text)
+    return links
+
+
+def _as_one(task: Task, parts: Sequence[Hypothesis]) -> Hypothesis:
+    text = join_sentences([part.text for part in parts], task.gaps)
     scores = {
-        name: PredictorScore._joined([part.predictors[name] for part in parts])
+        name: _joined_score([part.predictors[name] for part in parts])
         for name in parts[0].predictors
     }
     trees = [part.tree for part in parts if part.tree]
     return replace(
         parts[0],
-        text=join_sentences([part.text for part in parts], gaps),
+        text=text,
+        alignment=None if parts[0].alignment is None else _joined_links(task, parts, text),
         score=sum(part.score for part in parts),
         truncated=any(part.truncated for part in parts),
         predictors=scores,

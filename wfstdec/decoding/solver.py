@@ -3,16 +3,20 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import pynini
 
 from wfstdec.core.ensemble import Ensemble, EnsembleScorer, Member
 from wfstdec.core.graphs import GraphCache
-from wfstdec.core.results import Result
+from wfstdec.core.results import Hypothesis, Result
 from wfstdec.decoding import failures, guiding
 from wfstdec.decoding.constraints import Constraints, with_stage_scores
+from wfstdec.decoding.details import Details
+from wfstdec.decoding.draws import collect_draws
 from wfstdec.decoding.guiding import Constrained, Kind
 from wfstdec.decoding.hypotheses import HypothesisMaker
+from wfstdec.decoding.mbr import by_expected_chrf
 from wfstdec.decoding.prover import Proof, Prover
 from wfstdec.decoding.rescoring import Rescorer
 from wfstdec.decoding.system import System
@@ -29,7 +33,8 @@ from wfstdec.search.endings import Finished
 from wfstdec.search.plain import PlainPolicy
 from wfstdec.search.policy import BeamSettings, Policy, StopRule
 from wfstdec.search.push_forward import EXTRA_SLOTS, PushForwardPolicy
-from wfstdec.search.token_rules import TokenRules
+from wfstdec.search.sampling import Sampling, SamplingPolicy
+from wfstdec.search.token_rules import token_rules
 
 # It stands in for a line's error until all tries have failed, and the cause is looked for.
 _NO_OUTPUT = "no output"
@@ -50,16 +55,18 @@ class Solver:
 
     def __init__(self, system: System, forced: TargetScorer, options: Options) -> None:
         self._system = system
+        self._nbest = options.nbest
+        if options.select == "mbr" and options.search == "beam":
+            options = options.model_copy(update={"nbest": max(options.nbest, options.beam)})
         self._options = options
+        self._details = Details(system, options)
         self._maker = HypothesisMaker(system, options.tree)
         self._rescorer = Rescorer(system, forced, self._maker, options)
-        self._rules = TokenRules(system.vocabulary, system.device)
+        self._rules = token_rules(system.vocabulary, system.device)
         self.graphs = GraphCache.for_device(system.device)
         self.beam = 1 if options.search == "greedy" else options.beam
         self._stop: StopRule = "first" if options.search == "greedy" else options.stop
         if options.is_exact:
-            if options.lattice:
-                raise WfstdecError("a lattice shows what a beam explored: use --search beam")
             require_no_gains(system.ensemble(options.inner_beam).members)
 
     def solve(self, tasks: Sequence[Task], constraints: Constraints) -> list[Result]:
@@ -76,19 +83,37 @@ class Solver:
             results = self._decode([x for x in lines if x.number not in errors], constraints)
         else:
             results = self._widening(self._score, lines, constraints)
-        for line in lines:
-            if line.number in results:
-                results[line.number] = with_stage_scores(results[line.number], line.automata)
+        solved = [line for line in lines if line.number in results]
+        chosen = [
+            (line.task.source, line.automata, self._chosen(results[line.number], line))
+            for line in solved
+        ]
+        results = {result.id: result for result in self._details.added(chosen)}
         for number, cause in errors.items():
             results[number] = self.unsearched(Skipped(number, cause), constraints)
         return [replace(results[n], id=task.source.line) for n, task in enumerate(tasks)]
+
+    def _chosen(self, result: Result, line: Problem) -> Result:
+        hypotheses = result.hypotheses
+        if self._options.select == "mbr":
+            # Draws come as often as they are likely, while a beam holds each output once.
+            is_beam = self._options.search == "beam"
+            log_weights = [self._rescorer.total(each) if is_beam else 0.0 for each in hypotheses]
+            hypotheses = by_expected_chrf(hypotheses, log_weights)
+        result = replace(result, hypotheses=hypotheses[: self._nbest])
+        return with_stage_scores(result, line.automata)
 
     def _decode(self, lines: list[Problem], constraints: Constraints) -> dict[int, Result]:
         # These fail a line if other lines work, and the job if none does.
         self._require_something_to_search(lines)
         for line in lines if self._options.is_exact else ():
             constraints.require_no_gains(line.automata)
-        results = (self._exactly if self._options.is_exact else self._by_beam)(lines, constraints)
+        if self._options.is_exact:
+            results = self._exactly(lines, constraints)
+        elif self._options.search == "sample":
+            results = self._by_sampling(lines, constraints)
+        else:
+            results = self._by_beam(lines, constraints)
         for line in lines:
             if results[line.number].error == _NO_OUTPUT:
                 cause = failures.cause(line, self._system)
@@ -110,6 +135,37 @@ class Solver:
             merged = self._rescorer.merged(searched.hypotheses, hypotheses)
             results[number] = replace(searched, error=None, hypotheses=merged)
         return results
+
+    def _by_sampling(self, lines: list[Problem], constraints: Constraints) -> dict[int, Result]:
+        found: dict[int, list[Hypothesis]] = {}
+        # Other lines' automata or stand-ins would change how a line's noise is used.
+        alone = [[line] for line in lines if guiding.has_stand_ins(self._system, line)]
+        others = [line for line in lines if not guiding.has_stand_ins(self._system, line)]
+        free = [line for line in others if not line.every_automaton]
+        constrained = [line for line in others if line.every_automaton]
+        for group in (*alone, free, constrained):
+            for kind, alike in guiding.by_kind(self._system, group).items():
+                draw = partial(self._draw, constraints, kind)
+                found |= collect_draws(alike, self._options, draw)
+        return {n: Result(n, None if drawn else _NO_OUTPUT, drawn) for n, drawn in found.items()}
+
+    def _draw(
+        self,
+        constraints: Constraints,
+        kind: Kind,
+        lines: Sequence[Problem],
+        count: int,
+        sampling: Sampling,
+    ) -> list[list[Hypothesis]]:
+        options = self._options
+        ensemble, rules, usable = self._space(lines, constraints, options.inner_beam, kind)
+        sources = [line.task.source for line in lines]
+        scorer = ensemble.start(sources)
+        settings = BeamSettings(rules, count, options.length_penalty)
+        search = BeamSearch(SamplingPolicy(scorer, settings, sampling, usable), sources)
+        kind_of_graph = self._system.ensemble(options.inner_beam), sampling.top_p, sampling.epsilon
+        with self.graphs.serving(search, kind_of_graph) as run:
+            return self._maker.every(scorer, search.run(run))
 
     def _widening(
         self, work: _Work, lines: list[Problem], constraints: Constraints
@@ -164,7 +220,7 @@ class Solver:
         return results
 
     def _space(
-        self, lines: list[Problem], constraints: Constraints, inner_beam: int, kind: Kind
+        self, lines: Sequence[Problem], constraints: Constraints, inner_beam: int, kind: Kind
     ) -> Constrained:
         ensemble = self._system.ensemble(inner_beam)
         space = Constrained(ensemble, self._rules, None)
@@ -178,6 +234,7 @@ class Solver:
 
     def unsearched(self, line: Skipped, constraints: Constraints) -> Result:
         blank = [] if line.error else [self._maker.blank([m.name for m in constraints.members])]
+        blank = list(map(self._details.of_blank, blank))
         lattice = None
         if self._options.lattice:
             lattice = explored_lattice(0, [], {0: 0.0} if blank else {}, self._system.vocabulary)

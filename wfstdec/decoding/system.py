@@ -1,14 +1,15 @@
 """Arranges predictors for a search: summed by representation, and bridged to the external one."""
 
-import copy
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from wfstdec.core.devices import resolve_device
 from wfstdec.core.ensemble import Ensemble, Member
 from wfstdec.core.protocol import Predictor
+from wfstdec.core.sharing import Shared
 from wfstdec.decoding import advice, loading
 from wfstdec.decoding.loading import Entry, Given, Loaded
 from wfstdec.errors import WfstdecError
@@ -19,6 +20,7 @@ from wfstdec.options import Options
 from wfstdec.predictors import kinds
 from wfstdec.predictors.bridge.joining import bridged
 from wfstdec.predictors.keys import Keys
+from wfstdec.predictors.mixture import Mixture, no_mixture
 from wfstdec.predictors.neural import Model
 from wfstdec.predictors.nmt import Nmt
 from wfstdec.predictors.text.kinds import TEXT_KINDS, load_text
@@ -43,6 +45,8 @@ class Group:
     syntax: Representation | None
     styles: frozenset[str]
     mapping: UserMapping | None
+    # As it is searched. That is `ensemble` itself, unless its models' probabilities are mixed.
+    combined: Ensemble
 
     def writes_like(self, external: "Group") -> bool:
         return self.styles == external.styles and self.mapping is None
@@ -55,13 +59,17 @@ class System:
         weights: Sequence[float] | None,
         settings: Mapping[str, Mapping[str, Any]],
         options: Options,
+        shared: Shared | None = None,
     ) -> None:
         self._options = options
+        self.shared = shared or Shared()
         self.device = resolve_device(options.device)
         entries = loading.entries(predictors, weights, settings)
         self.names = [entry.name for entry in entries]
-        loaded = [loading.load(entry, options) for entry in entries if not _is_text(entry)]
-        loaded = loading.with_shared_tokenizers(loaded)
+        loaded = [
+            loading.load(entry, options, self.shared) for entry in entries if not _is_text(entry)
+        ]
+        loaded = loading.with_shared_tokenizers(loaded, self.shared)
         self.has_model = any(isinstance(each.made, Predictor) for each in loaded)
         if not self.has_model and not any(e.spec.kind in _PRESCRIBING_KINDS for e in entries):
             raise WfstdecError(
@@ -79,6 +87,13 @@ class System:
         keys = "transducer", "source_morphology", "target_morphology"
         given = (entry.values.get(key) for entry in entries for key in keys)
         self.mapping_files = [Path(each) for each in given if isinstance(each, str | Path)]
+        # A sweep over beams or weights need not hear the same advice each time.
+        self.shared.get(
+            ("advice", [entry.values for entry in entries]), lambda: self._advise(loaded)
+        )
+        self._ensembles: dict[int, Ensemble] = {}
+
+    def _advise(self, loaded: Sequence[Loaded]) -> None:
         declared = {each.name for each in loaded if each.keys.transducer is not None}
         unmapped = [group.ensemble for group in self.groups if group.mapping is None]
         advice.warn_of_styles(unmapped, declared)
@@ -87,39 +102,20 @@ class System:
         advice.warn_of_language_models(
             [e.member(e.made) for e in loaded if isinstance(e.made, Model)]
         )
-        self._ensembles: dict[int, Ensemble] = {}
-
-    def reweighted(self, weights: Mapping[str, float], factors: Mapping[str, float]) -> Self:
-        """The same loaded predictors, with each one's weight and non-terminal factor by name."""
-
-        def changed(group: Group) -> Group:
-            members = [
-                replace(m, weight=weights[m.name], nonterminal_factor=factors[m.name])
-                for m in group.ensemble.members
-            ]
-            vocabulary = group.ensemble.vocabulary
-            return replace(group, ensemble=Ensemble(members, self.device, vocabulary))
-
-        other = copy.copy(self)
-        other.groups = [changed(group) for group in self.groups]
-        other.members = [member for group in other.groups for member in group.ensemble.members]
-        other.texts = [member._replace(weight=weights[member.name]) for member in self.texts]
-        other._ensembles = {}
-        return other
 
     def ensemble(self, inner_beam: int) -> Ensemble:
         """All the predictors that have tokens, as one predictor of the external representation."""
         if inner_beam not in self._ensembles:
             external, *internal = self.groups
             wrapped = [self.bridged(group, self.vocabulary, inner_beam) for group in internal]
-            members = [*external.ensemble.members, *wrapped]
+            members = [*external.combined.members, *wrapped]
             self._ensembles[inner_beam] = Ensemble(members, self.device, self.vocabulary)
         return self._ensembles[inner_beam]
 
     def bridged(self, group: Group, outer: Vocabulary, inner_beam: int) -> Member:
         """The group, as a predictor of tokens that spell the external text."""
         restyling = Restyling(group.styles, self.groups[0].styles, group.mapping)
-        return bridged(group.ensemble, outer, inner_beam, self._options.max_nonterminals, restyling)
+        return bridged(group.combined, outer, inner_beam, self._options.max_nonterminals, restyling)
 
     def text_members(self, given: Collection[str]) -> list[TextMember]:
         """With a new one, of weight 1, for each kind that is given data and is not yet here."""
@@ -150,14 +146,21 @@ class System:
         return max(exact.values() or [1, *(member.source.lines or 0 for member in self.texts)])
 
     def source_readers(self, texts: Sequence[TextMember]) -> list[str]:
-        return [*self.translators(), *(each.name for each in texts if each.source.reads_source)]
+        models = [
+            m.name
+            for m in self.members
+            if isinstance(m.predictor, Model) and m.predictor.needs_input
+        ]
+        return [*models, *(each.name for each in texts if each.source.reads_source)]
 
     def translators(self) -> dict[str, Model]:
         """The models that read the input's text, by name."""
         return {
             member.name: member.predictor
             for member in self.members
-            if isinstance(member.predictor, Model) and member.predictor.needs_input
+            if isinstance(member.predictor, Model)
+            and member.predictor.needs_input
+            and member.predictor.reads_text
         }
 
     def lacks(self, text: str) -> bool:
@@ -183,15 +186,18 @@ class System:
 
     def _require_no_whole_lines(self) -> None:
         for member in self.members:
-            if member.predictor.aligned_files:
+            if member.predictor.aligned_files or not getattr(member.predictor, "reads_text", True):
                 raise WfstdecError(
-                    f"{member.name} reads a file of whole lines: leave out --split-sentences"
+                    f"{member.name} reads a file for the whole line: leave out --split-sentences"
                 )
 
     def _text(self, entry: Entry) -> TextMember:
         argument = (entry.spec.argument or "") if entry.ready is None else entry.ready
         model = self.vocabulary if self.has_model else None
-        source = load_text(entry.spec.kind, argument, entry.name, entry.values, model, self.lacks)
+        kind, name, values = entry.spec.kind, entry.name, entry.values
+        load = partial(load_text, kind, argument, name, values, model, self.lacks)
+        # `copy` is quick to make, and asks this system's models what they lack.
+        source = load() if kind == "copy" else self.shared.get((name, values, model), load)
         return TextMember(entry.name, source, entry.weight)
 
     def _grouped(self, loaded: Sequence[Loaded]) -> list[Group]:
@@ -211,11 +217,23 @@ class System:
                     own.append(each.member(guest))
             # Tags and lemmas are no tree over the text.
             syntax = None if isinstance(vocabulary, InflectedVocabulary) else syntax
-            groups.append(Group(Ensemble(own, self.device, vocabulary), syntax, styles, mapping))
+            combined = ensemble = Ensemble(own, self.device, vocabulary)
+            if self._options.combine == "probability":
+                combined = self._mixed(ensemble, owners.keys(), is_external=not groups)
+            groups.append(Group(ensemble, syntax, styles, mapping, combined))
         placed = {member.name for own in members.values() for member in own}
         if idle := [each.name for each in loaded if each.name not in placed]:
             raise WfstdecError(f"{idle[0]} needs a model of trees, derivations or POS tags")
         return groups
+
+    def _mixed(self, ensemble: Ensemble, models: Collection[str], is_external: bool) -> Ensemble:
+        mixed = [member for member in ensemble.members if member.name in models]
+        if not mixed:
+            raise WfstdecError("--combine probability needs models to mix")
+        if not is_external:
+            raise no_mixture(mixed[0].name, "has other tokens, or a transducer")
+        others = [member for member in ensemble.members if member.name not in models]
+        return Ensemble([Member("mixture", Mixture(mixed, self.device)), *others], self.device)
 
     def _external(self, written: Mapping[str, _Writing]) -> _Writing:
         """A predictor with a transducer of its own is mapped to the external one, so is not it."""

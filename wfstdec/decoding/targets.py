@@ -115,7 +115,7 @@ class TargetScorer:
         """The group as a predictor of `vocabulary`, through a bridge if it needs one."""
         group = self._system.groups[index]
         if vocabulary == group.ensemble.vocabulary and group.mapping is None:
-            return group.ensemble
+            return group.combined
         key = index, id(vocabulary), inner_beam
         if key not in self._ensembles:
             bridged = self._system.bridged(group, vocabulary, inner_beam)

@@ -68,6 +68,8 @@ class Translation:
 
 
 class Workspace:
+    _last_decoder: tuple[tuple[str, ...], Decoder] | None = None
+
     def __init__(self, setup: Setup, bundled: Mapping[str, Bundled]) -> None:
         self.setup, self.corpus = setup, Corpus(setup.data, setup.languages)
         self.recipes = self.corpus.recipes(bundled, setup.assignments)
@@ -146,8 +148,7 @@ class Workspace:
 
         def decode() -> dict[str, Any]:
             say(f"decoding {name}")
-            machine: dict[str, Any] = {"device": self.setup.device, "threads": self.setup.threads}
-            decoder = Decoder(self.specs(system), **machine, **system.options)
+            decoder = self._decoder(tuple(self.specs(system))).replace(**system.options)
             start = time.process_time()
             results = decoder.decode(self.sources(system, split)[:lines])
             for result in results:
@@ -164,6 +165,13 @@ class Workspace:
             }
 
         return Translation(**self.once(name, system, decode))
+
+    def _decoder(self, specs: tuple[str, ...]) -> Decoder:
+        """The systems of a table often differ only in their options, so the last is kept."""
+        if self._last_decoder is None or self._last_decoder[0] != specs:
+            decoder = Decoder(specs, device=self.setup.device, threads=self.setup.threads)
+            self._last_decoder = specs, decoder
+        return self._last_decoder[1]
 
     def once(self, name: str, system: System, work: Callable[[], Any]) -> Any:
         """The work's JSON answer. It is redone only if the system's weights or options change."""

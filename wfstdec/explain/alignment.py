@@ -4,17 +4,15 @@ Offsets count the bytes of the printed text without its spaces, on which all tok
 """
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from difflib import SequenceMatcher
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
+from wfstdec.decoding.token_scores import by_model
 from wfstdec.explain.recording import Reading, Recording
-from wfstdec.search.forced import token_scores
 from wfstdec.syntax.linearise import CLOSE
+from wfstdec.text.offsets import UNKNOWN, Span, bare_spans
 from wfstdec.text.vocabulary import Vocabulary
-
-_UNKNOWN = b"\xff"  # in no UTF-8
 
 
 class Token(NamedTuple):
@@ -55,7 +53,9 @@ def rows_of(search: Recording, reading: Reading) -> list[Row]:
         # A user's wrapper may report the tokens of what it wraps.
         if member.name not in rows and is_scored and set(names) <= vocabulary.ids.keys():
             ids = [vocabulary.ids[name] for name in names]
-            (own,) = token_scores(member.predictor, [search.source], [ids])
+            (own,) = by_model(
+                member.predictor, [(search.source, hypothesis.predictors[member.name])], 1
+            )
             rows[member.name] = Row(member.name, vocabulary, [*ids, vocabulary.eos], own)
     listed = [rows[name] for name in search.system.names if name in rows]
     return [row for row in listed if any(row.scores)] or listed[:1]
@@ -65,7 +65,7 @@ def columns_of(text: str, rows: Sequence[Row]) -> list[Column]:
     """The last column has no text, and holds the ends of sentence."""
     words = text.encode().split()
     bare, word_starts = b"".join(words), set(accumulate(map(len, words), initial=0))
-    spans = [list(_spans(row, bare)) for row in rows]
+    spans = [_spans(row, text) for row in rows]
     crossed = {at for own in spans for start, end in own for at in range(start + 1, end)}
     cuts = [at for at, byte in enumerate(bare) if at not in crossed and byte & 0xC0 != 0x80]
     cuts.append(len(bare))
@@ -88,25 +88,7 @@ def columns_of(text: str, rows: Sequence[Row]) -> list[Column]:
     return columns
 
 
-def _spans(row: Row, bare: bytes) -> Iterator[tuple[int, int]]:
-    pieces = [
-        _UNKNOWN
-        if token == row.vocabulary.unk
-        else b"".join(row.vocabulary.spellings[token].split())
-        for token in row.ids
-    ]
-    offsets = _offsets(b"".join(pieces), bare)
-    for start, end in pairwise(accumulate(map(len, pieces), initial=0)):
-        yield offsets[start], offsets[end]
-
-
-def _offsets(own: bytes, bare: bytes) -> Sequence[int]:
-    """Where each offset of `own` falls in `bare`: a predictor may write the text its own way."""
-    if own.lower() == bare.lower():
-        return range(len(own) + 1)
-    offsets = [len(bare)] * (len(own) + 1)
-    matcher = SequenceMatcher(None, own.lower(), bare.lower(), autojunk=False)
-    for kind, start, end, target, _ in matcher.get_opcodes():
-        for at in range(start, end):
-            offsets[at] = target + (at - start) * (kind == "equal")
-    return offsets
+def _spans(row: Row, text: str) -> list[Span]:
+    vocabulary = row.vocabulary
+    spellings = [UNKNOWN if t == vocabulary.unk else vocabulary.spellings[t] for t in row.ids]
+    return bare_spans(spellings, text)

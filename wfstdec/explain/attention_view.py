@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from wfstdec.explain.attention import Maps
+from wfstdec.predictors.attention_maps import Maps
 
 _OVERHEAD = 400  # bytes for a view's keys, or for the note that it is left out
 

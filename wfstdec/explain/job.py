@@ -38,7 +38,7 @@ def explain_to_file(job: Job, config: Path | None, request: Request) -> bool:
     is ignored, so that the page never replaces them."""
     _check(job, request)
     options = job.options()
-    options.update(nbest=1, tree=False, lattice=False)
+    options.update(nbest=1, tree=False, lattice=False, select="score", split_sentences=None)
     decoder = Decoder(job.predictors, **options)
     lengths = dict(decoder.aligned_files)
     lines = None

@@ -17,12 +17,12 @@ from wfstdec.decoding.targets import TargetForm
 from wfstdec.decoding.tasks import Input
 from wfstdec.errors import WfstdecError
 from wfstdec.explain import alignment, tree_drawing
-from wfstdec.explain.attention import Maps, attention_maps
 from wfstdec.explain.attention_view import attention_view
 from wfstdec.explain.beam_view import Detail, beam_view
 from wfstdec.explain.recording import Reading, Recording, record
 from wfstdec.explain.reference import follow
 from wfstdec.explain.verdict import Verdict, judge
+from wfstdec.predictors.attention_maps import AttentionReader, Maps
 from wfstdec.predictors.neural import Model
 from wfstdec.syntax.trees import TreeError
 from wfstdec.text.inflection import InflectedVocabulary
@@ -188,7 +188,7 @@ def _attention(search: Recording) -> tuple[dict[str, list[Maps]], list[str]]:
         if search.output and isinstance(model := member.predictor, Model):
             ids = [model.vocabulary.ids[t] for t in search.output.predictors[member.name].tokens]
             try:
-                models[member.name] = attention_maps(model, search.source, ids)
+                models[member.name] = AttentionReader(model).maps(search.source, ids)
             except WfstdecError as error:
                 notes.append(f"{member.name} has no maps: {error}.")
     if not models and not notes:

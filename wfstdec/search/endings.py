@@ -9,7 +9,7 @@ from torch import Tensor
 from wfstdec.core.capture import Capturable
 from wfstdec.core.tensors import Table
 
-_SENTENCE, _STATE, _TRUNCATED, _LENGTH, _SCORE, _TOTAL = range(6)
+_SENTENCE, _STATE, _TRUNCATED, _LENGTH, _COLUMN, _SCORE, _TOTAL = range(7)
 _NO_SENTENCE = -1
 
 
@@ -19,6 +19,7 @@ class Finished(NamedTuple):
     truncated: bool
     total: float = 0.0  # before the length penalty
     length: int = 0  # that the penalty divides by
+    column: int = 0  # among its step's candidates, which in sampling is the number of the draw
 
 
 class Endings(Capturable):
@@ -50,7 +51,10 @@ class Endings(Capturable):
         sentence = sentence.expand_as(ends).masked_fill(~ends, _NO_SENTENCE)
         state = state.masked_fill(~ends, 0)
         bits = [column.float().contiguous().view(torch.int32).long() for column in (score, total)]
-        rows = torch.stack([sentence, state, truncated.long(), length, *bits], 2).flatten(0, 1)
+        column = torch.arange(ends.shape[1], device=ends.device).expand_as(ends)
+        rows = torch.stack([sentence, state, truncated.long(), length, column, *bits], 2).flatten(
+            0, 1
+        )
         self._table.append(rows[self.live_rows(ends.flatten())])
 
     def read(self) -> list[list[Finished]]:
@@ -60,6 +64,6 @@ class Endings(Capturable):
         rows = rows[rows[:, _SENTENCE] != _NO_SENTENCE]
         integers = rows[:, :_SCORE].tolist()
         floats = rows[:, _SCORE:].int().view(torch.float32).tolist()
-        for (sentence, state, cut, length), (score, total) in zip(integers, floats, strict=True):
-            self._by_sentence[sentence].append(Finished(score, state, bool(cut), total, length))
+        for (sentence, state, cut, *counts), (score, total) in zip(integers, floats, strict=True):
+            self._by_sentence[sentence].append(Finished(score, state, bool(cut), total, *counts))
         return self._by_sentence

@@ -66,10 +66,10 @@ class Expansion:
         self._guides = self._scorer.guides(self._states)
         self._predictors = [_guiding(member) for member, _, _ in self._guides]
         self._unconstrained = scores
-        # A candidate's total is made of `_models` and the guides' exact scores. `_guided` has the
+        # A candidate's total is made of `_models` and the guides' exact scores. `guided` has the
         # part of those that is cheap, and serves only to propose.
         self._models = self._masked(scores, usable)
-        self._guided = self._with_rows(self._models)
+        self.guided = self._with_rows(self._models)
 
     @cached_property
     def progress(self) -> ConstraintProgress:
@@ -82,22 +82,26 @@ class Expansion:
         if self._credit is not None:
             totals = totals + self._credit * self._beam.length
         if self._scorer.ensemble.costly:
-            states, dense = self._beam.state, self._guided.dense()
+            states, dense = self._beam.state, self.guided.dense()
             best, chosen = best_candidates(self._scorer, states, totals, dense, count)
         else:
-            best, chosen = self._guided.top(totals, count + totals.shape[1])
+            best, chosen = self.guided.top(totals, count + totals.shape[1])
         return chosen.masked_fill_(best == FORBIDDEN, NO_CANDIDATE)
 
     def best_of_each(self, count: int) -> Tensor:
         """Without these, a hypothesis that has paid more than the rest would have no way on."""
-        return self._proposed(*self._top_of_rows(self._guided, self._states, count))
+        return self._proposed(*self._top_of_rows(self.guided, self._states, count))
 
     def endings(self) -> Tensor:
         tokens = torch.full_like(self._states, self._eos)[:, None]
         return self._proposed(torch.zeros_like(tokens), tokens)
 
     def advancing(self) -> Tensor:
-        """Tokens that lead towards an end, or a reward."""
+        tokens = self.advancing_tokens()
+        return self._proposed(torch.where(tokens == NO_TOKEN, FORBIDDEN, 0.0), tokens)
+
+    def advancing_tokens(self) -> Tensor:
+        """The (N, some) that lead towards an end, or a reward."""
         # Each guide has its say, or a pattern's easy steps would hide those of a term.
         by_guide = [self._suggested(*guide.advancing(states)) for _, guide, states in self._guides]
         return torch.cat(by_guide, 1)
@@ -105,23 +109,28 @@ class Expansion:
     def _suggested(self, tokens: Tensor, gains: Tensor) -> Tensor:
         if tokens.shape[1] > _LONG_LIST:
             # The raw values rank a row's tokens as its scores do, and are quicker to read.
-            values = self._guided.values.gather(1, tokens.clamp(min=0)).add(gains, alpha=BYTE_PRICE)
+            values = self.guided.values.gather(1, tokens.clamp(min=0)).add(gains, alpha=BYTE_PRICE)
             kept = values.masked_fill_(tokens == NO_TOKEN, FORBIDDEN).topk(_KEPT_OF_LIST).indices
             tokens, gains = tokens.gather(1, kept), gains.gather(1, kept)
-        scores = self._guided.at(self._row_numbers, tokens.clamp(min=0))
+        scores = self.guided.at(self._row_numbers, tokens.clamp(min=0))
         scores.masked_fill_(tokens == NO_TOKEN, FORBIDDEN)
         ranks = torch.stack([scores.add(gains, alpha=price) for price in _SUGGESTION_PRICES], 1)
         best, chosen = ranks.max(2)
-        return self._proposed(best, tokens.gather(1, chosen))
+        return tokens.gather(1, chosen).masked_fill_(best == FORBIDDEN, NO_TOKEN)
 
     def boundaries(self) -> Tensor:
-        """After a term, the best token that ends its word. The model may want a longer word."""
+        tokens = self.boundary_tokens()
+        return self._proposed(torch.where(tokens == NO_TOKEN, FORBIDDEN, 0.0), tokens)
+
+    def boundary_tokens(self) -> Tensor:
+        """After a term, the (N, 1) best token that ends its word, which a model may not want."""
         rows = self._rows_where(self.progress.owes_boundary > 0)
+        every = torch.full_like(self._row_numbers, NO_TOKEN)
+        if not len(rows):
+            return every
         within_word = ~self._predictors[0].breaks_word
-        best, tokens = self._guided.of_rows(rows).forbidding(within_word).top_of_rows(1)
-        scores = best.new_full((len(self._states), 1), FORBIDDEN).index_copy_(0, rows, best)
-        every = torch.zeros_like(self._row_numbers).index_copy_(0, rows, tokens)
-        return self._proposed(scores, every)
+        best, tokens = self.guided.of_rows(rows).forbidding(within_word).top_of_rows(1)
+        return every.index_copy_(0, rows, tokens.masked_fill(best == FORBIDDEN, NO_TOKEN))
 
     def would_end(self, asked: Tensor) -> Tensor:
         """Of the (B, K) hypotheses that are `asked` about, those that the models would end.
@@ -172,6 +181,12 @@ class Expansion:
         every = progress.new_zeros(total.numel(), progress.shape[1]).index_copy_(0, asked, progress)
         progress = every.unflatten(0, total.shape)
         return Candidates(parent, token, total, ConstraintProgress.of(progress))
+
+    def exact(self, rows: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """The whole scores of some rows' tokens, in any shape, and the progress after them."""
+        scores, progress = self._peek(rows.flatten(), tokens.flatten())
+        whole = self._models.at(rows, tokens) + scores.view(tokens.shape)
+        return whole, progress.unflatten(0, tokens.shape)
 
     def _peek(self, rows: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         """All that the cheap predictors left out of some tokens' scores, and the progress."""

@@ -57,4 +57,6 @@ def token_scores(
 ) -> list[list[float]]:
     """One sequence for each source. Each list ends with the score of the end of sentence."""
     ended = [[*ids, predictor.vocabulary.eos] for ids in sequences]
-    return force(predictor.start(sources), ended).scores
+    numbers = {source: number for number, source in enumerate(dict.fromkeys(sources))}
+    scorer = predictor.start(list(numbers))
+    return force(scorer, ended, scorer.roots[[numbers[source] for source in sources]]).scores

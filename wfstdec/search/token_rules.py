@@ -6,6 +6,7 @@ table of masks. Shapes: N rows, P phases, M masks, V tokens.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -123,3 +124,7 @@ def _phase_after(owed: _Owed, spelling: bytes) -> int:
         elif owed or byte >= 0x80:
             return _INVALID
     return _PHASES.index(owed)
+
+
+# Decoders and batches with one vocabulary share its rules, which take a while to make.
+token_rules = lru_cache(maxsize=8)(TokenRules)

@@ -48,7 +48,9 @@ def lower_cases(word: str) -> set[str]:
     return found
 
 
-def capitalised(phrase: str) -> set[str]:
-    """As it may stand at the start of a sentence, in any language."""
-    firsts = "Iİ" if phrase.startswith("i") else [phrase[:1].title()]
+def capitalised(phrase: str, language: str | None = None) -> set[str]:
+    """As it may stand at the start of a sentence, in that language or else in any."""
+    firsts = [phrase[:1].title()]
+    if phrase.startswith("i"):
+        firsts = ["I", "İ"] if language is None else ["İ" if language in ("tr", "az") else "I"]
     return {first + phrase[1:] for first in firsts}

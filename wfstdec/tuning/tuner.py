@@ -106,6 +106,11 @@ class Tuner:
                 f"tune rescores a beam's lists, and the {job.search} search has none: "
                 "leave search out of the config, and give it to decode"
             )
+        if job.search == "sample" or job.select == "mbr" or job.combine == "probability":
+            raise WfstdecError(
+                "tune takes a beam's best by a sum of weighted scores: leave sampling, MBR and "
+                "--combine probability out of the config, and give them to decode"
+            )
         if job.split_sentences:
             raise WfstdecError("tune takes a sentence a line: give --split-sentences to decode")
         self._job, self._options = job, options
@@ -167,9 +172,13 @@ class Tuner:
     def decode(self, point: Point, **options: object) -> list[Result]:
         """Lists all that the search finished. The search itself is that of `wfstdec decode`."""
         names = self._parameters.kinds
-        decoder = self.decoder._reweighted(
-            {name: point[weight_key(name)] for name in names} | {COUNTER: 0.0},
-            {name: point[factor_key(name)] for name in names} | {COUNTER: 1.0},
+        weights = [point[weight_key(name)] for name in names]
+        factors = {
+            name: {"nonterminal_factor": point[factor_key(name)]} for name in self._syntax_models
+        }
+        decoder = self.decoder.replace(
+            weights=weights if self._parameters.models else [*weights, 0.0],
+            settings=factors,
             length_penalty=point[LENGTH_PENALTY],
             nbest=MAX_BEAM,
             tree=False,

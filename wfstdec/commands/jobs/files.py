@@ -72,6 +72,8 @@ class _Run:
         self._inputs = Inputs(job, self._decoder, targets)
         self._windows = self._decoder._windows(form, {}, job.range[0])
         self._format = job.format or ("nbest" if targets else "text")
+        if job.token_scores or job.alignment:
+            self._format = "jsonl"
         self._description = f"{self._format}, scoring {form}" if targets else self._format
         self._others = self._decoder._files()
         self._read = [config, *self._inputs.paths, *self._others, *predictor_files(job)]

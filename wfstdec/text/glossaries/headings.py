@@ -70,7 +70,8 @@ def _heading(cell: str, expected: Collection[str]) -> Heading:
 
 def _language(text: str, expected: Collection[str] | None) -> str | None:
     """With None for `expected`, any code of two letters counts."""
-    return _code(text, expected) or (tag_of_name(text) if len(text) > 2 else None)
+    may_be_name = len(text) > 2 or not text.isascii()
+    return _code(text, expected) or (tag_of_name(text) if may_be_name else None)
 
 
 def _code(text: str, expected: Collection[str] | None) -> str | None:

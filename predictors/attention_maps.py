@@ -6,9 +6,13 @@ copy of the network. Shapes: H heads, Q queries, K keys, W width.
 
 import copy
 import math
+import threading
 from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -34,18 +38,49 @@ class Maps(NamedTuple):
     layers: list[Tensor]  # each (H, Q, K)
 
 
-@torch.no_grad()
-def attention_maps(model: Model, source: Source, ids: Sequence[int]) -> list[Maps]:
-    """`ids` are the model's own tokens. Raises WfstdecError if it has no weights to give."""
-    if isinstance(model, Nmt):
-        return _trained(model, source, ids)
-    if hasattr(model, "checkpoint"):
-        return _pretrained(model, source, ids)
-    raise WfstdecError("it is not a network that wfstdec knows")
+class AttentionReader:
+    """Makes its copy of the model's network when it is first asked, and keeps it."""
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        # Hooks on the copy collect what one pass makes.
+        self._lock = threading.Lock()
+
+    @torch.no_grad()
+    def maps(self, source: Source, ids: Sequence[int]) -> list[Maps]:
+        """`ids` are the model's own tokens. Raises WfstdecError if it has no weights to give."""
+        with self._lock, ExitStack() as hooks:
+            if isinstance(self._model, Nmt):
+                return _trained(self._model, self._network, source, ids, hooks)
+            return _pretrained(self._model, self._network, source, ids)
+
+    def to_source(self, source: Source, ids: Sequence[int]) -> np.ndarray:
+        """(Q, K): how much each of these tokens has to do with each token that was read."""
+        layers = self.maps(source, ids)[0].layers
+        # The lower layers look more at the token before than at the one to be chosen.
+        upper_layers = torch.stack(layers[len(layers) // 2 :])
+        return upper_layers.mean((0, 1))[:-1].numpy()
+
+    @cached_property
+    def _network(self) -> Any:
+        """The search's copy has been rearranged for speed, so the weights are read again."""
+        if isinstance(self._model, Nmt):
+            return copy.deepcopy(self._model.model.network).cpu().eval()
+        if not hasattr(self._model, "checkpoint"):
+            raise WfstdecError("it is not a network of text that wfstdec knows")
+        return self._model.checkpoint.model(torch.float32, attn_implementation="eager")
 
 
-def _trained(model: Nmt, source: Source, ids: Sequence[int]) -> list[Maps]:
-    network, eos = copy.deepcopy(model.model.network).cpu().eval(), model.vocabulary.eos
+def _trained(
+    model: Nmt, network: Any, source: Source, ids: Sequence[int], hooks: ExitStack
+) -> list[Maps]:
+    def outputs_of(module: nn.Module) -> list[Tensor]:
+        """A list that gains each output of the module."""
+        found: list[Tensor] = []
+        hooks.enter_context(module.register_forward_hook(lambda _, __, out: found.append(out)))
+        return found
+
+    eos = model.vocabulary.eos
     read = model.read(source)
     tokens, mask, features = PaddedSources.of([read], torch.device("cpu"))
     inputs = tokens, mask, torch.tensor([[eos, *ids]]), *([] if features is None else [features])
@@ -55,16 +90,16 @@ def _trained(model: Nmt, source: Source, ids: Sequence[int]) -> list[Maps]:
         nodes = given + _phrases(model.model.config.syntax, read, given)
     chosen = [model.vocabulary.tokens[token] for token in [*ids, eos]]
     if isinstance(network, Rnn):
-        steps = _outputs(network.attention)
+        steps = outputs_of(network.attention)
         network(*inputs)
         return [Maps(CROSS, chosen, nodes, [torch.stack(steps, 1)])]
 
     assert isinstance(network, Transformer)
     encoder, decoder = list[Any](network.encoder), list[Any](network.decoder)
-    encoding = [_outputs(layer.self_attention.query_key_value) for layer in encoder]
-    decoding = [_outputs(layer.self_attention.query_key_value) for layer in decoder]
-    queries = [_outputs(layer.cross_attention.query) for layer in decoder]
-    keys = [_outputs(layer.cross_attention.key_value) for layer in decoder]
+    encoding = [outputs_of(layer.self_attention.query_key_value) for layer in encoder]
+    decoding = [outputs_of(layer.self_attention.query_key_value) for layer in decoder]
+    queries = [outputs_of(layer.cross_attention.query) for layer in decoder]
+    keys = [outputs_of(layer.cross_attention.key_value) for layer in decoder]
     network(*inputs)
     heads = network.shape.heads
 
@@ -95,13 +130,6 @@ def _phrases(syntax: Syntax, read: EncodedSource, tokens: Sequence[str]) -> list
     return [*(f"[{first} … {last}]" for first, last in spans), ""]
 
 
-def _outputs(module: nn.Module) -> list[Tensor]:
-    """A list that gains each output of the module."""
-    found: list[Tensor] = []
-    module.register_forward_hook(lambda _, __, output: found.append(output))
-    return found
-
-
 def _weights(query: Tensor, key: Tensor, heads: int, causal: bool) -> Tensor:
     """(1, Q, W) and (1, K, W) to (H, Q, K)."""
     query, key = (each[0].unflatten(1, (heads, -1)).transpose(0, 1) for each in (query, key))
@@ -111,9 +139,7 @@ def _weights(query: Tensor, key: Tensor, heads: int, causal: bool) -> Tensor:
     return energies.softmax(2)
 
 
-def _pretrained(model: Any, source: Source, ids: Sequence[int]) -> list[Maps]:
-    """The search's copy has been rearranged for speed, so the checkpoint is read again."""
-    network = model.checkpoint.model(torch.float32, attn_implementation="eager")
+def _pretrained(model: Any, network: Any, source: Source, ids: Sequence[int]) -> list[Maps]:
     read, before = model.context(source)
     written = [*before, *ids]
     inputs = {"input_ids": torch.tensor([read or written])}

@@ -1,0 +1,46 @@
+"""Reads an audio file as one channel at a model's rate."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import soundfile
+import soxr
+
+from wfstdec.errors import WfstdecError
+
+
+def check_audio(path: Path, longest: float) -> None:
+    """Reads only the header. `longest` is in seconds."""
+    with _opened(path) as file:
+        seconds = file.frames / file.samplerate
+    if seconds > longest:
+        raise WfstdecError(
+            f"{path} lasts {seconds:.1f} s, and the model hears {longest:g} s: cut it into clips"
+        )
+    if not seconds:
+        raise WfstdecError(f"{path} has no sound in it")
+
+
+def read_audio(path: Path, rate: int) -> np.ndarray:
+    with _opened(path) as file:
+        samples = file.read(dtype="float32", always_2d=True).mean(1)
+        own_rate = file.samplerate
+    if not np.isfinite(samples).all():
+        raise WfstdecError(f"{path} has samples that are not numbers")
+    return samples if own_rate == rate else soxr.resample(samples, own_rate, rate)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
+    try:
+        with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
+            yield file
+    except OSError as error:
+        raise WfstdecError(f"cannot read {path}: {error.strerror}") from None
+    except soundfile.LibsndfileError as error:
+        reason = error.error_string.rstrip(".")
+        raise WfstdecError(
+            f"cannot read {path} as audio ({reason}): use WAV, FLAC, Ogg or MP3"
+        ) from None
