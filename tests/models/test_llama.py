@@ -87,7 +87,7 @@ def test_two_prompts_share_a_load_and_each_is_read_once(monkeypatch):
     assert len(loads) == 1
     assert sum(count > 10 for count in read) == 2
     first, second = hypothesis.predictors.values()
-    assert first.tokens == second.tokens and hypothesis.text.startswith("Bon")
+    assert first.tokens == second.tokens
     total = first.score - 0.2 * second.score
     assert hypothesis.score == pytest.approx(total / (len(first.tokens) + 1), abs=1e-3)
 

@@ -112,7 +112,7 @@ def test_under_a_ban():
     model = random_model(VOCABULARY, 8)
 
     def may_go_on(prefix, token):
-        return "w0 w1" not in VOCABULARY.text(prefix)
+        return "w0 w1" not in VOCABULARY.text((*prefix, token))
 
     assert_sampled([model], enumerated(scores_of((model, 1)), may_go_on), {"ban": [["w0 w1"]]})
 

@@ -4,6 +4,7 @@ Shapes: T tokens of the output, S tokens that the model read.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from wfstdec.core.results import Hypothesis, Link
 from wfstdec.decoding.system import System
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.io.arrays import Array
-from wfstdec.fsts.runtime.automata.scanning import is_boundary
+from wfstdec.fsts.runtime.automata.scanning import is_boundary, is_spaced
 from wfstdec.predictors.attention_maps import AttentionReader
 from wfstdec.text.offsets import UNKNOWN, Span, character_spans
 
@@ -39,23 +40,22 @@ class Aligner:
             return []
         attention = self._reader.to_source(source, ids)[:, : len(in_source_word)]  # (T, S)
         by_word = in_output_word.T @ attention @ in_source_word
-        best = by_word.argmax(1)
-        return [[*source_words[n], *word] for n, word in zip(best, output_words, strict=True)]
+        # A word that the model did not write in any token has no link.
+        rows = zip(by_word, output_words, strict=True)
+        return [[*source_words[row.argmax()], *word] for row, word in rows if row.any()]
 
 
 def _words(spellings: Sequence[bytes], text: str) -> tuple[list[Span], Array]:
-    """The words, and a matrix that says which word each token is in.
+    """The words, and the share of each token that lies in each word.
 
-    A word ends at a boundary that no token crosses. In a script with no spaces, it is a token.
+    In a script with no spaces, the characters of one token count as a word.
     """
-    words: list[Span] = []
-    membership = np.zeros((len(spellings), len(spellings)), np.float32)
-    for token, span in enumerate(character_spans(spellings, text)):
-        if span is None:
-            continue
-        start, end = span
-        if words and (start < words[-1][1] or not is_boundary(text, start)):
-            start = words.pop()[0]
-        words.append((start, end))
-        membership[token, len(words) - 1] = 1
-    return words, membership[:, : len(words)]
+    spans = [span or (0, 0) for span in character_spans(spellings, text)]
+    crossed = {at for start, end in spans for at in range(start + 1, end)}
+    unspaced = {at for at in crossed if not (is_spaced(text[at - 1]) or is_spaced(text[at]))}
+    cuts = [at for at in range(len(text) + 1) if is_boundary(text, at) and at not in unspaced]
+    words = [(start, end) for start, end in pairwise(cuts) if not text[start:end].isspace()]
+    starts, ends = np.array(spans).reshape(-1, 2).T[:, :, None]
+    word_starts, word_ends = np.array(words).reshape(-1, 2).T
+    overlaps = np.minimum(ends, word_ends) - np.maximum(starts, word_starts)
+    return words, overlaps.clip(min=0) / (ends - starts).clip(min=1)
