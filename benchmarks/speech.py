@@ -17,7 +17,7 @@ from rapidfuzz.distance import Levenshtein
 MODEL = "openai/whisper-tiny"
 VOICES = ["ljspeech/medium/en_US-ljspeech-medium", "john/medium/en_US-john-medium"]
 NAMES = 1000
-_PERSON = re.compile(r"^A (man|woman|person|boy|girl) (?=is |[a-z]+s )")
+_PERSON = re.compile(r"^An? (\w+ )?(man|woman|person|boy|girl|lady|guy|child) (?=is |[a-z]+s )")
 
 
 class Clip(NamedTuple):

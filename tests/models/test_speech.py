@@ -13,7 +13,8 @@ from wfstdec import Decoder, WfstdecError
 pytestmark = pytest.mark.slow
 
 MODEL = "openai/whisper-tiny"
-WEATHER, NAME = (str(Path(__file__).parents[1] / "data" / f"{n}.ogg") for n in ("weather", "name"))
+CLIPS = Path(__file__).parents[2] / "examples" / "speech"
+WEATHER, NAME = str(CLIPS / "weather.ogg"), str(CLIPS / "name.ogg")
 
 
 @pytest.fixture(scope="module")
