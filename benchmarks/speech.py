@@ -45,7 +45,9 @@ def make_clips(captions: list[str], names: list[str], count: int, folder: Path) 
     voices = []
     for voice in VOICES:
         hf_hub_download("rhasspy/piper-voices", f"en/en_US/{voice}.onnx.json")
-        voices.append(PiperVoice.load(hf_hub_download("rhasspy/piper-voices", f"en/en_US/{voice}.onnx")))
+        voices.append(
+            PiperVoice.load(hf_hub_download("rhasspy/piper-voices", f"en/en_US/{voice}.onnx"))
+        )
     with_person = [caption for caption in captions if _PERSON.match(caption)][:count]
     texts = [(_PERSON.sub(f"{n} ", text), n) for text, n in zip(with_person, names, strict=False)]
     texts += [(text, None) for text in captions if text not in with_person][:count]

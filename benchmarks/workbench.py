@@ -44,7 +44,12 @@ def sweep(data: Path) -> None:
     first = Decoder(f"{T5},wc", device=device(), **KEYS)
     print(f"Loading: {time.perf_counter() - start:.2f} s")
     times, equal = [], 0
-    for beam, prefix in [(1, PREFIX), (4, PREFIX), (8, PREFIX), (4, "translate English to French: ")]:
+    for beam, prefix in [
+        (1, PREFIX),
+        (4, PREFIX),
+        (8, PREFIX),
+        (4, "translate English to French: "),
+    ]:
         for weight in (-0.5, 0, 0.5):
             changes = {"beam": beam, "weights": [1, weight], "settings": {"hf": {"prefix": prefix}}}
             start = time.perf_counter()
@@ -125,7 +130,9 @@ def llm_generate(prompt: str, threads: int, batch: int) -> Translate:
         for start in range(0, len(lines), batch):
             prompts = [prompt.format(source=line) for line in lines[start : start + batch]]
             inputs = tokenizer(prompts, padding=True, return_tensors="pt").to(device())
-            ids = model.generate(**inputs, num_beams=4, max_new_tokens=LLM_LENGTH, eos_token_id=ends)
+            ids = model.generate(
+                **inputs, num_beams=4, max_new_tokens=LLM_LENGTH, eos_token_id=ends
+            )
             outputs += tokenizer.batch_decode(ids[:, inputs.input_ids.shape[1] :], True)
         return list(map(first_line, outputs))
 

@@ -36,6 +36,8 @@ def test_the_three_formats_and_python_agree(run, ensemble, source):
 
     for hypothesis in (h for result in results for h in result["hypotheses"]):
         assert hypothesis.pop("tree") is hypothesis.pop("proven") is None
+        assert hypothesis.pop("alignment") is None
+        assert all(own.pop("token_scores") is None for own in hypothesis["predictors"].values())
     assert all(result.pop("lattice") is None for result in results)
     assert jsonl == results
     assert list(jsonl[0]) == ["id", "error", "hypotheses"]

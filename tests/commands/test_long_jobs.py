@@ -107,6 +107,18 @@ def test_kills_lose_and_repeat_nothing(run, command, source, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["log", "out"]
 
 
+def test_a_machines_first_run_rounds_as_later_ones_do(command, toy_lines, tmp_path, monkeypatch):
+    """The first compiles its kernels, and a run that resumes it reads them from the disk."""
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    text = "\n".join(toy_lines * 40).encode()
+    first, second = (
+        processes.started(*command, "--format", "jsonl").communicate(text)[0] for _ in range(2)
+    )
+    assert any(tmp_path.rglob("*.nbi"))
+    assert first.count(b"\n") == 40 * len(toy_lines)
+    assert first == second
+
+
 def test_only_the_same_job_is_resumed(run, refused, toy_model, source, tmp_path, monkeypatch):
     model = shutil.copytree(toy_model("plain").removeprefix("nmt:"), tmp_path / "model")
     toy.write_lines(lines := tmp_path / "lines", source.read_text().splitlines()[:40])

@@ -176,7 +176,7 @@ def test_a_generation_config_among_the_models_settings(tmp_path, tokenizer):
     (tmp_path / "config.json").write_text(json.dumps(settings))
     checkpoint = Checkpoint(str(tmp_path), None, False)
 
-    found = checkpoint.generation_config()
+    found = checkpoint.generation_config
 
     assert found.bad_words_ids == [[7]]
     assert found == checkpoint.model(torch.float32).generation_config

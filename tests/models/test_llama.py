@@ -18,7 +18,9 @@ SMALL = {
     "llama": {"tie_word_embeddings": False, "attention_bias": True, "head_dim": 16},
     "llama 3": {
         "rope_parameters": {
-            "rope_type": "llama3", "rope_theta": 100.0, **LLAMA_3,
+            "rope_type": "llama3",
+            "rope_theta": 100.0,
+            **LLAMA_3,
             "original_max_position_embeddings": 16,
         }
     },

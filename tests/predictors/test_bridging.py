@@ -10,6 +10,7 @@ from oracles import ByPrefix, forced_score, language, random_model, sequences, t
 from wfstdec import Decoder, Vocabulary
 from wfstdec.decoding.system import System
 from wfstdec.options import Options
+from wfstdec.predictors.bridge import spelled
 from wfstdec.testing import check_predictor
 
 RAW = Vocabulary.of_characters(sorted({*string.ascii_letters, *"Äßİ.,'\"()-& ", "ä"}))
@@ -146,6 +147,7 @@ def test_the_bridge_is_cached_on_disk_and_a_damaged_cache_is_rebuilt(tmp_path, m
     models = [writing("ab"), ByPrefix(inner, lambda text, prefix: [-1.0] * 5)]
 
     def decode():
+        spelled._spelling_table.cache_clear()
         return Decoder(models).decode(["x"])
 
     first, (path,) = decode(), tmp_path.iterdir()

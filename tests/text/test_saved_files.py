@@ -258,15 +258,16 @@ def test_trees_and_columns_of_tags_lose_a_spreadsheets_quotes():
     [
         ("01-Feb" + "\t_" * 9, "line 1: .*a date of a range"),
         ("1" + ",_" * 9, "line 1: .*parted by tabs"),
-        (
-            typed(CONLLU).encode("utf-16").decode(errors="surrogateescape"),
-            "line 1: not valid UTF-8",
-        ),
     ],
-    ids=["date", "commas", "utf-16"],
+    ids=["date", "commas"],
 )
 def test_conllu_that_cannot_be_mended_names_the_cause(text, message):
     assert re.search(f"file, {message}", sentences(text, "conllu")[0].error)
+
+
+def test_conllu_in_utf_16_is_refused_as_a_whole():
+    with pytest.raises(WfstdecError, match="file, line 1: not valid UTF-8, but UTF-16"):
+        sentences(typed(CONLLU).encode("utf-16").decode(errors="surrogateescape"), "conllu")
 
 
 def test_a_line_of_invalid_utf_8_fails_alone(run):

@@ -13,8 +13,8 @@ import toy
 
 from wfstdec import Decoder, WfstdecError
 from wfstdec.commands.metrics import WantedTerms, measure_of
-from wfstdec.decoding import loading
 from wfstdec.options import Job
+from wfstdec.predictors import kinds
 from wfstdec.tuning import TuningOptions, config_text, tune
 from wfstdec.tuning.metric import Metric
 from wfstdec.tuning.optimiser import optimise
@@ -193,15 +193,15 @@ def test_decode_with_the_config_gives_the_printed_score(run, toy_model, dev, tmp
 
 
 def test_greedy_tuning_is_repeatable_and_loads_once(job_of, monkeypatch):
-    loaded, load = [], loading.load
-    monkeypatch.setattr(loading, "load", lambda *given: loaded.append(given) or load(*given))
+    loaded, load = [], kinds.trained_model
+    monkeypatch.setattr(kinds, "trained_model", lambda name: loaded.append(name) or load(name))
     job = job_of("{plain},wc", predictor_weights=[1, 0], search="greedy")
     options = TuningOptions(metric="chrf", rounds=2, fix=["length_penalty"])
     first, second = (tune(job, SOURCES, [SHORTENED], options).history for _ in range(2))
     assert [(r.job, r.score) for r in first] == [(r.job, r.score) for r in second]
     assert len(first) > 1
     assert {(r.job.length_penalty, r.job.search) for r in first} == {(1, "greedy")}
-    assert len(loaded) == 2 * 2
+    assert len(loaded) == 2
 
 
 def test_the_start_stands_if_what_is_proposed_is_worse(job_of, monkeypatch):

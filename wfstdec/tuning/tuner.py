@@ -173,9 +173,7 @@ class Tuner:
         """Lists all that the search finished. The search itself is that of `wfstdec decode`."""
         names = self._parameters.kinds
         weights = [point[weight_key(name)] for name in names]
-        factors = {
-            name: {"nonterminal_factor": point[factor_key(name)]} for name in self._syntax_models
-        }
+        factors = {name: {"nonterminal_factor": point[factor_key(name)]} for name in names}
         decoder = self.decoder.replace(
             weights=weights if self._parameters.models else [*weights, 0.0],
             settings=factors,

@@ -3,7 +3,7 @@
 They release the interpreter lock, so batches in other threads run meanwhile.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar, cast
@@ -16,20 +16,42 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
-# Sums may be reordered, but infinities keep their meaning.
-_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 
+def compiled(function: Kernel, fast_math: Set[str] = frozenset()) -> Kernel:
+    """Compiles on the first call, and keeps the code on disk if there is a place to write it.
 
-def compiled(function: Kernel, may_reorder: bool = True) -> Kernel:
-    """Compiles on the first call, and keeps the code on disk if there is a place to write it."""
-    fast_math = _FAST_MATH if may_reorder else False
-    kernel = numba.njit(function, nogil=True, error_model="numpy", fastmath=fast_math)
+    Where LLVM may reorder arithmetic, code that was just compiled can round otherwise than code
+    from the disk. A resumed job would then differ from an unbroken one.
+    """
+    kernel = numba.njit(function, nogil=True, error_model="numpy", fastmath=set(fast_math))
     with suppress(RuntimeError):  # Numba found no folder that it may write to.
         kernel.enable_caching()
     return cast(Kernel, kernel)
 
 
-@compiled
+# These may add in any order, and so in vectors. They sum in float64, where the order changes only
+# digits that float32 then drops.
+_summing = partial(compiled, fast_math={"reassoc"})
+
+
+@_summing
+def _sum(values: Array) -> Any:
+    total = 0.0
+    for index in range(len(values)):
+        total += values[index]
+    return f32(total)
+
+
+@_summing
+def _sum_of_squares(values: Array) -> Any:
+    total = 0.0
+    for index in range(len(values)):
+        value = np.float64(values[index])
+        total += value * value
+    return f32(total)
+
+
+@partial(compiled, fast_math={"contract"})
 def exp(value: Any) -> Any:
     """For values up to 0. A call of the C library's `exp` would not be vectorised."""
     exponent = max(value * f32(1.4426950408889634), f32(-126))
@@ -65,16 +87,12 @@ def normalise_row(state: Array, gains: Array, bias: Array, epsilon: Any, normali
         for index in range(width):
             normalised[index] = state[index]
         return
-    total = f32(0)
-    for index in range(len(bias)):
-        total += state[index]
-    mean = total / f32(width)
-    squares = f32(0)
+    mean = _sum(state) / f32(width) if len(bias) else f32(0)
     for index in range(width):
-        squares += (state[index] - mean) * (state[index] - mean)
-    scale = f32(1) / np.sqrt(squares / f32(width) + epsilon)
+        normalised[index] = state[index] - mean
+    scale = f32(1) / np.sqrt(_sum_of_squares(normalised[:width]) / f32(width) + epsilon)
     for index in range(width):
-        normalised[index] = (state[index] - mean) * scale * gains[index]
+        normalised[index] *= scale * gains[index]
     for index in range(len(bias)):
         normalised[index] += bias[index]
 
@@ -85,8 +103,7 @@ def normalise_by_rms(states: Array, gains: Array, epsilon: float, normalised: Ar
         normalise_row(states[row], gains, gains[:0], f32(epsilon), normalised[row])
 
 
-# Every kernel that calls this must break ties alike.
-@partial(compiled, may_reorder=False)
+@compiled
 def quantise_row(state: Array, levels: int, codes: Array, grid: Array) -> None:
     """Writes a row as `lowest + step * code`. `grid` gets the step and the lowest."""
     lowest, highest = extremes(state)
@@ -117,12 +134,13 @@ def dequantise(products: Array, grids: Array, sums: Array, bias: Array, floor: f
 @compiled
 def log_softmax(logits: Array, normalisers: Array) -> None:
     """In place. Each row's normaliser is what was subtracted from it."""
+    exponentials = np.empty(logits.shape[1], f32)
     for row in range(len(logits)):
-        values, total = logits[row], f32(0)
+        values = logits[row]
         _, peak = extremes(values)
         for index in range(len(values)):
-            total += exp(values[index] - peak)
-        normalisers[row] = normaliser = peak + np.log(total)
+            exponentials[index] = exp(values[index] - peak)
+        normalisers[row] = normaliser = peak + np.log(_sum(exponentials))
         for index in range(len(values)):
             values[index] -= normaliser
 

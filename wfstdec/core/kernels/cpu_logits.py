@@ -5,6 +5,7 @@ Shapes: N rows, V tokens, M masks, B blocks.
 """
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -116,7 +117,7 @@ def _add_exponentials(typing: Any, sums: Any, values: Any, block: Any, peak: Any
     return types.void(sums, values, types.intp, types.float32), generate
 
 
-@compiled
+@partial(compiled, fast_math={"contract"})
 def _reduce_blocks(
     values: Array, mask: Array, normalise: bool, maxima: Array, sums: Array, peak: Any
 ) -> Any:
