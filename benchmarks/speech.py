@@ -1,7 +1,7 @@
 """Measures Whisper against transformers, and under `boost`, on speech that Piper synthesises.
 
 Half of the clips are captions of Multi30k in which a rare name replaces "A man" or "A woman". The
-names are capitalised words of a word list that Whisper's tokenizer splits into three or more pieces.
+names are a word list's capitalised words that Whisper's tokenizer splits into three or more pieces.
 """
 
 import random

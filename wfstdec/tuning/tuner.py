@@ -173,7 +173,12 @@ class Tuner:
         """Lists all that the search finished. The search itself is that of `wfstdec decode`."""
         names = self._parameters.kinds
         weights = [point[weight_key(name)] for name in names]
-        factors = {name: {"nonterminal_factor": point[factor_key(name)]} for name in names}
+        # Text predictors have no such key, and their factors never leave the start.
+        factors = {
+            name: {"nonterminal_factor": point[factor_key(name)]}
+            for name in names
+            if point[factor_key(name)] != self._parameters.start[factor_key(name)]
+        }
         decoder = self.decoder.replace(
             weights=weights if self._parameters.models else [*weights, 0.0],
             settings=factors,
