@@ -17,6 +17,8 @@ from measuring import Translate, device, device_option, measure, print_header, p
 LANGUAGE_MODEL = "hf:distilbert/distilgpt2"
 # Scores that differ by less than this are equal but for rounding.
 TOLERANCE = 1e-3
+# The news sentences after these are the dev set.
+TEST_SENTENCES = 60
 
 
 def confusions(data: Path, dev: bool, count: int, most_paths: int) -> list[list[list[str]]]:
@@ -26,8 +28,9 @@ def confusions(data: Path, dev: bool, count: int, most_paths: int) -> list[list[
     """
     generator = random.Random(0)
     lexicon = common_words(data, "en", 3000)
-    lines = read(data / ("terminology/iate.en" if not dev else "multi30k/dev.en"))
-    sentences = [words for words in map(str.split, lines) if 8 <= len(words) <= 20][:count]
+    lines = read(data / "terminology/iate.en")
+    sentences = [words for words in map(str.split, lines) if 8 <= len(words) <= 20]
+    sentences = (sentences[TEST_SENTENCES:] if dev else sentences[:TEST_SENTENCES])[:count]
     lattices = []
     for words in sentences:
         slots = [[word] for word in words]
@@ -107,7 +110,7 @@ def small(data: Path, lines: int, threads: int) -> None:
 @main.command()
 @device_option
 @click.option("--data", required=True, type=Path, help="Holds terminology/ and multi30k/.")
-@click.option("--dev", is_flag=True, help="Use Multi30k's dev set, on which the search is tuned.")
+@click.option("--dev", is_flag=True, help="Use other sentences, on which the search is tuned.")
 @click.option("--lines", default=60)
 @click.option("--threads", default=2)
 def large(data: Path, dev: bool, lines: int, threads: int) -> None:

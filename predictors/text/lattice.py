@@ -26,13 +26,16 @@ from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.fsts.io.arrays import Array
 from wfstdec.fsts.runtime.automata.base import Automaton, Node
 from wfstdec.predictors.text import places
+from wfstdec.predictors.text.own_splits import OwnSplits, Splits
 from wfstdec.predictors.text.places import Place
 from wfstdec.predictors.text.stand_ins import Tokens
-from wfstdec.predictors.text.token_tries import Trie
+from wfstdec.predictors.text.token_tries import SPACED, Form, Trie
 
 # A state that refuses this many tokens of one shortlist has its tokens listed from then on,
 # unless it is of a lattice, whose states a search does not come back to.
 _MOST_REFUSALS = 100
+# In nats: about what a model will ask to finish a word that its tokenizer would not split so.
+_STRAY_SPLIT_COST = 10.0
 _BEGUN = ConstraintProgress._fields.index("begun")
 _NO_PROGRESS = (0.0,) * FIELDS
 
@@ -41,6 +44,7 @@ class Lattice(GuidingPredictor):
     """`weight` is the one that the ensemble gives this predictor.
 
     `automata` are by position in the batch, and so is `named`: which stand-ins are the line's own.
+    With `own_splits`, a search is steered away from other ways to split a lattice's words.
     """
 
     def __init__(
@@ -49,7 +53,9 @@ class Lattice(GuidingPredictor):
         tokens: Tokens,
         weight: float,
         named: Mapping[int, Array],
+        own_splits: OwnSplits | None = None,
     ) -> None:
+        self.own_splits = own_splits
         self.automata = automata
         self.tokens = tokens
         self.weight = weight
@@ -105,6 +111,9 @@ class _State(NamedTuple):
     line: int
     places: tuple[Place, ...] | None  # None after a forbidden token
     total: float = 0.0
+    splits: Splits | None = None  # the tokenizer's own ways on in this word, if they are known
+    is_stray: bool = False  # this word is being split in another way
+    is_at_start: bool = False
 
 
 class _Plan(NamedTuple):
@@ -121,7 +130,8 @@ class _LatticeScorer(Guide):
         self._eos = lattice.vocabulary.eos
         every = [lattice.automata[line] for line in range(len(sources))]
         self._states = [
-            _State(line, tuple(map(places.start, own))) for line, own in enumerate(every)
+            _State(line, tuple(map(places.start, own)), is_at_start=True)
+            for line, own in enumerate(every)
         ]
         self._width = max(1, *map(len, every))
         self.roots = torch.arange(len(sources), device=lattice.tokens.device)
@@ -223,7 +233,19 @@ class _LatticeScorer(Guide):
                 return _State(state.line, None, FORBIDDEN), FORBIDDEN
             reached.append(following)
             total += score
-        return _State(state.line, tuple(reached), state.total + total), total
+        splits = self._splits_before(state, form)
+        is_stray = splits is not None and token not in splits
+        splits = None if splits is None else splits.get(token, {})
+        return _State(state.line, tuple(reached), state.total + total, splits, is_stray), total
+
+    def _splits_before(self, state: _State, form: Form) -> Splits | None:
+        own_splits = self._lattice.own_splits
+        if own_splits is None or not (form.side == SPACED or state.is_at_start):
+            return state.splits
+        for place in state.places or ():
+            if place.node.automaton.is_finite_language and (entry := place.entries[form.side]):
+                return own_splits.of_next_word(entry[0], state.is_at_start)
+        return None
 
     def _plan(self, place: Place) -> _Plan:
         plan = _Plan([], [], [])
@@ -301,5 +323,8 @@ class _LatticeScorer(Guide):
                 fields += place.progress
             fields += _NO_PROGRESS * (self._width - len(state.places or ()))
         stacked = joint_progress(torch.tensor(fields).view(len(states), self._width, FIELDS))
-        ConstraintProgress.of(stacked).earned.copy_(torch.tensor([each.total for each in states]))
+        progress = ConstraintProgress.of(stacked)
+        progress.earned.copy_(torch.tensor([each.total for each in states]))
+        if self._lattice.own_splits:
+            progress.offer.sub_(_STRAY_SPLIT_COST * torch.tensor([s.is_stray for s in states]))
         return stacked.to(self.roots.device)

@@ -26,7 +26,7 @@ class ConstraintProgress(NamedTuple):
     owes_boundary: Tensor  # above 0 if a phrase is written, and its last word has still to end
     remaining: Tensor  # in a lattice, the most bytes that are left to write
     to_reward: Tensor  # how many more bytes the best-scoring end takes than the nearest
-    offer: Tensor  # in nats: the share of a reward that the phrase under way has earned
+    offer: Tensor  # in nats: what the phrase under way is expected to earn, or the word to cost
     earned: Tensor  # in nats: the score so far
 
     @classmethod

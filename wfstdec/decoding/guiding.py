@@ -21,6 +21,7 @@ from wfstdec.fsts.runtime.tabulating import table_of
 from wfstdec.predictors.bridge.spelled import Spelled
 from wfstdec.predictors.text import stand_ins
 from wfstdec.predictors.text.lattice import Lattice, step_range
+from wfstdec.predictors.text.own_splits import OwnSplits
 from wfstdec.predictors.text.source import TextMember
 from wfstdec.predictors.text.stand_ins import Tokens
 from wfstdec.predictors.text.tabulated import Tabulated
@@ -110,15 +111,31 @@ def join(
     members = list(models.members)
     if spellings:
         members = [replace(each, predictor=_widened(each.predictor, tokens)) for each in members]
+    own_splits = _own_splits(system, kind)
     for text in texts:
-        members.append(Member(text.name, _guide(text, lines, kind, tokens, named), text.weight))
+        guide = _guide(text, lines, kind, tokens, named, own_splits)
+        members.append(Member(text.name, guide, text.weight))
     usable = None if system.has_model else _usable(tokens, list(named.values()))
     rules = token_rules(tokens.vocabulary, system.device)
     return Constrained(Ensemble(members, system.device), rules, usable)
 
 
+def _own_splits(system: System, kind: Kind) -> OwnSplits | None:
+    """A dense lattice has too many words to split, and a word that is closed has no next one."""
+    if not system.has_model or not kind.is_lattice or kind.is_dense:
+        return None
+    if tries_of(system.vocabulary).has_closers:
+        return None
+    return OwnSplits(system.members[0].predictor.encode)
+
+
 def _guide(
-    text: TextMember, lines: Sequence[Problem], kind: Kind, tokens: Tokens, named: dict[int, Array]
+    text: TextMember,
+    lines: Sequence[Problem],
+    kind: Kind,
+    tokens: Tokens,
+    named: dict[int, Array],
+    own_splits: OwnSplits | None,
 ) -> GuidingPredictor:
     automata = {number: line.automata[text.name] for number, line in enumerate(lines)}
     predictor: GuidingPredictor
@@ -128,7 +145,7 @@ def _guide(
         predictor = Tabulated(tables, tokens, text.weight, named, may_glue=kind.prescribes_text)
         predictor.step_range = step_range(automata.values(), tokens)
     else:
-        predictor = Lattice(automata, tokens, text.weight, named)
+        predictor = Lattice(automata, tokens, text.weight, named, own_splits)
     every = [automaton for own in automata.values() for automaton in own]
     predictor.has_offers = text.weight > 0 and any(each.has_offers for each in every)
     predictor.requires_text = any(each.requires_text for each in every)

@@ -158,6 +158,8 @@ class Solver:
         sampling: Sampling,
     ) -> list[list[Hypothesis]]:
         options = self._options
+        # A lattice's beam is steered to the tokenizer's own splits, and a draw must not be.
+        kind = kind._replace(is_lattice=False)
         ensemble, rules, usable = self._space(lines, constraints, options.inner_beam, kind)
         sources = [line.task.source for line in lines]
         scorer = ensemble.start(sources)

@@ -5,6 +5,9 @@ cheap short pieces would crowd out whole words. Here a candidate is *beaten* onl
 got at least as far with a better total, in this step or an earlier one, and the beam keeps those
 that are beaten least. That is push-forward rescoring (Auli et al., 2013), a token at a time.
 
+A poor path of short words runs ahead, where nothing can beat it yet. So a rival that is behind also
+counts if it is likely to be better when it catches up. That orders candidates, and drops none.
+
 Shapes: B open sentences, K slots in the beam, C candidates, R rivals.
 """
 
@@ -19,10 +22,13 @@ from wfstdec.search.guided import GuidedPolicy, Ordering
 from wfstdec.search.policy import Beam
 
 # A lattice's paths share few prefixes with a model's best guesses, so its beam is wider.
-EXTRA_SLOTS = 12
+EXTRA_SLOTS = 20
 # Each hypothesis proposes this many tokens, and more in a beam that has room for them.
 _MOST_TOKENS = 8
 _RIVALS_PER_SLOT = 4
+# A rival that is behind is expected to pay this share of the candidate's own cost for a byte.
+# It is under 1 because `remaining` counts a slot's longest word. It was chosen on a dev set.
+_CATCH_UP_FACTOR = 0.5
 _MOST_PAIRS = 2**24
 
 
@@ -33,12 +39,20 @@ class _Standing(NamedTuple):
     length: Tensor
 
 
-class PushForwardPolicy(GuidedPolicy):
-    """Its memory has the standing of the earlier hypotheses that have got furthest."""
+class _Memory(NamedTuple):
+    furthest: _Standing  # of the earlier hypotheses that have got furthest
+    size: Tensor  # (B, 1): the bytes that remained at the start
 
-    def _first_own(self, beam: Beam) -> _Standing:
+
+class PushForwardPolicy(GuidedPolicy):
+    def _first_own(self, beam: Beam) -> _Memory:
         zeros = torch.zeros_like(beam.total).repeat(1, _RIVALS_PER_SLOT)
-        return _Standing(zeros, zeros, zeros + FORBIDDEN, zeros)
+        return _Memory(_Standing(zeros, zeros, zeros + FORBIDDEN, zeros), zeros[:, :1])
+
+    def _note(self, beam: Beam, expansion: Expansion) -> _Memory:
+        memory: _Memory = beam.memory.own
+        most_remaining = expansion.progress.remaining.amax(1, keepdim=True)
+        return memory._replace(size=memory.size.maximum(most_remaining))
 
     def _propose(self, beam: Beam, expansion: Expansion) -> list[Tensor]:
         count = min(self.slots, _MOST_TOKENS + self.slots // 4)
@@ -55,33 +69,48 @@ class PushForwardPolicy(GuidedPolicy):
         # An ending has got further than any hypothesis that has still to pay for one.
         remaining = progress.remaining.masked_fill(candidates.token == self._eos, -1)
         own = _Standing(remaining, progress.debt, total, self._lengths(beam, candidates).float())
-        rivals = _Standing(*(torch.cat(two, 1) for two in zip(own, beam.memory.own, strict=True)))
-        losses = _losses(own, rivals, self._mean_cost(beam))
+        memory: _Memory = beam.memory.own
+        rivals = _joined(own, memory.furthest)
+        losses, likely_losses = _losses(own, rivals, self._mean_cost(beam), memory.size)
         # Of those that are beaten equally often, the best goes first.
-        keys = losses + 1 - 1 / (2 + total.amax(1, keepdim=True) - total)
+        keys = losses + likely_losses + 1 - 1 / (2 + total.amax(1, keepdim=True) - total)
         keys.masked_fill_((total == FORBIDDEN) | (losses >= self.slots), torch.inf)
         return Ordering(keys[:, None], own)
 
     def _remember(
         self, beam: Beam, candidates: Candidates, notes: _Standing, chosen: Tensor, goes_on: Tensor
-    ) -> _Standing:
+    ) -> _Memory:
         new = _Standing(*(column.gather(1, chosen) for column in notes))
         new.total.masked_fill_(~goes_on, FORBIDDEN)
-        both = _Standing(*(torch.cat(two, 1) for two in zip(new, beam.memory.own, strict=True)))
+        memory: _Memory = beam.memory.own
+        both = _joined(new, memory.furthest)
         remaining = both.remaining.masked_fill(both.total == FORBIDDEN, torch.inf)
-        furthest = remaining.topk(self.slots * _RIVALS_PER_SLOT, largest=False).indices
-        return _Standing(*(column.gather(1, furthest) for column in both))
+        kept = remaining.topk(self.slots * _RIVALS_PER_SLOT, largest=False).indices
+        return memory._replace(furthest=_Standing(*(column.gather(1, kept) for column in both)))
 
 
-def _losses(own: _Standing, rivals: _Standing, credit: Tensor) -> Tensor:
-    """How many rivals beat each candidate. A token earns the `credit` of the length penalty."""
-    own = own._replace(total=own.total + credit * own.length)
-    rival_totals = rivals.total + credit * rivals.length
+def _joined(first: _Standing, second: _Standing) -> _Standing:
+    return _Standing(*(torch.cat(two, 1) for two in zip(first, second, strict=True)))
+
+
+def _losses(own: _Standing, rivals: _Standing, credit: Tensor, size: Tensor) -> Tensor:
+    """(2, B, C): how many rivals beat each candidate, and how many that lag are likely to.
+
+    A token earns the `credit` of the length penalty.
+    """
+    byte_costs = (-own.total).clamp(min=0) / (size - own.remaining).clamp(min=1)
+    credited = own.total + credit * own.length
+    rivals_credited = rivals.total + credit * rivals.length
     counts = []
-    size = max(1, _MOST_PAIRS // rival_totals.numel())
-    for remaining, debt, total in zip(*(column.split(size, 1) for column in own[:3]), strict=True):
-        beats = rival_totals[:, None] > total[:, :, None]  # (B, C, R)
-        beats &= rivals.remaining[:, None] <= remaining[:, :, None]
-        beats &= rivals.debt[:, None] <= debt[:, :, None]
-        counts.append(beats.sum(2))
-    return torch.cat(counts, 1)
+    columns = own.remaining, own.debt, own.total, credited, byte_costs * _CATCH_UP_FACTOR
+    at_once = max(1, _MOST_PAIRS // rivals.total.numel())
+    for part in zip(*(column[:, :, None].split(at_once, 1) for column in columns), strict=True):
+        remaining, debt, total, total_credited, byte_cost = part
+        lag = rivals.remaining[:, None] - remaining  # (B, C, R)
+        beats_now = rivals_credited[:, None] > total_credited
+        beats_later = rivals.total[:, None] - lag * byte_cost > total
+        is_behind = lag > 0
+        beats = torch.stack([beats_now & ~is_behind, beats_later & is_behind])
+        beats &= rivals.debt[:, None] <= debt
+        counts.append(beats.sum(3))
+    return torch.cat(counts, 2)
