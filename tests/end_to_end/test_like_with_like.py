@@ -75,6 +75,29 @@ def test_a_large_lattice_gives_enumerations_winner():
         assert result.hypotheses[0].score >= max(expected.values()) - 1e-3
 
 
+# The first word of each slot is the true one. It has many pieces, and the others are common words.
+CONFUSIONS = [
+    """Kirkuk,/kitchen/kick/truck Iraq's/trash/reads/raise oil-rich/which/oil/rich
+    northern/north/other/mother city,/city/sit/security was/has/as/saw quiet/quite/quilt/suit
+    on/one/in/no Tuesday./today/Sunday/used""",
+    """Mr./or/more/Mother Okonkwo,/know/look/cook 41,/at/a/I of/off/if/for Fresno,/fresh/rest/frost
+    Calif.,/life/half/calf is/his/it/in competing/coming/camping/completing for/four/form/of
+    the/them/he/they title./little/tile/tide""",
+]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("length_penalty", [0, 1])
+def test_rare_words_are_not_crowded_out_by_short_ones(length_penalty):
+    pytest.importorskip("transformers")
+    decoder = Decoder("hf:distilbert/distilgpt2", length_penalty=length_penalty)
+    lattices = [[slot.split("/") for slot in text.split()] for text in CONFUSIONS]
+    truths = decoder.score(None, [" ".join(slot[0] for slot in slots) for slots in lattices])
+    results = decoder.decode(None, fst=list(map(lattice_of, lattices)))
+    for found, truth in zip(results, truths, strict=True):
+        assert found.hypotheses[0].score >= truth.hypotheses[0].score - 1e-3
+
+
 @pytest.mark.slow
 def test_a_language_model_prefers_its_own_split_of_a_long_number():
     pytest.importorskip("transformers")
