@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import socket
 import subprocess
 import sys
 
@@ -44,6 +45,26 @@ def torchrun(*arguments, restarts=0, program=("-m", "wfstdec")):
     launcher = ["--nnodes=1", "--nproc-per-node=2", f"--max-restarts={restarts}"]
     launcher += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     command = [sys.executable, "-m", "torch.distributed.run", *launcher, *program]
-    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    keys = {"env": environment, "capture_output": True, "text": True, "timeout": 300}
+    keys = {"env": _on_loopback(), "capture_output": True, "text": True, "timeout": 300}
     return subprocess.run([*command, *map(str, arguments), "--device", "cpu"], **keys)
+
+
+def two_agents(*arguments, log):
+    """Two nodes of one process each, both on this machine. Returns their exit statuses."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    launcher = ["--nnodes=2", "--nproc-per-node=1", "--max-restarts=3", "--rdzv-id=job"]
+    launcher += ["--rdzv-backend=c10d", f"--rdzv-endpoint=127.0.0.1:{port}"]
+    command = [sys.executable, "-m", "torch.distributed.run", *launcher, "--local-addr=127.0.0.1"]
+    command += ["-m", "wfstdec", *map(str, arguments), "--device", "cpu"]
+    with log.open("w") as stream:
+        agents = [subprocess.Popen(command, env=_on_loopback(), stderr=stream) for _ in range(2)]
+    try:
+        return [agent.wait(timeout=200) for agent in agents]
+    finally:
+        for agent in agents:
+            agent.terminate()
+
+
+def _on_loopback():
+    return os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}

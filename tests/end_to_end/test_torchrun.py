@@ -33,6 +33,36 @@ def load(folder):
     return Nmt(trained_model(folder))
 """
 
+# The leader is busy when the other dies, so its own agent restarts it and counts no failure.
+NODE_KILLER = """
+import os, signal, time
+from pathlib import Path
+from wfstdec.decoding.solver import Solver
+from wfstdec.predictors.kinds import trained_model
+from wfstdec.predictors.nmt import Nmt
+
+def load(folder):
+    killed = Path(__file__).with_name("killed")
+    is_first = not killed.exists()
+    rank = os.environ["RANK"]
+    with killed.with_name("counts").open("a") as counts:
+        print(os.environ["TORCHELASTIC_RESTART_COUNT"], file=counts)
+
+    def solve(self, tasks, constraints, solve=Solver.solve, calls=[]):
+        calls.append(tasks)
+        if is_first and len(calls) == 3:
+            if rank == "0":
+                killed.touch()
+                time.sleep(600)
+            while not killed.exists():
+                time.sleep(0.05)
+            os.kill(os.getpid(), signal.SIGKILL)
+        return solve(self, tasks, constraints)
+
+    Solver.solve = solve
+    return Nmt(trained_model(folder))
+"""
+
 THREAD_LISTER = """
 import gc
 from pathlib import Path
@@ -71,6 +101,20 @@ def test_decoding_survives_a_killed_worker_and_a_failed_line(run, toy_model, tmp
     assert len(batches["1-0"]) + len(batches["1-1"]) == 10
     # The other worker may be stopped in the middle of one batch.
     assert len(batches.get("0-0", []) + batches.get("0-1", [])) in (10, 11)
+
+
+def test_nodes_that_count_restarts_differently_resume_together(run, toy_model, tmp_path):
+    toy.write_lines(source := tmp_path / "source", [pair.source for pair in toy.pairs(100)])
+    (tmp_path / "killer.py").write_text(NODE_KILLER)
+    common = "decode", "-i", source, "--batch-size", 10, "--threads", 1
+    model = toy_model("plain")
+    own = "--predictors", f"nmt=py:{tmp_path}/killer.py:load", "--set", f"nmt.folder={model[4:]}"
+
+    statuses = processes.two_agents(*common, *own, "-o", tmp_path / "out", log=tmp_path / "log")
+
+    assert statuses == [0, 0], (tmp_path / "log").read_text()
+    assert sorted((tmp_path / "counts").read_text().split()) == ["0", "0", "0", "1"]
+    assert (tmp_path / "out").read_text() == run(*common, "--predictors", model).stdout
 
 
 def test_two_trainers_equal_one_with_twice_the_delay(run, toy_data, tmp_path):

@@ -52,7 +52,7 @@ def train(
     import torch
 
     from wfstdec.core.devices import resolve_device
-    from wfstdec.core.processes import joined, restarts
+    from wfstdec.core.processes import joined
     from wfstdec.decoding.decoder import translate_greedily
     from wfstdec.models.recipe import Recipe
     from wfstdec.models.training.run_folder import RunFolder
@@ -63,9 +63,10 @@ def train(
     torch.set_flush_denormal(True)
     if threads:
         torch.set_num_threads(threads)
-    chosen, resume = resolve_device(device), resume or restarts() > 0
+    chosen = resolve_device(device)
     backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"
     with joined(backend) as team, ExitStack() as locks:
+        resume = resume or team.is_restarted
         team.led(lambda: locks.enter_context(RunFolder(out).held()))
         Trainer(recipe, data, out, translate_greedily, chosen, resume, team).train(max_updates)
 

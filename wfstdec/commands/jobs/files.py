@@ -47,8 +47,8 @@ def _run(
     journal = Journal(output) if output and (output.is_file() or not output.exists()) else None
     if resume and not journal:
         raise WfstdecError("--resume needs a file to go on with: add -o FILE")
-    resume = resume or teams.restarts() > 0
     with teams.joined() as team:
+        resume = resume or team.is_restarted
         read = targets if job.no_source else [job.input, *targets]
         if team.size > 1 and not (journal and all(map(can_reread, read))):
             raise WfstdecError("several processes need files to share: give -i FILE and -o FILE")
