@@ -24,9 +24,10 @@ def read(tmp_path, text, name="in.conllu"):
         "\ufeff" + GOOD_CONLLU.replace("\n", "\r\n"),
         "\n\n" + GOOD_CONLLU + " \n\n# the end\n",
         GOOD_CONLLU.rstrip(),
+        GOOD_CONLLU.replace("\n", "\r"),
         GOOD_CONLLU.replace("# text = Vámonos al mar.\n", ""),
     ],
-    ids=["clean", "windows", "blank rows", "no last newline", "no text"],
+    ids=["clean", "windows", "blank rows", "no last newline", "CR", "no text"],
 )
 def test_multiword_tokens_empty_nodes_and_comments(tmp_path, text):
     (sentence,) = read(tmp_path, text)
@@ -55,6 +56,13 @@ def test_a_bad_sentence_names_its_line_and_spoils_no_other(tmp_path, old, new, l
     bad, good = read(tmp_path, f"{GOOD_CONLLU.replace(old, new)}\n{GOOD_CONLLU}")
     assert re.search(rf"in\.conllu, line {line}: .*{reason}", bad.error)
     assert good.error is None
+
+
+def test_only_space_after_no_glues_words(tmp_path):
+    notes = ["CorrectSpaceAfter=No", "Gloss=a  b|SpaceAfter=No", "_"]
+    rows = [f"{n}\tw{n}" + "\t_" * 7 + f"\t{note}\n" for n, note in enumerate(notes, 1)]
+    (sentence,) = read(tmp_path, "".join(rows))
+    assert (sentence.error, sentence.text) == (None, "w1 w2w3")
 
 
 def test_a_bad_tree_spoils_no_other(tmp_path):

@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from wfstdec import read_sentences
 from wfstdec.limits import TREE_DEPTH
 from wfstdec.syntax.delinearise import delinearise, read_symbols, symbols_text
 from wfstdec.syntax.linearise import Symbol, linearise
@@ -52,13 +53,39 @@ def test_treebank_dialects_give_one_tree(text):
     assert (line, str(tree)) == (2, "(ROOT (S (NP (PRP we)) (VP (VBD won))))")
 
 
+@pytest.mark.parametrize(
+    ("text", "tagged"),
+    [
+        (
+            "( (IP (NP-SBJ *con*) (C 0) (NUM 0) (CODE <P_2>) (TO *) (V ran)) (ID A,1))",
+            "NUM 0 V ran",
+        ),
+        ("( (METADATA (YEAR 1600)) (IP (NP (NP *T*-1)) (V ran)) (ID A,1))", "V ran"),
+        ("( (CP (WNP-1 0) (IP (NP *T*-1) (V ran))))", "V ran"),
+        ("( (S (NP (-NONE- *T*-1)) (CD 0) (SYM *)))", "CD 0 SYM *"),
+        ("(S (ID card) (CD 0))", "ID card CD 0"),
+        ("(S (N học sinh) (V đọc))", "N học N sinh V đọc"),
+        (r"(S (L \() (N f\(x\)) (R \)))", "L ( N f(x) R )"),
+        (r"(S (N a) (SYM \))", "N a SYM \\"),
+        ("(S (N a)\n (NP (SYM \\)))", "N a SYM \\"),
+    ],
+)
+def test_other_tools_trees_give_their_spoken_words(text, tagged, tmp_path):
+    ((_, tree),) = read_trees(text.split("\n"))
+    assert printed(tree, "pos") == tagged
+    (tmp_path / "in.ptb").write_text(f"{text}\n{text}\n")
+    assert [sentence.tree for sentence in read_sentences(tmp_path / "in.ptb")] == [tree, tree]
+
+
 def test_escapes_spell_brackets_in_words_but_not_in_tags():
     tree = parse_tree("(X (-LRB- -LRB-) (NN f-LRB-x-RRB-) (-RRB- -RSB-))")
     assert printed(tree, "pos") == "-LRB- ( NN f(x) -RRB- ]"
     assert printed(tree, "tree") == "(ROOT (X (-LRB- -LRB- ) (NN f-LRB-x-RRB- ) (-RRB- ] ) ) )"
 
 
-@pytest.mark.parametrize("text", ["(())", "()", "(ROOT)", "(ROOT ())", "( (S (-NONE- *)))"])
+@pytest.mark.parametrize(
+    "text", ["(())", "()", "(ROOT)", "(ROOT ())", "( (S (-NONE- *)))", "( (CODE <P_1>))"]
+)
 def test_a_tree_without_words_is_a_failed_parse(text):
     assert list(read_trees([text])) == [(1, None)]
 

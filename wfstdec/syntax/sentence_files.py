@@ -12,7 +12,7 @@ from conllu.exceptions import ParseException
 
 from wfstdec.errors import WfstdecError
 from wfstdec.syntax.sentences import COLUMNS, HeadError, Sentence
-from wfstdec.syntax.trees import TreeError, read_trees
+from wfstdec.syntax.trees import TreeError, read_trees, with_penn_escapes
 from wfstdec.text.files import display_name, is_valid_text, read_lines
 from wfstdec.text.spreadsheets import without_added_quotes
 
@@ -128,8 +128,10 @@ def _bracketed(
         if record and (start if len(record) < _MOST_TREE_LINES else _UNINDENTED).match(line):
             yield from unclosed()
             record, depth = [], 0
+        escaped = with_penn_escapes(line, starts_tree=not record)
         record.append((number, line))
-        if (depth := depth + line.count("(") - line.count(")")) <= 0:
+        depth += escaped.count("(") - escaped.count(")")
+        if depth <= 0:
             yield record
             record, depth = [], 0
     yield from unclosed()
@@ -173,7 +175,9 @@ def _of_conllu(record: Record) -> Sentence:
             raise _LineError(record[0][0], "the sentence has a text, and no words")
         return Sentence(())
     for number, line in rows:
-        if (count := len(re.split(r"\t| {2,}", line.strip()))) != _FIELDS:
+        # Runs of spaces part columns only in a line that has no tabs.
+        count = len(re.split(r"\t" if "\t" in line.strip() else r" {2,}", line.strip()))
+        if count != _FIELDS:
             raise _LineError(number, f"CoNLL-U has {_FIELDS} columns parted by tabs, not {count}")
         if not _ID.fullmatch(first := line.split()[0]):
             hint = ": a spreadsheet may have made a date of a range" * bool(_DATE.fullmatch(first))
@@ -194,7 +198,8 @@ def _of_conllu(record: Record) -> Sentence:
             words.append(token)
             lines.append(number)
         if isinstance(place, tuple) or place > covered:
-            surface += token["form"] + " " * ("SpaceAfter=No" not in token["misc"])
+            is_glued = "SpaceAfter=No" in map(str.strip, token["misc"].split("|"))
+            surface += token["form"] if is_glued else token["form"] + " "
     if not words or covered > len(words):
         raise _LineError(rows[0][0], "the sentence lacks some of its words")
     if surface.strip() == "_":  # stands for a blank line, since the format has no empty sentence

@@ -11,6 +11,10 @@ from wfstdec.text.spreadsheets import unquoted
 ROOT = "ROOT"
 
 _TRACE = "-NONE-"
+# The Penn historical corpora have no -NONE-. Their empty words stand under ordinary labels.
+_NAMED_TRACE = re.compile(r"\*(T|ICH|CL|con|exp|pro|arb)\*(-\d+)?")
+_HISTORICAL_TRACE = re.compile(r"\*([A-Za-z]+\*)?(-\d+)?")
+_METADATA_LABELS = ("ID", "CODE", "META", "METADATA")
 _ROOT_LABELS = ("", ROOT, "TOP", "S1")
 _TOKEN = re.compile(r"[()]|[^\s()]+", re.ASCII)
 _FUNCTION_TAGS = re.compile(r"(?<=[^-=])[-=].*")
@@ -78,6 +82,14 @@ def unescape(word: str) -> str:
     return _ESCAPED_BRACKET.sub(lambda match: _BRACKETS[match[0]], word)
 
 
+def with_penn_escapes(line: str, starts_tree: bool) -> str:
+    """Respells the brackets that NLTK escapes with a backslash."""
+    line = line.replace("\\(", "-LRB-")
+    # A word may also end in a backslash, so `\)` is an escape only if that balances a whole tree.
+    respelt = line.replace("\\)", "-RRB-")
+    return respelt if starts_tree and respelt.count("(") == respelt.count(")") else line
+
+
 def read_trees(lines: Iterable[str]) -> Iterator[tuple[int, Tree | None]]:
     """Yields each tree, which may span lines, with the number of its first line.
 
@@ -90,7 +102,8 @@ def read_trees(lines: Iterable[str]) -> Iterator[tuple[int, Tree | None]]:
     for number, line in enumerate(lines, 1):
         # No tree starts with a quote, so there it is a spreadsheet's.
         is_cell = not stack and line.startswith('"(')
-        for token in _TOKEN.findall(unquoted(line.rstrip()) if is_cell else line):
+        line = unquoted(line.rstrip()) if is_cell else line
+        for token in _TOKEN.findall(with_penn_escapes(line, starts_tree=not stack)):
             if token == "(":
                 if not stack:
                     first_line = number
@@ -110,10 +123,8 @@ def read_trees(lines: Iterable[str]) -> Iterator[tuple[int, Tree | None]]:
                     yield first_line, _rooted(_without_annotations(node))
             elif expects_label:
                 stack[-1].label = token
-            elif stack[-1].children or stack[-1].word is not None:
-                raise TreeError(f"the word {token!r} has no tag of its own", number)
             else:
-                stack[-1].word = unescape(token)
+                _add_word(stack, token, number)
             if expects_label and token == ROOT and len(stack) > 2:
                 raise TreeError(
                     f"the tree is still open at the {ROOT} of line {number}", first_line
@@ -145,8 +156,40 @@ def _open(stack: list[Tree], max_depth: int, first_line: int, line: int) -> None
     stack.append(node)
 
 
+def _add_word(stack: list[Tree], token: str, line: int) -> None:
+    node = stack[-1]
+    if node.children or (node.word is not None and len(stack) == 1):
+        raise TreeError(f"the word {token!r} has no tag of its own", line)
+    if node.word is not None:
+        # Stanza writes a word of several syllables with its spaces. Each part takes the tag.
+        node = stack[-1] = Tree(node.label)
+        stack[-2].children.append(node)
+    node.word = unescape(token)
+
+
+def _is_historical(tree: Tree) -> bool:
+    """Whether the tree has the marks of CorpusSearch's format."""
+    if tree.label:
+        return False
+    has_metadata = any(child.label in _METADATA_LABELS for child in tree.children)
+    return has_metadata or any(
+        node.label != _TRACE and _NAMED_TRACE.fullmatch(node.word or "") for node in tree.nodes()
+    )
+
+
+def _is_unspoken(node: Tree) -> bool:
+    """For a historical tree, where `0` is an omitted word unless it is tagged as a number."""
+    if node.word == "0" and not node.label.startswith("NUM"):
+        return True
+    return node.label in _METADATA_LABELS or bool(_HISTORICAL_TRACE.fullmatch(node.word or ""))
+
+
 def _without_annotations(tree: Tree) -> Tree | None:
+    is_historical = _is_historical(tree)
+
     def is_kept(node: Tree) -> bool:
+        if is_historical and _is_unspoken(node):
+            return False
         return bool(node.children) if node.word is None else node.label != _TRACE
 
     for node in reversed(list(tree.nodes())):

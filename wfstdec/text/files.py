@@ -1,4 +1,4 @@
-"""Line-oriented UTF-8 files, gzipped or not. Only LF ends a line."""
+"""Line-oriented UTF-8 files, gzipped or not. LF ends a line, or CR in a file with no LF."""
 
 import codecs
 import gzip
@@ -44,7 +44,10 @@ def read_lines(path: Path | None, *, keep_invalid: bool = False) -> Iterator[str
                         f"{display_name(path)}, line 1: not valid UTF-8, but UTF-16: {_REMEDY}"
                     )
                 text = line.decode("utf-8-sig" if number == 1 else "utf-8", errors)
-                yield text.removesuffix("\n").removesuffix("\r")
+                if number == 1 and not text.endswith("\n"):
+                    yield from text.removesuffix("\r").split("\r")
+                else:
+                    yield text.removesuffix("\n").removesuffix("\r")
     except UnicodeDecodeError:
         raise WfstdecError(
             f"{display_name(path)}, line {number}: not valid UTF-8: {_REMEDY}"
@@ -52,6 +55,12 @@ def read_lines(path: Path | None, *, keep_invalid: bool = False) -> Iterator[str
     except (OSError, EOFError, zlib.error) as error:
         reason = getattr(error, "strerror", None) or error
         raise WfstdecError(f"cannot read {display_name(path)}: {reason}") from None
+
+
+def gzipped_or_not(path: Path) -> Path:
+    """The file itself or, if it is missing, its twin with or without `.gz`."""
+    twin = path.with_suffix("") if path.suffix == ".gz" else Path(f"{path}.gz")
+    return twin if twin.is_file() and not path.exists() else path
 
 
 def require_equal_lengths(lengths: dict[str, int]) -> None:
