@@ -15,7 +15,7 @@ from wfstdec.models.training.sequences import Corpus
 from wfstdec.models.training.sides import ParallelFiles, Split, Target
 from wfstdec.syntax.linearise import Symbol, linearise
 from wfstdec.syntax.sentences import as_sentence
-from wfstdec.text.files import naming, read_lines
+from wfstdec.text.files import gzipped_or_not, naming, read_lines
 
 
 def check_alignment(recipe: Recipe, data: Path) -> None:
@@ -24,7 +24,7 @@ def check_alignment(recipe: Recipe, data: Path) -> None:
     ParallelFiles(recipe, data, "dev").check_alignment()
     for side in (recipe.source, recipe.target):
         text = None if side.subword_model else side.subword_text
-        if text and not sum(1 for _ in read_lines(data / text)):
+        if text and not sum(1 for _ in read_lines(gzipped_or_not(data / text))):
             raise WfstdecError(f"{data / text} is empty")
 
 

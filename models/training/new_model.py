@@ -13,7 +13,7 @@ from wfstdec.models.recipe import Preprocessing, Recipe, Side
 from wfstdec.models.training.sides import ParallelFiles, Target
 from wfstdec.syntax.representation import SeenForm
 from wfstdec.syntax.sentences import Sentence, as_sentence
-from wfstdec.text.files import read_lines
+from wfstdec.text.files import gzipped_or_not, read_lines
 from wfstdec.text.subwords import Subwords
 
 _DUMMY_TAG = "X"
@@ -88,7 +88,7 @@ def _labels(files: ParallelFiles) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def _text(side: Side, data: Path, own: Iterable[str]) -> Iterable[str]:
-    return read_lines(data / side.subword_text) if side.subword_text else own
+    return read_lines(gzipped_or_not(data / side.subword_text)) if side.subword_text else own
 
 
 def _subwords(side: Side, name: str, data: Path, text: Iterable[str]) -> Subwords:
@@ -107,7 +107,7 @@ def _subwords(side: Side, name: str, data: Path, text: Iterable[str]) -> Subword
         # Targets are not normalised, so that the model prints what the corpus has.
         learnt = Subwords.learn(guarded(), side.subwords, normalise=name == "source")
     except WfstdecError as error:
-        path = data / (side.subword_text or side.train)
+        path = gzipped_or_not(data / (side.subword_text or side.train))
         failures.append(WfstdecError(f"{path}: {name}.subwords: {error}"))
     if failures:
         raise failures[0]

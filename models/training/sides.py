@@ -10,7 +10,7 @@ from wfstdec.syntax.representation import words_of
 from wfstdec.syntax.sentence_files import NO_PARSE, Record, is_comment, read_sentences, records
 from wfstdec.syntax.sentences import Sentence
 from wfstdec.syntax.trees import Tree, TreeError, parse_tree
-from wfstdec.text.files import read_lines, require_equal_lengths
+from wfstdec.text.files import gzipped_or_not, read_lines, require_equal_lengths
 
 Split = Literal["train", "dev"]
 
@@ -27,10 +27,10 @@ class ParallelFiles:
 
     def __init__(self, recipe: Recipe, data: Path, split: Split) -> None:
         self._source, self._target = recipe.source, recipe.target
-        self.source_path: Path = data / getattr(recipe.source, split)
-        self.target_path: Path = data / getattr(recipe.target, split)
+        self.source_path: Path = gzipped_or_not(data / getattr(recipe.source, split))
+        self.target_path: Path = gzipped_or_not(data / getattr(recipe.target, split))
         tags = getattr(recipe.target, f"{split}_tags")
-        self._tags_path: Path | None = data / tags if tags else None
+        self._tags_path: Path | None = gzipped_or_not(data / tags) if tags else None
 
     def check_alignment(self) -> None:
         # Target trees are one to a line, so that a blank line can stand for a failed parse.

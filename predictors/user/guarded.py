@@ -26,7 +26,8 @@ def blaming(name: str) -> Iterator[None]:
         yield
     except WfstdecError as error:
         raise WfstdecError(f"{name}: {error}") from error
-    except Exception as error:
+    # A `sys.exit(0)` in the user's code would otherwise end the job as a success.
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         own = [frame for frame in frames if _is_users(frame.filename)]
         place = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""

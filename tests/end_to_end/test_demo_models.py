@@ -10,7 +10,8 @@ from pathlib import Path
 import pytest
 import sacrebleu
 
-from wfstdec import Decoder
+from wfstdec import Decoder, WfstdecError
+from wfstdec.syntax.trees import parse_tree
 
 pytestmark = pytest.mark.slow
 
@@ -22,6 +23,23 @@ PLAIN, SYNTAX = "nmt:demo-plain", "nmt:demo-derivation"
 def test_japanese_is_read_with_or_without_spaces(predictors):
     results = Decoder(predictors).decode(["彼は医者です。", "彼 は 医者 で す 。"])
     assert [result.text for result in results] == ["he is a doctor ."] * 2
+
+
+@pytest.mark.parametrize("models", [SYNTAX, f"{PLAIN},{SYNTAX}"])
+def test_a_tree_keeps_the_characters_that_its_model_lacks(models):
+    decoder, source = Decoder(f"{models},wellformed,terms", tree=True), ["彼は医者です。"]
+    (decoded,) = decoder.decode(source, terms=[["Tom"]])
+    (scored,) = decoder.score(source, ["Tom is a 医者 ."], terms=[["Tom"]])
+    for result in (decoded, scored):
+        assert "Tom" in result.text
+        assert parse_tree(result.hypotheses[0].tree).words() == result.text.split()
+
+
+def test_misplaced_options_and_huge_weights_are_named():
+    with pytest.raises(WfstdecError, match=r"replace\(beam="):
+        Decoder(PLAIN).decode(["彼は医者です。"], beam=8)
+    with pytest.raises(WfstdecError, match="weights must lie within"):
+        Decoder(PLAIN, weights=[1e39])
 
 
 def test_each_ensemble_beats_both_of_its_models(shared_data):

@@ -124,3 +124,14 @@ def test_bad_source_settings_are_refused(data, tmp_path, source, message):
     (data / "false.gz").write_text("plain text\n")
     with pytest.raises(WfstdecError, match=message):
         toy.train(data, tmp_path / "m", source=source)
+
+
+def test_a_recipe_finds_its_files_gzipped_or_not(data, tmp_path):
+    clean = toy.train(data, tmp_path / "clean", "plain", training=BRIEF)
+    toy.write_lines(data / "train.tgt.gz", list(read_lines(data / "train.tgt")))
+    (data / "train.tgt").unlink()
+
+    named = {"train": "train.src.gz"}
+    other = toy.train(data, tmp_path / "other", "plain", source=named, training=BRIEF)
+
+    assert (other / "model.safetensors").read_bytes() == (clean / "model.safetensors").read_bytes()

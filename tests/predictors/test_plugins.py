@@ -57,6 +57,7 @@ def test_a_file_a_module_and_an_entry_point(run, plugin, toy_model, monkeypatch)
     ("argument", "key", "cause"),
     [
         ("FILE:Says", "fault=1/0", "ZeroDivisionError: division by zero at"),
+        ("FILE:Says", "fault=__import__('sys').exit(0)", "SystemExit: 0 at"),
         ("FILE:Says", "fault=scores[1:]", "shape (1, 8) for 1 prefix(es): give 9 for each"),
         ("FILE:Says", "fault=[math.nan] * 9", "NaN"),
         ("FILE:Says", "fault=[2] * len(scores)", "widen the range"),

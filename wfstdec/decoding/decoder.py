@@ -199,6 +199,10 @@ def _whole(lines: Iterable[Any]) -> list[Any]:
 
 
 def _listed(per_line: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
+    for name, values in per_line.items():
+        is_option = name in Options.model_fields or name in ("weights", "settings")
+        if is_option and isinstance(values, str | int | float | Mapping):
+            raise WfstdecError(f"{name} is an option of the decoder: use replace({name}=...) first")
     return {name: _whole(values) for name, values in per_line.items() if values is not None}
 
 

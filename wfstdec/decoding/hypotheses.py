@@ -10,7 +10,10 @@ from wfstdec.decoding.system import System
 from wfstdec.errors import WfstdecError
 from wfstdec.search.endings import Finished
 from wfstdec.syntax.delinearise import delinearise
+from wfstdec.syntax.linearise import Symbol
 from wfstdec.syntax.trees import ROOT, Tree, TreeError, escape
+
+_UNKNOWN = "\N{REPLACEMENT CHARACTER}"
 
 
 class HypothesisMaker:
@@ -47,17 +50,18 @@ class HypothesisMaker:
 
     def make(self, text: str, score: float, scores: dict[str, PredictorScore]) -> Hypothesis:
         ordered = {name: scores[name] for name in self._system.names} | scores
-        return Hypothesis(text, score, False, ordered, self._tree(scores))
+        return Hypothesis(text, score, False, ordered, self._tree(text, scores))
 
     def blank(self, text_names: Sequence[str]) -> Hypothesis:
         names = [*self._system.names, *text_names]
         return self.make("", 0.0, {name: PredictorScore(0.0, []) for name in names})
 
-    def _tree(self, scores: dict[str, PredictorScore]) -> str | None:
+    def _tree(self, text: str, scores: dict[str, PredictorScore]) -> str | None:
         if not self._tree_group or not (syntax := self._tree_group.syntax):
             return None
         tokens = scores[self._tree_group.ensemble.members[0].name].tokens
-        symbols = syntax.decode(syntax.vocabulary.ids[token] for token in tokens)
+        ids = [syntax.vocabulary.ids[token] for token in tokens]
+        symbols = _respelt(syntax.decode(ids, unknown=_UNKNOWN), text)
         if syntax.form != "pos":
             try:
                 return str(delinearise(symbols, syntax.form))
@@ -68,3 +72,16 @@ class HypothesisMaker:
         pairs = zip(symbols[::2], symbols[1::2], strict=True)
         # A supertag may hold brackets.
         return str(Tree(ROOT, [Tree(escape(tag.text), word=word.text) for tag, word in pairs]))
+
+
+def _respelt(symbols: list[Symbol], text: str) -> list[Symbol]:
+    """Takes from the output each word that the syntax model read with `<unk>`."""
+    written = text.split(" ")
+    positions = [index for index, symbol in enumerate(symbols) if symbol.is_word]
+    if len(positions) != len(written):
+        return symbols
+    respelt = list(symbols)
+    for position, word in zip(positions, written, strict=True):
+        if _UNKNOWN in symbols[position].text:
+            respelt[position] = Symbol(word, is_word=True)
+    return respelt

@@ -14,6 +14,7 @@ from wfstdec.core.protocol import Predictor
 from wfstdec.core.sharing import Shared
 from wfstdec.core.specs import Spec, assign_names, parse_specs, path_of
 from wfstdec.errors import WfstdecError
+from wfstdec.limits import LARGEST_SCORE
 from wfstdec.options import Options
 from wfstdec.predictors import kinds
 from wfstdec.predictors.keys import Keys
@@ -73,6 +74,8 @@ def entries(
         )
     if not all(map(math.isfinite, weights)):
         raise WfstdecError(f"weights must be finite numbers, not {list(weights)}")
+    if max(map(abs, weights)) > LARGEST_SCORE:
+        raise WfstdecError(f"weights must lie within ±{LARGEST_SCORE:g}, not {list(weights)}")
     if unknown := [name for name in settings if name not in names]:
         raise WfstdecError(f"no predictor is named {unknown[0]!r}; there are {', '.join(names)}")
     return [

@@ -46,19 +46,27 @@ class Representation:
                 raise WfstdecError(f"the model has no non-terminal {symbol.text!r}")
         return ids
 
-    def decode(self, ids: Iterable[int]) -> list[Symbol]:
-        """Joins subwords into words. The sequence need not be well formed."""
+    def decode(self, ids: Iterable[int], unknown: str = "") -> list[Symbol]:
+        """Joins subwords into words. The sequence need not be well formed.
+
+        `unknown` is written where the model read characters that it lacks.
+        """
         symbols: list[Symbol] = []
         pieces: list[int] = []
         for index in [*ids, None]:
             if index is not None and index not in self.vocabulary.nonterminals:
                 pieces.append(index)
                 continue
-            symbols += words_of(self.vocabulary.text(pieces))
+            symbols += words_of(self._text(pieces, unknown))
             pieces = []
             if index is not None:
                 symbols.append(Symbol(self.vocabulary.tokens[index]))
         return symbols
+
+    def _text(self, pieces: Sequence[int], unknown: str) -> str:
+        spellings, unk = self.vocabulary.spellings, self.vocabulary.unk
+        spelled = b"".join(unknown.encode() if each == unk else spellings[each] for each in pieces)
+        return b" ".join(spelled.split()).decode(errors="replace")
 
 
 def words_of(text: str) -> list[Symbol]:
