@@ -370,6 +370,23 @@ def test_multisegbeam(sgnmt):
     assert found == close_to(expected)
 
 
+def test_multisegbeam_bounds_its_maps_and_begins_a_word_of_one_letter(sgnmt):
+    write("words", "a 4")
+    write("mixed", "<b>a 5", "<e>a 6", "a 7")
+    write_lattice("lat", {(4,): 0})
+    write_lattice("lat2", {(5,): 1, (6,): 2, (7,): 3})
+    flags = "--predictors fst,fst --fst_path lat --fst_path2 lat2 --decoder multisegbeam"
+    flags += f" --postprocessing word {EXHAUSTIVE} --multiseg_tokenizations word:9:words,"
+    assert abs(sgnmt(f"{flags}mixed:8:mixed")["a",]) == 3
+    assert abs(sgnmt(f"{flags}mixed:7:mixed")["a",]) == 1
+
+
+@pytest.mark.parametrize("flag", ["heuristic_scores_file f", "syntax_tok_grammar false"])
+def test_a_flag_that_asks_for_nothing_missing_is_taken(sgnmt, flag):
+    scores = random_lattice("lat", [4, 5], 2)
+    assert sgnmt(f"--predictors fst --fst_path lat {EXHAUSTIVE} --{flag}") == close_to(scores)
+
+
 def test_a_model_scores_the_text_of_the_ids_as_decode_does(sgnmt, run):
     sources = (Path(__file__).parents[2] / "examples" / "demo.ja").read_text().splitlines()
     write("src", sources[0])

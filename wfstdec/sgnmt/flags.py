@@ -175,10 +175,15 @@ class Flags(Settings):
 FLAGS = Flags.model_fields.keys() - {"numbered"}
 
 
-def split_tokenisation(entry: str) -> tuple[str, str]:
-    """The style and the path of an entry of `multiseg_tokenizations`."""
+def split_tokenisation(entry: str) -> tuple[str, str, int]:
+    """An entry of `multiseg_tokenizations` as its style, its path and the bound on its ids."""
     style, colon, path = entry.partition(":")
-    return (style, path) if colon and style in ("word", "eow", "mixed") else ("word", entry)
+    if not colon or style not in ("word", "eow", "mixed"):
+        style, path = "word", entry
+    bounded = re.fullmatch(r"(\d{1,18}):(.+)", path)
+    if bounded and style != "eow":
+        return style, bounded[2], int(bounded[1])
+    return style, path, MAX_ID + 1
 
 
 def describe_flags() -> list[str]:

@@ -33,8 +33,11 @@ class Tokenisation(NamedTuple):
 
 
 def read_tokenisations(flags: Flags) -> list[Tokenisation]:
-    entries = map(split_tokenisation, flags.multiseg_tokenizations)
-    return [Tokenisation(style, read_word_map(path)) for style, path in entries]
+    tokenisations = []
+    for style, path, bound in map(split_tokenisation, flags.multiseg_tokenizations):
+        ids = {name: token for name, token in read_word_map(path).items() if token < bound}
+        tokenisations.append(Tokenisation(style, ids))
+    return tokenisations
 
 
 def searched_words(target: Spelling, tokenisations: list[Tokenisation], flags: Flags) -> Spelling:
@@ -106,7 +109,8 @@ def tokens_to_words(tokenisation: Tokenisation, words: Spelling, reserved: Reser
 def _marked_characters(word: str, ids: Mapping[str, int], unk: int) -> list[int]:
     """`<b>` marks the first character if the map has it so, `<e>` the last, and `<m>` the rest."""
     marks = ["<m>"] * len(word)
+    marks[-1] = "<e>"
+    # As in SGNMT, a word of one letter counts as a beginning.
     if f"<b>{word[0]}" in ids:
         marks[0] = "<b>"
-    marks[-1] = "<e>"
     return [ids.get(mark + character, unk) for mark, character in zip(marks, word, strict=True)]

@@ -64,10 +64,12 @@ _REPLACEMENTS: dict[str, dict[str, str]] = {
         "apply_combination_scheme_to_partial_hypos": "--length-penalty in `wfstdec decode`",
         "bpe_codes": _SEGMENTED,
         "syntax_(path|bpe_path|root_id|norm_alpha|use_max|word_out|allow_early_eos"
-        "|consume_out_of_class)|parse_.*": (
+        "|consume_out_of_class|consume_ooc|max_internal_len|tok_grammar|terminal_restrict"
+        "|internal_only|eow_ids|terminal_ids)|parse_.*": (
             "the wrapper parse with --syntax_nonterminal_ids, or wellformed in `wfstdec decode`"
         ),
         "skipvocab_max_id": "--skipvocab_vocab '>ID'",
+        "forcedlst_sparse_feat": "--forcedlst_sparse_feat, which takes no number",
         "log_sum": "--log_sum log",
         "run_diagnostics": "`wfstdec --version`",
     },
@@ -78,9 +80,11 @@ _IGNORED = re.compile(
     r"verbosity|ignore_sanity_checks|gnmt_alpha|pred_src_vocab_size\d*|heuristics"
     "|heuristic_predictors|cache_heuristic_estimates|pure_heuristic_scores|collect_statistics"
     "|bow_heuristic_strategies|fsttok_max_pending_score|skipvocab_stop_size|max_word_len"
+    "|heuristic_scores_file"
 )
 _SWITCHES = re.compile(
     "per_sentence_predictor_weights|apply_combination_scheme_to_partial_hypos|parse_.*grammar"
+    "|syntax_(consume_ooc|tok_grammar|internal_only)"
 )
 _NEUTRAL = {"interpolation_strategy": "fixed", "log_sum": "log"}
 
