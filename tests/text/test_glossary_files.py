@@ -61,6 +61,26 @@ def saved(folder, rows, form="csv"):
         ("Our glossary/Version,3/Source,Notes,Target/医者,,physician", {}),
         ("Wort,Art,Ziel/医者,noun,physician", {"columns": ("wort", "ziel")}),
         ("医者,noun,physician", {"columns": (1, 3)}),
+        ("Japanese,English,Source/医者,physician,style guide", {}),
+        ("Japanese,English,Source/医者,physician,style guide", JA_EN),
+        ("Term,German,English/医者,Arzt,physician", JA_EN),
+        ("Term,Japanese,English/Arzt,医者,physician", JA_EN),
+        (
+            "Japanese,English (United Kingdom),English (Canada)/医者,GP,physician",
+            JA_EN | {"target_lang": "en-CA"},
+        ),
+        (
+            "Chinese (Traditional),Chinese (Simplified),en/醫,医者,physician",
+            JA_EN | {"source_lang": "zh-CN"},
+        ),
+        ("Japanese,English (definition),English/医者,one who heals,physician", {}),
+        ("English (target),Japanese (source)/physician,医者", {}),
+        ("Client:,Acme/English,Japanese/physician,医者", {"source_lang": "ja"}),
+        ("Client:,Acme/en,ja/physician,医者", {"source_lang": "ja", "header": True}),
+        ("Client:,Acme/Ziel,Wort/physician,医者", {"columns": ("wort", "ziel")}),
+        ("Term ID,Japanese,English/7,医者,physician", {}),
+        ("ID,JA,EN/T1,医者,physician", {}),
+        ("Source ID,Source,Target/T1,医者,physician", {}),
     ],
 )
 def test_a_layout_is_read_with_no_warning(tmp_path, caplog, rows, keys, form):
@@ -75,6 +95,10 @@ def test_a_layout_is_read_with_no_warning(tmp_path, caplog, rows, keys, form):
     [
         ("ja,de,en/医者,Arzt,physician", "Arzt", "set the keys source_lang and target_lang"),
         ("医者,noun,physician", "noun", "set the key columns"),
+        ("Term,German,English/医者,Arzt,physician", "Arzt", "set the key target_lang"),
+        ("Japanese,English,English/医者,physician,GP", "physician", "several columns of en"),
+        ("Source,Target,Status/医者,physician,iffy", "physician", "'iffy' in column 3"),
+        ("Source,Target,Type/医者,physician,forbidden", "physician", "head the column Status"),
         ("7,医者,physician", "physician", "they are 2 and 3"),
         ("本,/医者,physician", "physician", "line 1 lacks a source or a target"),
     ],
@@ -84,7 +108,9 @@ def test_what_is_in_doubt_loads_with_a_warning(tmp_path, caplog, rows, target, m
     assert message in caplog.text
 
 
-@pytest.mark.parametrize("rows", ["to,zu", "on,an/it,es", "Polish,Politur", "German,Deutsch"])
+@pytest.mark.parametrize(
+    "rows", ["to,zu", "on,an/it,es", "on,an/from,to", "Polish,Politur", "German,Deutsch"]
+)
 def test_entries_that_look_like_languages_are_entries(tmp_path, rows):
     assert len(entries(saved(tmp_path, rows))) == len(rows.split("/"))
 
@@ -97,6 +123,7 @@ def test_entries_that_look_like_languages_are_entries(tmp_path, rows):
         ("ja,en/医者,physician", {"columns": ("ja", "fr")}, "no column 'fr'"),
         ("ja,en/医者,physician", {"source_lang": "Elvish"}, "'Elvish' is not a language"),
         ("医者,Arzt,JA,DE/医者,physician,JA,EN", {}, "ja to de, ja to en: choose with the keys"),
+        ("Term,German/医者,Arzt", {"target_lang": "fr"}, "name one of de"),
         ("ja,en", {}, "there are no entries"),
     ],
 )
@@ -110,6 +137,9 @@ def test_a_choice_that_cannot_be_made_is_refused(tmp_path, rows, keys, message):
     [
         "Source,Target,Status/医者,physician,approved/医者,doctor,Forbidden",
         "Source,Target,Forbidden/医者,physician,FALSE/医者,doctor,TRUE",
+        "Source,Target,Forbidden/医者,physician,FALSCH/医者,doctor,WAHR",
+        "Source,Target,Approval status/医者,physician,approved/医者,doctor,Not approved",
+        "Japanese,English (forbidden),English/医者,doctor,physician",
         "Source,Target,Do not use/医者,physician,doctor",
         "ja,Status,en,Status/医者,deprecated,physician,preferred/医者,,doctor,deprecated",
     ],
@@ -188,6 +218,12 @@ def test_tbx(tmp_path, version):
     path.write_text(TERMBASES[version].replace("</term>", "", 1))
     with pytest.raises(WfstdecError, match=r"g\.tbx, line \d: not valid XML"):
         entries(path)
+
+
+def test_a_termbase_in_a_language_has_its_regional_terms_for_source(tmp_path):
+    termbase = TERMBASES["2"].replace('<langSet xml:lang="ja"', '<langSet xml:lang="ja-JP"')
+    (path := tmp_path / "g.tbx").write_text(termbase)
+    assert entries(path) == [("医者", ["physician"], ["doctor"])]
 
 
 @pytest.mark.parametrize(

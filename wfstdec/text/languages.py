@@ -40,3 +40,24 @@ def tag_of_name(text: str) -> str | None:
     later_words = re.findall(r"\w+", text.lower())[1:]
     is_whole = set(later_words) <= {*own_words, "simplified", "traditional"}
     return language.to_tag() if is_whole and len(language.language or "") == 2 else None
+
+
+def tag_of_variety(language: str, text: str) -> str | None:
+    """The language in a region or script, which `text` gives by its code or its name."""
+    import langcodes
+
+    subtag = {"simplified": "Hans", "traditional": "Hant"}.get(text, text)
+    if tag := tag_of_code(f"{language}-{subtag}"):
+        return tag
+    try:
+        region = langcodes.find_name("territory", text).territory
+    except LookupError:
+        return None
+    return tag_of_code(f"{language}-{region}")
+
+
+def is_same_variety(first: str, second: str) -> bool:
+    """True for `zh-CN` and `zh-Hans`, since each implies the other."""
+    import langcodes
+
+    return langcodes.get(first).maximize() == langcodes.get(second).maximize()

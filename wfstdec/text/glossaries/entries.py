@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wfstdec.errors import WfstdecError
-from wfstdec.text.languages import base_language, language_tag
+from wfstdec.text.languages import base_language, is_same_variety, language_tag
 
 # The statuses of a term that must not be used, as TBX, MultiTerm, memoQ and Phrase write them.
 _FORBIDDEN = re.compile(
     r"(forbidden|deprecated|superseded|prohibited|banned|obsolete|rejected|blocked|blacklisted"
-    r"|(do ?not|don't) ?use|not ?(recommended|allowed)|non-?term|verboten|abgelehnt|interdit)"
+    r"|(do ?not|don't) ?use|not ?(recommended|allowed|approved)|non-?term|avoid|verboten"
+    r"|abgelehnt|veraltet|nicht verwenden|interdit|à éviter|prohibido)"
     r" ?(term)?(-?admn-sts)?",
     re.IGNORECASE,
 )
@@ -64,6 +65,16 @@ def choose_languages(tags: Sequence[str], choice: Choice, path: Path) -> tuple[s
     return source, target
 
 
+def choose_target(tags: Sequence[str], choice: Choice, path: Path) -> str:
+    """For a file whose source is a column of its own."""
+    if choice.target_lang is None and len(tags) > 1:
+        _log.warning(
+            f"warning: {path} has the targets {', '.join(tags)}, and is read to {tags[0]}: "
+            "set the key target_lang to choose"
+        )
+    return _named(tags, choice.target_lang, "target_lang", path) or tags[0]
+
+
 def _named(tags: Sequence[str], name: str | None, key: str, path: Path) -> str | None:
     if name is None:
         return None
@@ -71,6 +82,8 @@ def _named(tags: Sequence[str], name: str | None, key: str, path: Path) -> str |
     if wanted in tags:
         return wanted
     related = [tag for tag in tags if base_language(tag) == base_language(wanted)]
+    if len(related) > 1 and "-" in wanted:
+        related = [tag for tag in related if is_same_variety(tag, wanted)] or related
     if len(related) != 1:
         raise WfstdecError(f"{path}: {key} is {name}: name one of {', '.join(related or tags)}")
     return related[0]

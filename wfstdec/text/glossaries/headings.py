@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Literal, NamedTuple
 
-from wfstdec.text.languages import base_language, tag_of_code, tag_of_name
+from wfstdec.text.languages import base_language, tag_of_code, tag_of_name, tag_of_variety
 
 Role = Literal["source", "target", "language", "status", "forbidden", "other"]
 
@@ -13,7 +13,9 @@ _COMMON_CODES = re.compile(
     "ar|cs|da|de|el|en|es|fi|fr|he|hi|hu|it|ja|ko|nl|no|pl|pt|ro|ru|sv|tr|uk|zh"
 )
 _ROLES: dict[Role, re.Pattern[str]] = {
-    "status": re.compile(r"(usage |administrative )?status|usage|state|normative authorization"),
+    "status": re.compile(
+        r"((usage|administrative|approval|review) )?status|usage|state|normative authorization"
+    ),
     "forbidden": re.compile("forbidden|deprecated|prohibited|banned|do not use|avoid"),
     "source": re.compile("source|src|input|from"),
     "target": re.compile("target|tgt|trg|output|to|translation"),
@@ -27,6 +29,7 @@ class Heading(NamedTuple):
     language: str | None = None
     is_bare_code: bool = False
     side: Role | None = None  # of a status, if it names one
+    has_remark: bool = False  # in brackets, as in "German (definition)"
 
 
 def read_headings(cells: Sequence[str], expected: Collection[str]) -> list[Heading]:
@@ -38,6 +41,9 @@ def read_headings(cells: Sequence[str], expected: Collection[str]) -> list[Headi
     for column, cell in enumerate(cells):
         if cell.lower() in ("no", "id") and len(in_full) > 1:
             headings[column] = Heading("other")
+    # Among codes, a first column `ID` is Indonesian only if a key says so.
+    if cells[0].lower() == "id" and "id" not in expected and len(codes) > 2:
+        headings[0] = Heading("other")
     return headings
 
 
@@ -45,8 +51,9 @@ def _heading(cell: str, expected: Collection[str]) -> Heading:
     outside, _, inside = cell.lower().partition("(")
     inside = inside.rstrip(") ")
     if code := _code(outside.strip(), expected):
-        regional = tag_of_code(f"{code}-{inside}") if inside else None
-        return Heading("language", regional or code, is_bare_code=len(cell) <= 3)
+        return _with_brackets(Heading("language", code, is_bare_code=len(cell) <= 3), inside)
+    if re.search(r"[ _](id|no|nr)\.?$", outside.strip()) and "id" not in expected:
+        return Heading("other")
     words = re.findall(r"[^\W_]+(?:[-_][^\W_]{2}\b)?", outside)
     kept = " ".join(word for word in words if not _FILLER.fullmatch(word))
     if words and not kept:
@@ -60,12 +67,29 @@ def _heading(cell: str, expected: Collection[str]) -> Heading:
     language = _language(kept, None if roles or len(words) > 1 else expected)
     if kept and not language:
         return Heading("other")
+    if language and not roles:
+        return _with_brackets(Heading("language", language), inside)
     if inside and language:
-        language = tag_of_code(f"{language}-{inside}") or language
+        language = tag_of_variety(language, inside) or language
     language = language or _language(inside, None)
     if not roles:
         return Heading("language" if language else "other", language)
     return Heading(roles[0], language, side=roles[1] if len(roles) > 1 else None)
+
+
+def _with_brackets(heading: Heading, inside: str) -> Heading:
+    """After a language they may give its region or script, the column's role, or a remark."""
+    if not inside or _FILLER.fullmatch(inside) or not heading.language:
+        return heading
+    for role, name in _ROLES.items():
+        if re.fullmatch(rf"({name.pattern})( terms?)?", inside):
+            return Heading(role, heading.language)
+    # "German (de)" names one language twice, and no region.
+    named = _language(inside, None)
+    if named and base_language(named) == base_language(heading.language):
+        return heading._replace(language=max(heading.language, named, key=len))
+    variety = tag_of_variety(heading.language, inside)
+    return heading._replace(language=variety or heading.language, has_remark=not variety)
 
 
 def _language(text: str, expected: Collection[str] | None) -> str | None:

@@ -12,6 +12,7 @@ from wfstdec.text.glossaries.entries import (
     Entry,
     GlossaryFile,
     choose_languages,
+    choose_target,
     means_forbidden,
     warn_of_skipped,
 )
@@ -20,8 +21,14 @@ from wfstdec.text.languages import base_language, language_tag, tag_of_code
 from wfstdec.text.tables import Cells, Table, split_alternatives
 
 _MOST_TITLE_ROWS = 10
-_YES = ("true", "yes", "y", "x", "1")
-_NO = ("", "false", "no", "n", "0", "-")
+# Excel writes its truth values in the user's language.
+_YES = ("true", "yes", "y", "x", "1", "ja", "wahr", "oui", "vrai", "sí", "verdadero")
+_NO = ("", "false", "no", "n", "0", "-", "nein", "falsch", "non", "faux", "falso")
+_ALLOWING_STATUS = re.compile(
+    r"|(approved|preferred|admitted|allowed|accepted|active|ok|new|draft|recommended|standardi[sz]ed"
+    r"|freigegeben|bevorzugt|erlaubt) ?(term)?(-?admn-sts)?",
+    re.IGNORECASE,
+)
 _ROW_NUMBER = re.compile(r"[\d.#-]*")
 _log = logging.getLogger("wfstdec")
 
@@ -67,19 +74,41 @@ def _find_header(rows: Sequence[Cells], choice: Choice) -> tuple[int, list[Headi
     expected = {base_language(language_tag(name)) for name in keys if name}
     named = [str(name).strip().lower() for name in choice.columns or ()]
     widest = 1
+    first_wide = None
     for index, (_, cells) in enumerate(
         rows[:_MOST_TITLE_ROWS] if choice.header is not False else ()
     ):
-        # A title has fewer cells than the header below it.
         filled = sum(map(bool, cells))
-        if filled <= widest:
+        if filled < 2:
             continue
-        widest = filled
         headings = read_headings(cells, expected)
         has_names = any(not n.isdecimal() and n in map(str.lower, cells) for n in named)
-        if choice.header or has_names or _is_header(headings, rows[index + 1 :]):
+        is_header = _is_header(headings, rows[index + 1 :])
+        # A row above that has several cells may be an entry, so this one needs more evidence.
+        if first_wide:
+            is_header &= _is_unmistakable(cells, headings, expected, is_wider=filled > widest)
+        if has_names or is_header:
             return index + 1, headings
+        first_wide = first_wide or (index + 1, headings)
+        widest = max(widest, filled)
+    if choice.header and first_wide:
+        return first_wide
     return int(rows[0].cells[0].lower().startswith("sep=")), []
+
+
+def _is_unmistakable(
+    cells: Sequence[str], headings: Sequence[Heading], expected: set[str], is_wider: bool
+) -> bool:
+    """Words such as `from` and `to`, or `it` and `es`, could be an entry too."""
+    text = " ".join(cells).lower()
+    if "source" in text and ("target" in text or "translation" in text or is_wider):
+        return True
+    languages = [each for each in headings if each.language]
+    if is_wider:
+        return bool(languages)
+    bases = {base_language(each.language or "") for each in languages}
+    is_named = bool(expected) and expected <= bases
+    return len(languages) > 1 and (is_named or not any(each.is_bare_code for each in languages))
 
 
 def _is_header(headings: Sequence[Heading], rows: Sequence[Cells]) -> bool:
@@ -162,19 +191,57 @@ def _with_languages(source: int, target: int, headings: Sequence[Heading]) -> _C
     return _Columns(source, target, *languages)
 
 
+def _language_columns(headings: Sequence[Heading], path: Path) -> dict[str, int]:
+    """Of several columns of one language, the first that has no remark."""
+    candidates: dict[str, list[int]] = {}
+    for column, heading in enumerate(headings):
+        if heading.language and heading.role in ("source", "target", "language"):
+            candidates.setdefault(heading.language, []).append(column)
+    chosen = {}
+    for language, columns in candidates.items():
+        first, *others = [n for n in columns if not headings[n].has_remark] or columns
+        if others:
+            _log.warning(
+                f"warning: {path} has several columns of {language}, of which only column "
+                f"{first + 1} counts: set the key columns to choose"
+            )
+        chosen[language] = first
+    return chosen
+
+
+def _goes_by_languages(
+    headings: Sequence[Heading], by_language: dict[str, int], choice: Choice
+) -> bool:
+    """Whether two languages' columns are the sides, whatever is headed `Source`."""
+    roles = [each.role for each in headings]
+    if len(by_language) < 2:
+        return False
+    if "source" not in roles:
+        return True
+    source = roles.index("source")
+    if headings[source].language:
+        return bool(choice.source_lang or choice.target_lang)
+    if "target" in roles:
+        return False
+    # After two languages, `Source` says where a term was found.
+    is_provenance = sum(column < source for column in by_language.values()) > 1
+    wanted = choice.source_lang and base_language(language_tag(choice.source_lang))
+    return is_provenance or wanted in map(base_language, by_language)
+
+
 def _by_headings(headings: Sequence[Heading], choice: Choice, path: Path) -> _Columns | None:
-    by_language: dict[str, int] = {}
-    by_role: dict[str, int] = {}
-    for column, (role, language, *_) in enumerate(headings):
-        by_role.setdefault(role, column)
-        if language and role in ("source", "target", "language"):
-            by_language.setdefault(language, column)
-    has_sides = "source" in by_role and "target" in by_role
-    has_keys = choice.source_lang or choice.target_lang
-    if len(by_language) > 1 and (has_keys or not (has_sides or "source" in by_role)):
+    by_language = _language_columns(headings, path)
+    if _goes_by_languages(headings, by_language, choice):
         source, target = choose_languages(list(by_language), choice, path)
-        if "source" not in by_role or headings[by_role["source"]].language:
-            return _Columns(by_language[source], by_language[target], source, target)
+        return _Columns(by_language[source], by_language[target], source, target)
+
+    by_role: dict[str, int] = {}
+    for column, heading in enumerate(headings):
+        by_role.setdefault(heading.role, column)
+    targets = [tag for tag, column in by_language.items() if headings[column].role == "language"]
+    if "source" in by_role and "target" not in by_role and targets:
+        target = choose_target(targets, choice, path)
+        return _with_languages(by_role["source"], by_language[target], headings)
 
     # One side is named as such, and the other as such or by its language.
     sides = []
@@ -208,6 +275,8 @@ def _entries(
     flags = _columns_of_target(headings, "forbidden", columns)
     if not headings:
         statuses = [n for n in range(_width(rows)) if n not in columns[:2]]
+    else:
+        _warn_of_unread_statuses(rows, statuses, columns, headings, path)
     entries = []
     skipped = []
     for row in rows:
@@ -232,6 +301,30 @@ def _entries(
         raise WfstdecError(f"{path}, {skipped[0]}: no row has both a source and a target")
     warn_of_skipped(path, skipped, "lacks a source or a target")
     return entries
+
+
+def _warn_of_unread_statuses(
+    rows: Sequence[Cells],
+    statuses: Sequence[int],
+    columns: _Columns,
+    headings: Sequence[Heading],
+    path: Path,
+) -> None:
+    """A forbidden term that is taken for an allowed one would be required of the output."""
+    unread = [n for n, each in enumerate(headings) if each.role == "other" and n not in columns[:2]]
+    for column in (*statuses, *unread):
+        for value in dict.fromkeys(row.at(column) for row in rows):
+            if column in unread:
+                is_doubtful, remedy = means_forbidden(value), "head the column Status"
+            else:
+                is_known = means_forbidden(value) or _ALLOWING_STATUS.fullmatch(value)
+                is_doubtful, remedy = not is_known, "write forbidden"
+            if is_doubtful:
+                _log.warning(
+                    f"warning: {path}: terms with {value!r} in column {column + 1} are allowed: "
+                    f"{remedy} to forbid them"
+                )
+                break
 
 
 def _columns_of_target(headings: Sequence[Heading], role: str, columns: _Columns) -> list[int]:

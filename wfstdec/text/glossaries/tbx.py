@@ -14,7 +14,7 @@ from wfstdec.text.glossaries.entries import (
     means_forbidden,
     warn_of_skipped,
 )
-from wfstdec.text.languages import tag_of_code
+from wfstdec.text.languages import base_language, tag_of_code
 
 _LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _CONCEPTS = ("conceptEntry", "termEntry", "entry")
@@ -39,9 +39,12 @@ def read_tbx(path: Path, choice: Choice) -> GlossaryFile:
     main_language, concepts = _parse(path)
     codes = dict.fromkeys(term.language for terms in concepts for term in terms)
     tags = {code: tag_of_code(code) or code for code in codes}
-    main_tag = tag_of_code(main_language)
+    main_tag = tag_of_code(main_language) or ""
     # With no key, the source is the language that the file says it is written in.
-    languages = sorted(dict.fromkeys(tags.values()), key=lambda tag: tag != main_tag)
+    languages = sorted(
+        dict.fromkeys(tags.values()),
+        key=lambda tag: (tag != main_tag, base_language(tag) != base_language(main_tag)),
+    )
     if len(languages) < 2:
         raise WfstdecError(f"{path} is not a TBX termbase with terms in two languages")
     source, target = choose_languages(languages, choice, path)
