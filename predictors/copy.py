@@ -27,7 +27,7 @@ def copy_source(
 ) -> TextSource:
     def build(value: Any, text: str) -> Automata:
         placeholders, rest = _placeholders(value, printed(text))
-        words = Counter(filter(lacks, _words(rest)) if keys.unknown else ())
+        words = Counter(_unreadable(rest, lacks) if keys.unknown else ())
         count = len(placeholders) + words.total()
         TERMS.check(count, f"a count of {count:,} placeholders")
         checked_phrases([*words, *(each.text for each in placeholders)])  # It refuses a long one.
@@ -59,6 +59,12 @@ def _placeholders(value: Any, text: str) -> tuple[list[Placeholder], str]:
     for placeholder in placeholders:
         text = text.replace(placeholder.text, " ", 1)
     return placeholders, text
+
+
+def _unreadable(text: str, lacks: Callable[[str], bool]) -> list[str]:
+    """Neighbours stay together, as the characters of a Japanese name must."""
+    runs = groupby(_words(text), lambda word: not word.isspace() and lacks(word))
+    return ["".join(run) for is_lacked, run in runs if is_lacked]
 
 
 def _words(text: str) -> list[str]:

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pynini
-from pydantic import field_validator
+from pydantic import field_validator, model_validator
 
 from wfstdec.core.protocol import Source
 from wfstdec.core.specs import path_of
@@ -35,6 +35,12 @@ class GlossaryKeys(TermKeys, CaseKeys):
     columns: tuple[str | int, str | int] | None = None
     sheet: str | int | None = None
     source_morphology: Path | pynini.Fst | None = None
+
+    @model_validator(mode="after")
+    def _uses_its_morphology(self) -> Self:
+        if self.match == "exact" and self.source_morphology is not None:
+            raise ValueError("source_morphology needs match=inflected")
+        return self
 
     @field_validator("columns", mode="before")
     @classmethod

@@ -1,5 +1,6 @@
 """Reads an audio file as one channel at a model's rate."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,15 +13,17 @@ from wfstdec.errors import WfstdecError
 
 
 def check_audio(path: Path, longest: float) -> None:
-    """Reads only the header. `longest` is in seconds."""
+    """Finds a file's faults before it joins a batch. `longest` is in seconds."""
     with _opened(path) as file:
-        seconds = file.frames / file.samplerate
+        rate = file.samplerate
+        seconds = file.frames / rate
     if seconds > longest:
         raise WfstdecError(
             f"{path} lasts {seconds:.1f} s, and the model hears {longest:g} s: cut it into clips"
         )
     if not seconds:
         raise WfstdecError(f"{path} has no sound in it")
+    read_audio(path, rate)
 
 
 def read_audio(path: Path, rate: int) -> np.ndarray:
@@ -35,12 +38,13 @@ def read_audio(path: Path, rate: int) -> np.ndarray:
 @contextmanager
 def _opened(path: Path) -> Iterator[soundfile.SoundFile]:
     try:
-        with path.open("rb") as stream, soundfile.SoundFile(stream) as file:
+        # A descriptor has no name, so the content alone decides the format.
+        with path.open("rb") as stream, soundfile.SoundFile(os.dup(stream.fileno())) as file:
             yield file
     except OSError as error:
         raise WfstdecError(f"cannot read {path}: {error.strerror}") from None
     except soundfile.LibsndfileError as error:
         reason = error.error_string.rstrip(".")
         raise WfstdecError(
-            f"cannot read {path} as audio ({reason}): use WAV, FLAC, Ogg or MP3"
+            f"cannot read {path} as audio ({reason}): give a whole file of WAV, FLAC, Ogg or MP3"
         ) from None

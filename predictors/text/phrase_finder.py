@@ -9,11 +9,12 @@ import re
 import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
 from wfstdec.fsts.runtime.automata.scanning import is_boundary
+from wfstdec.text.markup import markup_spans
 from wfstdec.text.morphology import Morphology, recased
 from wfstdec.text.spellings import folded, lower_cases, lowered
 
@@ -33,23 +34,26 @@ class PhraseFinder:
     def __init__(
         self, exact: Iterable[str], caseless: Iterable[str], morphology: Morphology
     ) -> None:
-        self._exact = sorted(exact)
-        self._caseless = sorted(caseless)
+        self._exact = _Spellings(exact, morphology)
+        self._caseless = _Spellings(caseless, morphology)
         self._morphology = morphology
         self._readings = lru_cache(maxsize=2**14)(self._readings_of)
 
     def find(self, text: str) -> Iterator[Match]:
         """From left to right, the longest first, with no overlap."""
         text = folded(text)
-        boundaries = [at for at in range(len(text) + 1) if _ends_unit(text, at)]
+        # A placeholder is one unit, so the `user` of `{user}` is no word of the text.
+        inside = {at for span in markup_spans(text) for at in span[1:]}
+        edges = (at for at in range(len(text) + 1) if at not in inside)
+        boundaries = [at for at in edges if _ends_unit(text, at)]
         units = [text[start:end] for start, end in pairwise(boundaries)]
         readings = list(map(self._readings, units))
         exact = [each for each, _ in readings]
         caseless = [each for _, each in readings]
         start = 0
         while start < len(units):
-            matches = [Match(*each, False) for each in _matches(self._exact, exact, start)]
-            matches += [Match(*each, True) for each in _matches(self._caseless, caseless, start)]
+            matches = [Match(*each, False) for each in self._exact.matches(exact, start)]
+            matches += [Match(*each, True) for each in self._caseless.matches(caseless, start)]
             if not matches:
                 start += 1
                 continue
@@ -67,6 +71,25 @@ class PhraseFinder:
         lemmas = self._morphology.lemmas(unit) if unit[0].isalpha() else set()
         exact = frozenset({unit, *(recased(unit, lemma) for lemma in lemmas)})
         return exact, frozenset(lower for each in exact for lower in lower_cases(each))
+
+
+class _Spellings:
+    """The phrases, each also as its lemmas, where a word of it may agree with another."""
+
+    def __init__(self, phrases: Iterable[str], morphology: Morphology) -> None:
+        listed = set(phrases)
+        self._phrase_of: dict[str, str] = {}
+        if morphology.has_agreement:
+            lemma = cache(morphology.listed_lemma)
+            for phrase in sorted(each for each in listed if " " in each):
+                lemmas = " ".join(map(lemma, phrase.split(" ")))
+                if lemmas not in listed:
+                    self._phrase_of.setdefault(lemmas, phrase)
+        self._sorted = sorted([*listed, *self._phrase_of])
+
+    def matches(self, readings: Sequence[_Readings], start: int) -> Iterator[tuple[int, str]]:
+        for end, spelling in _matches(self._sorted, readings, start):
+            yield end, self._phrase_of.get(spelling, spelling)
 
 
 def _ends_unit(text: str, at: int) -> bool:

@@ -101,6 +101,31 @@ def test_unknown_text_is_copied_whole(caplog):
     assert not caplog.records
 
 
+def test_a_run_of_unknown_characters_stays_together():
+    decoder = Decoder("nmt:demo-plain,copy", settings={"copy": {"unknown": True}})
+    assert "鑫淼焱" in decoder.decode(["私は鑫淼焱が好きです。"])[0].text
+
+
+def test_a_symbol_at_the_edge_obeys_the_other_constraints():
+    decoder = Decoder("nmt:demo-plain,copy", settings={"copy": {"unknown": True}})
+    line = ["私は犬が好きです。🎉"]
+    assert "contradict" in decoder.decode(line, ban=[["🎉"]])[0].error
+    assert decoder.decode(line, terms=[["🎉"]])[0].text.count("🎉") == 1
+
+
+def test_the_draws_of_a_lines_sentences_are_independent():
+    decoder = Decoder("nmt:demo-plain", search="sample", nbest=40, split_sentences="ja")
+    (result,) = decoder.replace(temperature=1.5).decode(["私は犬が好きです。" * 2])
+    halves = [each.text.split(" ") for each in result.hypotheses]
+    assert sum(each[: len(each) // 2] == each[len(each) // 2 :] for each in halves) < 30
+
+
+def test_none_gives_an_option_its_default():
+    sampler = Decoder("nmt:demo-plain", search="sample", temperature=2.0)
+    (result,) = sampler.replace(search=None, temperature=None).decode(SENTENCES[:1])
+    assert result == Decoder("nmt:demo-plain").decode(SENTENCES[:1])[0]
+
+
 MESSAGE = "{n, plural, =0 {No files} one {# <b>file</b> of {who}} other {# files}} left"
 
 

@@ -65,6 +65,21 @@ def test_a_bad_file_fails_its_own_line(decoder, tmp_path):
     assert "as audio" in text.error and "no sound" in empty.error
 
 
+def test_damaged_files_fail_their_lines_when_none_is_sound(decoder, tmp_path):
+    soundfile.write(cut := tmp_path / "cut.flac", *soundfile.read(WEATHER))
+    cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
+    soundfile.write(tmp_path / "nan.wav", np.full(800, np.nan), 8000, "FLOAT")
+    (tmp_path / "a.raw").write_bytes(bytes(800))
+    names = "cut.flac", "nan.wav", "a.raw"
+    results = decoder.decode([str(tmp_path / name) for name in names])
+    assert all(name in result.error for name, result in zip(names, results, strict=True))
+
+
+def test_a_glossary_is_not_matched_against_the_name_of_a_file(decoder):
+    with pytest.raises(WfstdecError, match="glossary reads the source's text"):
+        decoder.decode([str(WEATHER)], glossary=[{"weather": "Wetter"}])
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -57,17 +57,19 @@ class Decoder:
     def replace(self, **changes: Any) -> Self:
         """A decoder with other options, `weights` or `settings`, which shares what is loaded.
 
-        `settings` change only the keys that they name, and None gives a key its default.
+        `settings` change only the keys that they name. None gives a key or option its default.
         """
         if "predictors" in changes:
             raise WfstdecError("replace keeps the predictors: make a new Decoder for others")
         weights = changes.pop("weights", self._weights)
         settings = {name: dict(keys) for name, keys in self._settings.items()}
         for name, keys in (changes.pop("settings", None) or {}).items():
-            merged = settings.get(name, {}) | dict(keys)
+            merged = {} if keys is None else settings.get(name, {}) | dict(keys)
             settings[name] = {key: value for key, value in merged.items() if value is not None}
+        given = self._given_options | changes
+        options = {key: value for key, value in given.items() if value is not None}
         other = copy.copy(self)
-        other._assemble(weights, settings, self._given_options | changes, self._system.shared)
+        other._assemble(weights, settings, options, self._system.shared)
         return other
 
     def _assemble(
@@ -77,6 +79,8 @@ class Decoder:
         options: Mapping[str, Any],
         shared: Shared,
     ) -> None:
+        if isinstance(weights, int | float):
+            raise WfstdecError("weights is a list, with a number for each predictor")
         self._weights = None if weights is None else list(weights)
         self._settings = {name: dict(keys) for name, keys in settings.items()}
         # Some defaults depend on other options, so `replace` starts from those that were given.

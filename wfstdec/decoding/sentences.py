@@ -1,6 +1,7 @@
 """Decodes the sentences of split lines, each with its share of the line's constraints."""
 
 import operator
+import random
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -120,7 +121,16 @@ class SentenceSolver:
         error = error or next(errors, None)
         if error:
             return self._solver.unsearched(Skipped(task.source.line, error), self._constraints)
-        choices = self._choices([part.hypotheses for part in parts])
+        lists = [part.hypotheses for part in parts]
+        options = self._options
+        if (
+            options.search == "sample"
+            and options.select != "mbr"
+            and options.nbest == options.draws
+        ):
+            choices = _independent_draws(lists, f"{options.seed} {task.source.line}")
+        else:
+            choices = self._choices(lists)
         return Result(task.source.line, None, [_as_one(task, each) for each in choices])
 
     def _choices(self, lists: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
@@ -133,6 +143,14 @@ class SentenceSolver:
             choices.sort(key=lambda chosen: -sum(each.score for each in chosen))
             del choices[self._options.nbest :]
         return choices
+
+
+def _independent_draws(lists: list[list[Hypothesis]], seed: str) -> list[list[Hypothesis]]:
+    """Each list is sorted, so taken in step they would pair the best draw with the best."""
+    generator = random.Random(seed)
+    shuffled = [generator.sample(draws, len(draws)) for draws in lists]
+    choices = map(list, zip(*shuffled, strict=False))
+    return sorted(choices, key=lambda chosen: -sum(each.score for each in chosen))
 
 
 def _require_own_placeholders(name: str, task: Task, every: list[LineAutomata]) -> None:

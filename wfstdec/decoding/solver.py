@@ -117,6 +117,8 @@ class Solver:
         for line in lines:
             if results[line.number].error == _NO_OUTPUT:
                 cause = failures.cause(line, self._system)
+                if self._options.no_repeat_ngram and line.every_automaton:
+                    cause += "; --no-repeat-ngram also forbids repeats that a constraint asks for"
                 results[line.number] = replace(results[line.number], error=cause)
         return results
 

@@ -131,7 +131,15 @@ class System:
             if isinstance(self.vocabulary, InflectedVocabulary):
                 raise WfstdecError(_LEMMAS_ARE_NOT_TEXT)
             members.append(TextMember(name, load_text(name, "", name, {}, self.vocabulary), 1.0))
+        self._require_source_text(members)
         return members
+
+    def _require_source_text(self, texts: Sequence[TextMember]) -> None:
+        """With only a speech model, the source is the name of a file."""
+        readers = [each.name for each in texts if each.source.reads_source]
+        has_speech = any(not getattr(each.predictor, "reads_text", True) for each in self.members)
+        if readers and has_speech:
+            raise WfstdecError(f"{readers[0]} reads the source's text, and speech has none")
 
     def aligned_files(self, replaced: Collection[str]) -> dict[str, int]:
         """Their line counts, leaving out those of the `replaced` text predictors."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, Self
 
 from wfstdec.core.protocol import UNLIMITED, Source
@@ -90,6 +91,8 @@ class TaskMaker:
     def make(
         self, number: int, line: Input, target: str | None, form: TargetForm
     ) -> Task | Skipped:
+        if not isinstance(line, Input):
+            raise WfstdecError(f"a line is a string or a Sentence, not {type(line).__name__}")
         if line is None and (readers := self._system.source_readers(self._constraints.members)):
             raise WfstdecError(f"{readers[0]} reads the source, and there is none")
         source = source_of(line, number, self._options.max_nonterminals)
@@ -117,13 +120,21 @@ class TaskMaker:
         if self._options.split_sentences:
             split = split_sentences(source.text.strip(), self._options.split_sentences)
         if self._sets_symbols_aside:
-            split = without_edge_symbols(split, self._system.lacks)
+            split = without_edge_symbols(split, partial(self._may_set_aside, source))
         texts, gaps = split
         if len(texts) < 2 and not any(gaps):
             return self._task(source, True, None, "plain")
         tasks = tuple(self._task(replace(source, text=text), True, None, "plain") for text in texts)
         length = sum(task.source_length for task in tasks)
         return Task(source, length, None, sentences=tasks, gaps=gaps)
+
+    def _may_set_aside(self, source: Source, symbol: str) -> bool:
+        """A symbol that a term or a ban names must stay in the search."""
+        if not self._system.lacks(symbol):
+            return False
+        automata = self._constraints.automata(source)
+        others = (each.name for each in self._constraints.members if not each.source.copies_unknown)
+        return not any(symbol[0] in each.characters for name in others for each in automata[name])
 
     def _task(self, source: Source, has_source: bool, target: str | None, form: TargetForm) -> Task:
         options, longest = self._options, max(len(source.text), len(target or "") // 4)

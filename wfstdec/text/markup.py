@@ -76,3 +76,13 @@ def find_markup(text: str) -> tuple[list[Placeholder], str]:
         # A message that never closes is none.
         return [Placeholder(each) for each in MARKUP.findall(text)], MARKUP.sub("", text)
     return found, "".join(rest)
+
+
+def markup_spans(text: str) -> list[range]:
+    """Where the placeholders are."""
+    spans: list[range] = []
+    if any(opening in text for opening in "<{%"):
+        for placeholder in find_markup(text)[0]:
+            start = text.find(placeholder.text, spans[-1].stop if spans else 0)
+            spans.append(range(start, start + len(placeholder.text)))
+    return spans

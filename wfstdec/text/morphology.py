@@ -25,6 +25,10 @@ _LONGEST_ENDING = 3
 # Of long lemmas, this share splits into two words in German, Dutch, Swedish and Finnish, and a
 # smaller one in English, French, Spanish and Turkish.
 _LEAST_SHARE_OF_COMPOUNDS = 0.4
+# Lemmas are a larger share of the table than this in English, whose adjectives do not agree.
+_MOST_SHARE_OF_LEMMAS = 0.36
+# A paradigm of more forms than this changes an ending of two letters, as a Slavic adjective does.
+_SMALL_PARADIGM = 8
 
 
 class Morphology:
@@ -34,6 +38,12 @@ class Morphology:
     has_compounds = False
     # Whether particles of any length may be attached to a form.
     has_particles = False
+    # Whether a phrase's dictionary form may hold an inflected word, as "virtuelle Maschine" does.
+    has_agreement = False
+
+    def listed_lemma(self, word: str) -> str:
+        """Its one lemma with no guessing, or else the word itself."""
+        return word
 
     def lemmas(self, word: str) -> set[str]:
         """The dictionary forms that it may be a form of. Their case may differ from its own."""
@@ -75,12 +85,17 @@ class _LemmaTable(Morphology):
 
     def lemmas(self, word: str) -> set[str]:
         listed = {self._lemma_of[each] for each in _cases(word) if each in self._lemma_of}
+        stems = {word.removesuffix(ending) for ending in self._endings}
+        acronyms = {stem for stem in stems if len(stem) > 1 and stem.isupper()}
         if listed:
-            return listed
+            return listed | acronyms
         start, last_part = self._split(word)
         guessed = {start + lowered(self._lemma_of[last_part])} if last_part else set()
-        stems = (word.removesuffix(ending) for ending in self._endings)
-        return guessed | {stem for stem in stems if len(stem) >= 3}
+        return guessed | acronyms | {stem for stem in stems if len(stem) >= 3}
+
+    def listed_lemma(self, word: str) -> str:
+        lemma = self._lemma_of.get(word) or self._lemma_of.get(lowered(word))
+        return recased(word, lemma) if lemma else word
 
     def forms(self, word: str) -> set[str]:
         known = [each for each in _cases(word) if each in self._lemma_of][:1]
@@ -97,6 +112,11 @@ class _LemmaTable(Morphology):
         compounds = sum(map(self._is_compound, long))
         return compounds > _LEAST_SHARE_OF_COMPOUNDS * len(long)
 
+    @cached_property
+    def has_agreement(self) -> bool:  # type: ignore[override]
+        lemmas = sum(self._lemma_of[word] == word for word in self._sample)
+        return lemmas < _MOST_SHARE_OF_LEMMAS * len(self._sample)
+
     def _paradigm(self, word: str) -> list[str]:
         lemma = self._lemma_of[word]
         rows = np.flatnonzero(self._lemma_hashes == hash(lemma))
@@ -104,7 +124,8 @@ class _LemmaTable(Morphology):
         if lemma == word:
             return forms
         # A term that is listed in another form, such as a participle, was meant in that form.
-        return [form for form in forms if _shared_start(form, word) >= len(word) - 1]
+        stem_length = len(word) - (2 if len(forms) > _SMALL_PARADIGM else 1)
+        return [form for form in forms if _shared_start(form, word) >= stem_length]
 
     def _split(self, word: str) -> tuple[str, str]:
         """Its start, and its longest last part that the table has, if any."""
