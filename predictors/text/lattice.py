@@ -114,6 +114,7 @@ class _State(NamedTuple):
     splits: Splits | None = None  # the tokenizer's own ways on in this word, if they are known
     is_stray: bool = False  # this word is being split in another way
     is_at_start: bool = False
+    start_score: float = 0.0  # of pushed weights, until a first token has paid it
 
 
 class _Plan(NamedTuple):
@@ -124,18 +125,22 @@ class _Plan(NamedTuple):
     unread: list[bool]  # whether the default is only the score of the way in
 
 
+def _root(line: int, automata: Sequence[Automaton]) -> _State:
+    start_score = sum(automaton.start_score for automaton in automata)
+    starts = tuple(map(places.start, automata))
+    return _State(line, starts, is_at_start=True, start_score=start_score)
+
+
 class _LatticeScorer(Guide):
     def __init__(self, lattice: Lattice, sources: Sequence[Source]) -> None:
         self._lattice, self._tokens = lattice, lattice.tokens
         self._eos = lattice.vocabulary.eos
         every = [lattice.automata[line] for line in range(len(sources))]
-        self._states = [
-            _State(line, tuple(map(places.start, own)), is_at_start=True)
-            for line, own in enumerate(every)
-        ]
+        self._states = [_root(line, own) for line, own in enumerate(every)]
         self._width = max(1, *map(len, every))
         self.roots = torch.arange(len(sources), device=lattice.tokens.device)
         self._formless = np.flatnonzero(self._tokens.trie_numbers == len(self._tokens.tries))
+        self._nonterminals = sorted(lattice.vocabulary.nonterminals)
         self._plans: dict[Place, _Plan] = {}
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
@@ -190,6 +195,9 @@ class _LatticeScorer(Guide):
                 addend = torch.from_numpy(dense).to(scores.device)
                 for row in rows:
                     scores[row].add_(addend)
+        for row, state in enumerate(own):
+            if state.start_score:
+                scores[row, self._nonterminals] += self._lattice.weight * state.start_score
         ends = np.array([self._after(state, self._eos)[1] for state in own], np.float32)
         scores[:, self._eos] += torch.from_numpy(self._weighted(ends)).to(scores.device)
 
@@ -225,7 +233,9 @@ class _LatticeScorer(Guide):
         if state.places is None:
             return state, FORBIDDEN
         if (form := self._tokens.forms[token]) is None:
-            return state, sum(place.end for place in state.places) if token == self._eos else 0.0
+            if token == self._eos:
+                return state, sum(place.end for place in state.places)
+            return self._after_nonterminal(state), state.start_score
         reached, total = [], 0.0
         for place in state.places:
             following, score = place.after(form)
@@ -237,6 +247,18 @@ class _LatticeScorer(Guide):
         is_stray = splits is not None and token not in splits
         splits = None if splits is None else splits.get(token, {})
         return _State(state.line, tuple(reached), state.total + total, splits, is_stray), total
+
+    def _after_nonterminal(self, state: _State) -> _State:
+        """A first token of any kind pays the start score.
+
+        If only text did, a reward on offer would rank every path with text above those that are
+        still writing non-terminals.
+        """
+        if not state.start_score:
+            return state
+        automata = self._lattice.automata[state.line]
+        starts = tuple(places.start(automaton, is_paid=True) for automaton in automata)
+        return state._replace(places=starts, total=state.start_score, start_score=0.0)
 
     def _splits_before(self, state: _State, form: Form) -> Splits | None:
         own_splits = self._lattice.own_splits

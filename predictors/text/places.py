@@ -72,9 +72,9 @@ class Place:
         return place, entry[1] + score + closing
 
 
-def start(automaton: Automaton) -> Place:
-    """No space is printed before the first word."""
-    entry = root, score = automaton.root(), automaton.start_score
+def start(automaton: Automaton, is_paid: bool = False) -> Place:
+    """No space is printed before the first word, which brings the start score unless it is paid."""
+    entry = root, score = automaton.root(), 0.0 if is_paid else automaton.start_score
     return Place((entry, entry), score + automaton.final(root.key), root)
 
 

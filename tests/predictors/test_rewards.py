@@ -50,6 +50,14 @@ def test_a_reward_on_offer_never_drives_out_a_better_output(demo, word, reward):
             assert with_reward.hypotheses[0].score >= without.hypotheses[0].score - 1e-3
 
 
+@pytest.mark.parametrize("models", ["nmt:demo-derivation", "nmt:demo-derivation,nmt:demo-plain"])
+def test_a_reward_on_offer_does_not_drive_out_non_terminals(models):
+    decoder = Decoder(models, length_penalty=0)
+    offered = decoder.decode(LINES, fst=[optional("purchased", 25)] * 3)
+    for with_reward, without in zip(offered, decoder.decode(LINES), strict=True):
+        assert with_reward.hypotheses[0].score >= without.hypotheses[0].score - 1e-3
+
+
 @pytest.mark.parametrize("kind", ["fst", "boost", "ngramc"])
 def test_a_reward_worth_taking_is_taken(demo, kind):
     (held,) = demo.decode([BOUGHT], terms=[["purchased"]])
