@@ -17,7 +17,7 @@ from wfstdec.text.files import is_valid_text
 
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|Infinity|inf"
 _WEIGHT = re.compile(rf"({_NUMBER})(?:,({_NUMBER})(?:,[\d_]*)?)?")
-_LIKE_A_WEIGHT = re.compile(rf"(?:{_NUMBER}),")
+_LIKE_A_WEIGHT = re.compile(rf"(?:{_NUMBER}|[-+]?(?:nan|inf|infinity)),", re.IGNORECASE)
 # Only a weight of Kaldi's has three parts, or two of which one is more than a whole number. A word
 # may be a number with its thousands marked.
 _TELLING_WEIGHT = (
@@ -52,10 +52,15 @@ def _is_key(lines: list[str], index: int) -> bool:
     fields = lines[index].split()
     if len(fields) != 1:
         return False
-    # A number alone is a final state, unless it stands between a blank line and an arc.
     follows_blank = not index or not lines[index - 1].strip()
-    precedes_arc = index + 1 < len(lines) and len(lines[index + 1].split()) > 2
-    return not fields[0].isdecimal() or (follows_blank and precedes_arc)
+    next_fields = lines[index + 1].split() if index + 1 < len(lines) else []
+    precedes_arc = len(next_fields) > 2
+    if not fields[0].isdecimal():
+        # With no blank line before it and no arc after it, it is a damaged final state.
+        return follows_blank or precedes_arc
+    # A number alone is a final state, unless a blank line is before it, and then an arc or the
+    # space that Kaldi writes after a key.
+    return follows_blank and (precedes_arc or lines[index].endswith(" "))
 
 
 def parse(path: Path, rows: Rows, symbols: pynini.SymbolTable | None, scales: Scales) -> pynini.Fst:

@@ -29,6 +29,9 @@ _SHORT_NAMES = {
     "acoustic": "a",
     "language": "l",
 }
+_HEADER_START = re.compile(
+    r"(VERSION|V|UTTERANCE|U|NODES|N|base|lmname|lmscale|acscale|prscale|wdpenalty|start|end)="
+)
 _NULL = "!NULL"
 
 
@@ -38,18 +41,18 @@ class _Row(NamedTuple):
 
 
 def entries(lines: list[str]) -> Iterator[Rows]:
-    """A header that follows links starts another lattice."""
+    """A header that follows nodes or links starts another lattice."""
     rows: Rows = []
-    has_links = False
+    has_body = False
     for line_number, line in enumerate(lines, 1):
         line = line.strip()
         if not line or line.startswith("#") or line == ".":
             continue
-        if has_links and line.startswith(("VERSION=", "UTTERANCE=", "V=", "U=", "N=", "NODES=")):
+        if has_body and _HEADER_START.match(line):
             yield rows
             rows = []
-            has_links = False
-        has_links |= line.startswith("J=")
+            has_body = False
+        has_body |= line.startswith(("I=", "J="))
         rows.append((line_number, line))
     if rows:
         yield rows

@@ -238,3 +238,25 @@ def test_the_lists_of_moses_marian_and_cdec(row, tmp_path):
 def test_a_feature_with_no_value_is_refused(tmp_path):
     with pytest.raises(WfstdecError, match="line 1: there is no feature LM"):
         scores(saved(tmp_path, "0 ||| a ||| LM= Glue= 1 ||| 0\n"), "nbest", feature="LM")
+
+
+@pytest.mark.parametrize(
+    ("middle", "is_sound"),
+    [
+        ("102 \n0 1,2,3_4\n\n", True),
+        ("102 \n\n", False),
+        ("u2 \n0 1 b 1,2,3\n1x\n\n", False),
+        ("u2 \n0 1 b nan,2,3_4\n1\n\n", False),
+        ("u2 \n0 1 b -Infinity,2,3_4\n1\n\n", False),
+    ],
+)
+def test_an_odd_entry_of_kaldi_shifts_no_other(tmp_path, middle, is_sound):
+    first, second, third = scores(saved(tmp_path, KALDI + middle + KALDI))
+    assert first == third == {"red": -22.25, "read": -13.5}
+    assert second == {"": -3} if is_sound else "lattice, line" in second
+
+
+def test_each_lattice_of_htk_has_its_own_header(tmp_path):
+    scaled = "lmscale=2\nN=2 L=1\nI=0\nI=1\nJ=0 S=0 E=1 W=a l=-1\n"
+    found = scores(saved(tmp_path, scaled * 2 + "UTTERANCE=v\nN=1 L=0\nI=0\n" + scaled))
+    assert found == [{"a": -2}, {"a": -2}, {"": 0}, {"a": -2}]
