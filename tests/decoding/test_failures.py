@@ -13,6 +13,7 @@ LINE = "彼は医者です。"
         ({"terms": ["doctor"], "ban": ["doctor"]}, {}, "(terms, ban) contradict each other"),
         ({"terms": ["doctor"], "regex": "[a-c ]+"}, {}, "(terms, regex) contradict each other"),
         ({"terms": ["a"], "prefix": "he", "regex": "she .*"}, {}, "(prefix, regex) contradict"),
+        ({"terms": ["physician"], "regex": ".{1,8}"}, {}, "contradict each other"),
         ({"forced": "he is", "ban": ["is"]}, {}, "(forced, ban) contradict each other"),
         ({"regex": "[A-Z].*"}, {}, "nmt cannot spell 'A'"),
         ({"regex": r"he \p{Han}+"}, {}, "nmt cannot spell"),

@@ -44,9 +44,8 @@ def cause(line: Problem, system: System) -> str:
     """For a line whose search found nothing."""
     names = [name for name, own in line.automata.items() if own]
     listed = f" ({', '.join(names)})" if names else ""
-    unknown = f"no output satisfies the predictors{listed} within the length limit"
     if not names:
-        return unknown
+        return "no output satisfies the predictors within the length limit"
 
     def walk(chosen: Sequence[str], alphabet: Collection[int] = _EVERY_BYTE) -> _Outcome:
         return _find_text([each for name in chosen for each in line.automata[name]], alphabet)
@@ -57,8 +56,15 @@ def cause(line: Problem, system: System) -> str:
         groups = [group for size in (1, 2) for group in combinations(names, size)]
         refuting = (group for group in groups if len(group) < len(names) and walk(group) == "none")
         culprits = next(refuting, names if text == "none" else None)
+        # Most of a walk that gave up went on characters that no constraint names.
+        named = "".join(c for each in line.every_automaton for c in each.characters).encode()
+        if not culprits and walk(names, {*range(SPACE, 0x7F), *named}) == "none":
+            return f"the constraints{listed} seem to contradict each other: no text was found"
         if not culprits:
-            return unknown
+            return (
+                f"no text was found that meets the constraints{listed}: they may contradict each "
+                "other, or need a higher --max-length"
+            )
         return f"the constraints ({', '.join(culprits)}) contradict each other: no text meets them"
 
     example = text.decode(errors="replace")

@@ -226,7 +226,7 @@ def _goes_by_languages(
     # After two languages, `Source` says where a term was found.
     is_provenance = sum(column < source for column in by_language.values()) > 1
     wanted = choice.source_lang and base_language(language_tag(choice.source_lang))
-    return is_provenance or wanted in map(base_language, by_language)
+    return is_provenance or any(base_language(tag) == wanted for tag in by_language)
 
 
 def _by_headings(headings: Sequence[Heading], choice: Choice, path: Path) -> _Columns | None:
