@@ -57,7 +57,7 @@ def test_failed_parses_keep_their_lines(run):
 
 
 def test_blank_lines_only_separate_trees_that_span_lines(convert):
-    text = "\n( (NN a))\n\n(())\n\n( (S (NN b)\n\n  (NN c)))\n\n"
+    text = "\n( (CODE a))\n\n(())\n\n( (S (NN b)\n\n  (NN c)))\n\n"
     assert convert(text, "ptb", "plain") == "a\n\nb c\n"
 
 

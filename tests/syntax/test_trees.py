@@ -84,7 +84,7 @@ def test_escapes_spell_brackets_in_words_but_not_in_tags():
 
 
 @pytest.mark.parametrize(
-    "text", ["(())", "()", "(ROOT)", "(ROOT ())", "( (S (-NONE- *)))", "( (CODE <P_1>))"]
+    "text", ["(())", "()", "(ROOT)", "(ROOT ())", "( (S (-NONE- *)))", "( (CODE <P_1>) (ID A,1))"]
 )
 def test_a_tree_without_words_is_a_failed_parse(text):
     assert list(read_trees([text])) == [(1, None)]

@@ -171,8 +171,9 @@ def _is_historical(tree: Tree) -> bool:
     """Whether the tree has the marks of CorpusSearch's format."""
     if tree.label:
         return False
-    has_metadata = any(child.label in _METADATA_LABELS for child in tree.children)
-    return has_metadata or any(
+    # `CODE` is no such mark, since MASC and OntoNotes have it as an ordinary tag.
+    has_id = any(child.label == "ID" for child in tree.children)
+    return has_id or any(
         node.label != _TRACE and _NAMED_TRACE.fullmatch(node.word or "") for node in tree.nodes()
     )
 
