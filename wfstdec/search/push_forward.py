@@ -70,8 +70,12 @@ class PushForwardPolicy(GuidedPolicy):
         remaining = progress.remaining.masked_fill(candidates.token == self._eos, -1)
         own = _Standing(remaining, progress.debt, total, self._lengths(beam, candidates).float())
         memory: _Memory = beam.memory.own
-        rivals = _joined(own, memory.furthest)
-        losses, likely_losses = _losses(own, rivals, self._mean_cost(beam), memory.size)
+        # Pairs cost the square of the candidates, and in a wide beam most of those are padding.
+        columns, real = _without_padding(own)
+        _, rivals = _without_padding(_joined(real, memory.furthest))
+        counts = _losses(real, rivals, self._mean_cost(beam), memory.size)
+        every = counts.new_zeros(2, *total.shape)
+        losses, likely_losses = every.scatter_(2, columns.expand_as(counts), counts)
         # Of those that are beaten equally often, the best goes first.
         keys = losses + likely_losses + 1 - 1 / (2 + total.amax(1, keepdim=True) - total)
         keys.masked_fill_((total == FORBIDDEN) | (losses >= self.slots), torch.inf)
@@ -91,6 +95,13 @@ class PushForwardPolicy(GuidedPolicy):
 
 def _joined(first: _Standing, second: _Standing) -> _Standing:
     return _Standing(*(torch.cat(two, 1) for two in zip(first, second, strict=True)))
+
+
+def _without_padding(standing: _Standing) -> tuple[Tensor, _Standing]:
+    """The columns that are kept, and their standings. It waits for the host, as lattices do."""
+    count = max(1, int((standing.total > FORBIDDEN).sum(1).max()))
+    columns = standing.total.topk(count, sorted=False).indices
+    return columns, _Standing(*(field.gather(1, columns) for field in standing))
 
 
 def _losses(own: _Standing, rivals: _Standing, credit: Tensor, size: Tensor) -> Tensor:
