@@ -59,6 +59,7 @@ def test_replace_keeps_other_keys_and_compiled_constraints(tmp_path):
         second.replace(bean=2)
 
 
+@pytest.mark.slow
 def test_several_threads_may_call_one_decoder(decoder):
     calls = [{"terms": [[term], None]} for term in ("Tom", "today", "red", "Ann")] * 2
     with ThreadPoolExecutor(4) as pool:

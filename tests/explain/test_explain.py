@@ -152,6 +152,7 @@ def test_a_list_is_explained_with_no_model(tmp_path):
         f"{PLAIN},{SYNTAX},regex:.*☃.*",
     ],
 )
+@pytest.mark.slow
 def test_the_page_shows_what_decode_and_score_give(predictors):
     decoder, reference = decoder_of(predictors), "he ☃" if "☃" in predictors else "he was ."
     ((best,),) = (result.hypotheses for result in decoder.decode([SOURCE]))

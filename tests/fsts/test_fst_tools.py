@@ -55,6 +55,7 @@ def test_a_range_of_characters_holds_exactly_its_members():
         (r"\p{Nothing}", "no Unicode property"),
     ],
 )
+@pytest.mark.slow
 def test_a_pattern_that_cannot_be_built_is_refused(expression, message):
     with pytest.raises(WfstdecError, match=f"^regex: pattern .*{message}"):
         Decoder(f"regex:{expression}")

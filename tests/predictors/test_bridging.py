@@ -111,6 +111,7 @@ STYLED = [
 
 @pytest.mark.parametrize(("style", "raw", "styled"), STYLED)
 @pytest.mark.parametrize("external", ["byprefix", "byprefix2"])
+@pytest.mark.slow
 def test_a_model_of_styled_text_joins_a_raw_one(style, raw, styled, external):
     own = Vocabulary.of_characters(sorted(set(styled)))
     models, options = [writing(raw), writing(styled, own)], {"external": external, "max_length": 50}

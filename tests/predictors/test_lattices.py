@@ -89,6 +89,7 @@ def test_alone_a_wide_beam_finds_pyninis_shortest_paths(kind, cyclic):
     ("kind", "vocabulary"),
     [("utf8", PIECES), ("pieces", PIECES), ("words", PIECES), ("words", WORDS)],
 )
+@pytest.mark.slow
 def test_rescoring_a_lattice_equals_scoring_each_path(kind, vocabulary, weight):
     for seed in range(4):
         fst, model = random_fst(seed, kind, cyclic=False, states=4), random_model(vocabulary, seed)
@@ -179,6 +180,7 @@ def test_a_cycle_that_gains_runs_to_the_length_limit():
     assert (result.text, result.hypotheses[0].score) == ("aaaa", pytest.approx(4))
 
 
+@pytest.mark.slow
 def test_the_default_length_limit_leaves_room_for_the_lattice():
     text = " ".join(["ab"] * 60)
     assert Decoder([random_model(PIECES, 0), pynini.accep(text)]).decode(["x"])[0].text == text

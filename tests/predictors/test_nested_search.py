@@ -24,6 +24,7 @@ WIDE = 2000
 
 
 @pytest.mark.parametrize("seed", range(6, 46))
+@pytest.mark.slow
 def test_wide_beams_equal_enumeration(seed):
     outer, inner = words(2, "o"), words(3, "i")
     fst = random_transducer(seed, inner, outer)
@@ -67,6 +68,7 @@ def test_a_narrow_inner_beam_still_scores_one_real_path(seed):
 
 
 @pytest.mark.parametrize("seed", range(5))
+@pytest.mark.slow
 def test_transduced_predictors_nest(seed):
     outer, middle, inner = words(2, "o"), words(2, "m"), words(2, "i")
     first, second = random_transducer(seed, inner, middle), random_transducer(-seed, middle, outer)

@@ -173,6 +173,7 @@ def test_check_predictor_finds_each_fault(fault, cause):
 
 
 @pytest.mark.parametrize("forms", [["plain"], ["plain", "derivation"], ["tree", "pos"]], ids=str)
+@pytest.mark.slow
 def test_the_built_in_predictors_keep_the_protocol(toy_model, toy_lines, forms):
     specs = [*map(toy_model, forms), "wc", *["wellformed"] * (len(forms) > 1)]
     check_predictor(",".join(specs), toy_lines[:2], steps=3)

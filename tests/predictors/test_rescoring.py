@@ -51,6 +51,7 @@ def scores(result):
 
 @pytest.mark.parametrize("weight", [0.6, -0.3])
 @pytest.mark.parametrize("vocabulary", [PIECES, WORDS])
+@pytest.mark.slow
 def test_kenlm_gives_the_arpa_scores_of_words_whatever_the_tokens(vocabulary, weight, arpa):
     model = random_model(vocabulary, 0)
     decoder = Decoder([model, f"kenlm:{arpa}"], weights=[1, weight], **WIDE)

@@ -60,6 +60,7 @@ def random_split(text, vocabulary, rng):
 @pytest.mark.parametrize("portable", ["0", "1"])
 @pytest.mark.parametrize("vocabulary", [PIECES, BYTES])
 @pytest.mark.parametrize("name", AUTOMATA)
+@pytest.mark.slow
 def test_a_table_scores_any_split_as_its_automaton_does(name, vocabulary, portable, monkeypatch):
     monkeypatch.setenv("WFSTDEC_PORTABLE", portable)
     automaton = AUTOMATA[name]
@@ -88,6 +89,7 @@ def test_a_table_scores_any_split_as_its_automaton_does(name, vocabulary, portab
         [Bag(["a", "é", "a"]), Prefix("a", whole_words=False)],
     ],
 )
+@pytest.mark.slow
 def test_the_exported_fst_accepts_what_the_automata_do(automata):
     texts = random_texts(1, 20_000)
     fst = constraint_fst([(each, 1.0) for each in automata])

@@ -112,6 +112,7 @@ def test_a_term_goes_where_the_model_minds_it_least_and_not_at_the_end():
     assert texts(decoder, terms=[[["red", "dogs"]]]) == ["the cat sat on the red mat ."]
 
 
+@pytest.mark.slow
 def test_constraints_that_already_hold_change_nothing(toy_model, toy_lines):
     decoder = Decoder(toy_model("plain"))
     free = texts(decoder, toy_lines)
@@ -262,6 +263,7 @@ def test_the_copy_automaton_accepts_exactly_the_nested_arrangements():
 
 @pytest.mark.parametrize("beam", [1, 4])
 @pytest.mark.parametrize("vocabulary", [READER, BYTES])
+@pytest.mark.slow
 def test_copy_keeps_each_placeholder_exactly_as_often(vocabulary, beam):
     lines = [
         "<b>a <i>b</i></b> <b>c</b><br/>",

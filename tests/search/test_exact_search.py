@@ -183,6 +183,7 @@ def test_a_budget_leaves_results_unproven_and_never_wrongly_proven(search):
     assert (600, False) not in marks
 
 
+@pytest.mark.slow
 def test_a_budget_bounds_the_silent_moves_too(toy_model, toy_lines, monkeypatch):
     """A poor bound from the beam rules out no non-terminal, so only the budget can."""
     made, numbers = [], DistinctRows.numbers

@@ -23,6 +23,7 @@ def repeats(hypothesis, size, name="nmt"):
         ("nmt:demo-plain", {"min_length": 12}, {"terms": [["Tom"]] * 3}),
     ],
 )
+@pytest.mark.slow
 def test_no_output_repeats(predictors, options, given, size):
     decoder = Decoder(predictors, no_repeat_ngram=size, nbest=2, **options)
     for result in decoder.decode(LOOPING, **given):
