@@ -14,6 +14,7 @@ from torch.nn import functional as F
 
 from wfstdec.core.kernels.attention import Attend, BlockTable, attention
 from wfstdec.core.kernels.backends import kernels_for
+from wfstdec.core.kernels.triton_trials import has_triton
 from wfstdec.models.inference.linear import Linear, PanelLinear
 
 if TYPE_CHECKING:
@@ -76,7 +77,8 @@ class Stack:
     @cached_property
     def compiled(self) -> "CompiledLayers | None":
         """All layers as one call on a CPU, if they have the form and the weights that it takes."""
-        if not self.norm_first or self.activation:
+        # Where Triton's interpreter serves the CPU, attention must reach its kernel.
+        if not self.norm_first or self.activation or has_triton(torch.device("cpu")):
             return None
         layers = []
         for layer in self.layers:
