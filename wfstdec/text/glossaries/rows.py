@@ -1,23 +1,30 @@
-"""Makes a glossary of a table's rows: finds its header, and chooses its columns."""
+"""Makes a glossary of a table's rows: finds its header, and reads its entries."""
 
 import logging
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 from wfstdec.errors import WfstdecError
+from wfstdec.text.glossaries.columns import (
+    Columns,
+    columns_by_headings,
+    columns_by_position,
+    find_code_columns,
+    named_column,
+    table_width,
+    with_languages,
+    without_row_numbers,
+)
 from wfstdec.text.glossaries.entries import (
     Choice,
     Entry,
     GlossaryFile,
-    choose_languages,
-    choose_target,
     means_forbidden,
     warn_of_skipped,
 )
 from wfstdec.text.glossaries.headings import Heading, read_headings
-from wfstdec.text.languages import base_language, language_tag, tag_of_code
+from wfstdec.text.languages import base_language, language_tag
 from wfstdec.text.tables import Cells, Table, split_alternatives
 
 _MOST_TITLE_ROWS = 10
@@ -29,15 +36,7 @@ _ALLOWING_STATUS = re.compile(
     r"|freigegeben|bevorzugt|erlaubt) ?(term)?(-?admn-sts)?",
     re.IGNORECASE,
 )
-_ROW_NUMBER = re.compile(r"[\d.#-]*")
 _log = logging.getLogger("wfstdec")
-
-
-class _Columns(NamedTuple):
-    source: int
-    target: int
-    source_lang: str | None = None
-    target_lang: str | None = None
 
 
 def glossary_of_rows(table: Table, path: Path, choice: Choice) -> GlossaryFile:
@@ -46,16 +45,16 @@ def glossary_of_rows(table: Table, path: Path, choice: Choice) -> GlossaryFile:
     rows = table.rows[start:]
     if not rows:
         raise WfstdecError(f"{path}: there are no entries")
-    table.require_width(path, rows, max(len(names), _width(rows)))
-    headings = _without_row_numbers(headings, rows)
+    table.require_width(path, rows, max(len(names), table_width(rows)))
+    headings = without_row_numbers(headings, rows)
 
-    code_columns = _code_columns(rows, headings)
+    code_columns = find_code_columns(rows, headings)
     if choice.columns:
-        source, target = (_named_column(name, names, rows, path) for name in choice.columns)
-        columns = _with_languages(source, target, headings)
+        source, target = (named_column(name, names, rows, path) for name in choice.columns)
+        columns = with_languages(source, target, headings)
     else:
-        headed = _by_headings(headings, choice, path)
-        columns = headed or _by_position(rows, path, warns=not code_columns)
+        headed = columns_by_headings(headings, choice, path)
+        columns = headed or columns_by_position(rows, path, warns=not code_columns)
     if code_columns:
         rows, source_lang, target_lang = _of_one_pair(rows, code_columns, choice, path)
         columns = columns._replace(source_lang=source_lang, target_lang=target_lang)
@@ -118,39 +117,11 @@ def _is_header(headings: Sequence[Heading], rows: Sequence[Cells]) -> bool:
     # In DeepL's files every row ends with two codes, the first row included.
     columns = [n for n, each in enumerate(headings) if each.role == "language"]
     ends_with_codes = columns == [2, 3] and all(headings[n].is_bare_code for n in columns)
-    if ends_with_codes and (not rows or _code_columns(rows, [])):
+    if ends_with_codes and (not rows or find_code_columns(rows, [])):
         return False
     has_name = any(not headings[column].is_bare_code for column in columns)
     languages = {each.language for each in headings} - {None}
     return len(languages) > 1 or (has_name and bool(roles & {"source", "target"}))
-
-
-def _width(rows: Sequence[Cells]) -> int:
-    return next((len(cells) for _, cells in rows if sum(map(bool, cells)) > 1), 2)
-
-
-def _has_row_numbers(rows: Sequence[Cells], column: int) -> bool:
-    return any(row.at(column) for row in rows) and all(
-        _ROW_NUMBER.fullmatch(row.at(column)) for row in rows
-    )
-
-
-def _without_row_numbers(headings: list[Heading], rows: Sequence[Cells]) -> list[Heading]:
-    return [
-        Heading("other") if heading.is_bare_code and _has_row_numbers(rows, column) else heading
-        for column, heading in enumerate(headings)
-    ]
-
-
-def _code_columns(rows: Sequence[Cells], headings: Sequence[Heading]) -> tuple[int, int] | None:
-    """Two columns that give each row's languages."""
-    found = []
-    for column in range(_width(rows)):
-        is_free = headings[column].role == "other" if column < len(headings) else column > 1
-        values = {row.at(column) for row in rows} if is_free else {""}
-        if all(len(re.split("[-_]", each)[0]) == 2 and tag_of_code(each) for each in values):
-            found.append(column)
-    return (found[0], found[1]) if len(found) == 2 else None
 
 
 def _of_one_pair(
@@ -174,107 +145,13 @@ def _of_one_pair(
     return by_pair[pairs[0]], *pairs[0]
 
 
-def _named_column(name: str | int, names: Sequence[str], rows: Sequence[Cells], path: Path) -> int:
-    text = str(name).strip().lower()
-    lower_names = [each.lower() for each in names]
-    if text in lower_names:
-        return lower_names.index(text)
-    width = max(len(names), _width(rows))
-    if text.isdecimal() and 1 <= int(text) <= width:
-        return int(text) - 1
-    headed = f", or one of {', '.join(map(repr, names))}" if names else ""
-    raise WfstdecError(f"{path} has no column {name!r}: give a number from 1 to {width}{headed}")
-
-
-def _with_languages(source: int, target: int, headings: Sequence[Heading]) -> _Columns:
-    languages = (headings[n].language if n < len(headings) else None for n in (source, target))
-    return _Columns(source, target, *languages)
-
-
-def _language_columns(headings: Sequence[Heading], path: Path) -> dict[str, int]:
-    """Of several columns of one language, the first that has no remark."""
-    candidates: dict[str, list[int]] = {}
-    for column, heading in enumerate(headings):
-        if heading.language and heading.role in ("source", "target", "language"):
-            candidates.setdefault(heading.language, []).append(column)
-    chosen = {}
-    for language, columns in candidates.items():
-        first, *others = [n for n in columns if not headings[n].has_remark] or columns
-        if others:
-            _log.warning(
-                f"warning: {path} has several columns of {language}, of which only column "
-                f"{first + 1} counts: set the key columns to choose"
-            )
-        chosen[language] = first
-    return chosen
-
-
-def _goes_by_languages(
-    headings: Sequence[Heading], by_language: dict[str, int], choice: Choice
-) -> bool:
-    """Whether two languages' columns are the sides, whatever is headed `Source`."""
-    roles = [each.role for each in headings]
-    if len(by_language) < 2:
-        return False
-    if "source" not in roles:
-        return True
-    source = roles.index("source")
-    if headings[source].language:
-        return bool(choice.source_lang or choice.target_lang)
-    if "target" in roles:
-        return False
-    # After two languages, `Source` says where a term was found.
-    is_provenance = sum(column < source for column in by_language.values()) > 1
-    wanted = choice.source_lang and base_language(language_tag(choice.source_lang))
-    return is_provenance or any(base_language(tag) == wanted for tag in by_language)
-
-
-def _by_headings(headings: Sequence[Heading], choice: Choice, path: Path) -> _Columns | None:
-    by_language = _language_columns(headings, path)
-    if _goes_by_languages(headings, by_language, choice):
-        source, target = choose_languages(list(by_language), choice, path)
-        return _Columns(by_language[source], by_language[target], source, target)
-
-    by_role: dict[str, int] = {}
-    for column, heading in enumerate(headings):
-        by_role.setdefault(heading.role, column)
-    targets = [tag for tag, column in by_language.items() if headings[column].role == "language"]
-    if "source" in by_role and "target" not in by_role and targets:
-        target = choose_target(targets, choice, path)
-        return _with_languages(by_role["source"], by_language[target], headings)
-
-    # One side is named as such, and the other as such or by its language.
-    sides = []
-    for side, key in (("source", choice.source_lang), ("target", choice.target_lang)):
-        wanted = key and base_language(language_tag(key))
-        named = [n for tag, n in by_language.items() if base_language(tag) == wanted]
-        sides.append(by_role.get(side, named[0] if named else by_role.get("language")))
-    if sides[0] is None or sides[1] is None or sides[0] == sides[1]:
-        return None
-    return _with_languages(sides[0], sides[1], headings)
-
-
-def _by_position(rows: Sequence[Cells], path: Path, warns: bool) -> _Columns:
-    filled = [n for n in range(_width(rows)) if any(row.at(n) for row in rows)]
-    if len(filled) <= 2:
-        return _Columns(filled[0], filled[1]) if len(filled) == 2 else _Columns(0, 1)
-    # A header's name for the row numbers may be the one cell in their column that is no number.
-    source, target = filled[1:3] if _has_row_numbers(rows[1:] or rows, filled[0]) else filled[:2]
-    if warns:
-        _log.warning(
-            f"warning: {path} has {len(filled)} columns and no header that says which to read, so "
-            f"they are {source + 1} and {target + 1}: set the key columns to choose"
-        )
-    return _Columns(source, target)
-
-
 def _entries(
-    rows: Sequence[Cells], columns: _Columns, headings: Sequence[Heading], path: Path
+    rows: Sequence[Cells], columns: Columns, headings: Sequence[Heading], path: Path
 ) -> list[Entry]:
     statuses = _columns_of_target(headings, "status", columns)
     flags = _columns_of_target(headings, "forbidden", columns)
     if not headings:
-        statuses = [n for n in range(_width(rows)) if n not in columns[:2]]
+        statuses = [n for n in range(table_width(rows)) if n not in columns[:2]]
     else:
         _warn_of_unread_statuses(rows, statuses, columns, headings, path)
     entries = []
@@ -306,7 +183,7 @@ def _entries(
 def _warn_of_unread_statuses(
     rows: Sequence[Cells],
     statuses: Sequence[int],
-    columns: _Columns,
+    columns: Columns,
     headings: Sequence[Heading],
     path: Path,
 ) -> None:
@@ -327,7 +204,7 @@ def _warn_of_unread_statuses(
                 break
 
 
-def _columns_of_target(headings: Sequence[Heading], role: str, columns: _Columns) -> list[int]:
+def _columns_of_target(headings: Sequence[Heading], role: str, columns: Columns) -> list[int]:
     """Those of this role that do not speak of another language."""
     languages = [n for n, each in enumerate(headings) if each.role == "language"]
     is_repeated = sum(each.role == role for each in headings) > 1
