@@ -23,6 +23,7 @@ def check_audio(path: Path, longest: float) -> None:
         )
     if not seconds:
         raise WfstdecError(f"{path} has no sound in it")
+    # A file that is cut short, or holds NaN, has a sound header.
     read_audio(path, rate)
 
 

@@ -34,8 +34,8 @@ class PhraseFinder:
     def __init__(
         self, exact: Iterable[str], caseless: Iterable[str], morphology: Morphology
     ) -> None:
-        self._exact = _Spellings(exact, morphology)
-        self._caseless = _Spellings(caseless, morphology)
+        self._exact = _PhraseIndex(exact, morphology)
+        self._caseless = _PhraseIndex(caseless, morphology)
         self._morphology = morphology
         self._readings = lru_cache(maxsize=2**14)(self._readings_of)
 
@@ -73,11 +73,11 @@ class PhraseFinder:
         return exact, frozenset(lower for each in exact for lower in lower_cases(each))
 
 
-class _Spellings:
+class _PhraseIndex:
     """The phrases, each also as its lemmas, where a word of it may agree with another."""
 
     def __init__(self, phrases: Iterable[str], morphology: Morphology) -> None:
-        listed = set(phrases)
+        listed = dict.fromkeys(phrases)
         self._phrase_of: dict[str, str] = {}
         if morphology.has_agreement:
             lemma = cache(morphology.listed_lemma)

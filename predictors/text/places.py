@@ -74,7 +74,9 @@ class Place:
 
 def start(automaton: Automaton, is_paid: bool = False) -> Place:
     """No space is printed before the first word, which brings the start score unless it is paid."""
-    entry = root, score = automaton.root(), 0.0 if is_paid else automaton.start_score
+    root = automaton.root()
+    score = 0.0 if is_paid else automaton.start_score
+    entry = root, score
     return Place((entry, entry), score + automaton.final(root.key), root)
 
 

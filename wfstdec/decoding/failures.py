@@ -56,16 +56,17 @@ def cause(line: Problem, system: System) -> str:
         groups = [group for size in (1, 2) for group in combinations(names, size)]
         refuting = (group for group in groups if len(group) < len(names) and walk(group) == "none")
         culprits = next(refuting, names if text == "none" else None)
-        # Most of a walk that gave up went on characters that no constraint names.
-        named = "".join(c for each in line.every_automaton for c in each.characters).encode()
-        if not culprits and walk(names, {*range(SPACE, 0x7F), *named}) == "none":
+        if culprits:
+            blamed = ", ".join(culprits)
+            return f"the constraints ({blamed}) contradict each other: no text meets them"
+        # A walk that gave up spent most of its moves on characters that no constraint names.
+        named = "".join("".join(automaton.characters) for automaton in line.every_automaton)
+        if walk(names, {*range(SPACE, 0x7F), *named.encode()}) == "none":
             return f"the constraints{listed} seem to contradict each other: no text was found"
-        if not culprits:
-            return (
-                f"no text was found that meets the constraints{listed}: they may contradict each "
-                "other, or need a higher --max-length"
-            )
-        return f"the constraints ({', '.join(culprits)}) contradict each other: no text meets them"
+        return (
+            f"no text was found that meets the constraints{listed}: they may contradict each "
+            "other, or need a higher --max-length"
+        )
 
     example = text.decode(errors="replace")
     spelled = _spelled(line, system)

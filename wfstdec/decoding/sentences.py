@@ -121,21 +121,18 @@ class SentenceSolver:
         error = error or next(errors, None)
         if error:
             return self._solver.unsearched(Skipped(task.source.line, error), self._constraints)
-        lists = [part.hypotheses for part in parts]
-        options = self._options
-        if (
-            options.search == "sample"
-            and options.select != "mbr"
-            and options.nbest == options.draws
-        ):
-            choices = _independent_draws(lists, f"{options.seed} {task.source.line}")
-        else:
-            choices = self._choices(lists)
+        choices = self._choices([part.hypotheses for part in parts], task.source.line)
         return Result(task.source.line, None, [_as_one(task, each) for each in choices])
 
-    def _choices(self, lists: list[list[Hypothesis]]) -> list[list[Hypothesis]]:
-        """The best ways to take a hypothesis from each list. Draws and MBR's ranks go in step."""
-        if self._options.search == "sample" or self._options.select == "mbr":
+    def _choices(self, lists: list[list[Hypothesis]], line: int) -> list[list[Hypothesis]]:
+        """The best ways to take a hypothesis from each list."""
+        options = self._options
+        is_sampled = options.search == "sample"
+        is_by_mbr = options.select == "mbr"
+        if is_sampled and not is_by_mbr and options.nbest == options.draws:
+            return _independent_draws(lists, f"{options.seed} {line}")
+        # MBR's ranks go in step, and so do draws of which only the best were kept.
+        if is_sampled or is_by_mbr:
             return list(map(list, zip(*lists, strict=False)))
         choices: list[list[Hypothesis]] = [[]]
         for hypotheses in lists:

@@ -1,8 +1,8 @@
 """Checks each input line, and sets the limits of its search."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from typing import NamedTuple, Self
 
 from wfstdec.core.protocol import UNLIMITED, Source
@@ -120,7 +120,7 @@ class TaskMaker:
         if self._options.split_sentences:
             split = split_sentences(source.text.strip(), self._options.split_sentences)
         if self._sets_symbols_aside:
-            split = without_edge_symbols(split, partial(self._may_set_aside, source))
+            split = without_edge_symbols(split, self._may_set_aside(source))
         texts, gaps = split
         if len(texts) < 2 and not any(gaps):
             return self._task(source, True, None, "plain")
@@ -128,13 +128,20 @@ class TaskMaker:
         length = sum(task.source_length for task in tasks)
         return Task(source, length, None, sentences=tasks, gaps=gaps)
 
-    def _may_set_aside(self, source: Source, symbol: str) -> bool:
-        """A symbol that a term or a ban names must stay in the search."""
-        if not self._system.lacks(symbol):
-            return False
-        automata = self._constraints.automata(source)
-        others = (each.name for each in self._constraints.members if not each.source.copies_unknown)
-        return not any(symbol[0] in each.characters for name in others for each in automata[name])
+    def _may_set_aside(self, source: Source) -> Callable[[str], bool]:
+        """Tests this line's symbols. One that a term or a ban names must stay in the search."""
+
+        # Most lines have no such symbol, and then need no automata yet.
+        @cache
+        def named_characters() -> set[str]:
+            automata = self._constraints.automata(source)
+            named: set[str] = set()
+            for member in self._constraints.members:
+                if not member.source.copies_unknown:
+                    named.update(*(each.characters for each in automata[member.name]))
+            return named
+
+        return lambda symbol: self._system.lacks(symbol) and symbol[0] not in named_characters()
 
     def _task(self, source: Source, has_source: bool, target: str | None, form: TargetForm) -> Task:
         options, longest = self._options, max(len(source.text), len(target or "") // 4)

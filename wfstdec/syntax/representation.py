@@ -6,6 +6,7 @@ from wfstdec.errors import WfstdecError
 from wfstdec.syntax.linearise import Form, Labels, Symbol
 from wfstdec.text.inflection import InflectedVocabulary, Inflection
 from wfstdec.text.subwords import Subwords
+from wfstdec.text.vocabulary import printed_text
 
 # A tag, a lemma, a word form, and how often the training data has the three together.
 SeenForm = tuple[str, str, str, int]
@@ -65,8 +66,7 @@ class Representation:
 
     def _text(self, pieces: Sequence[int], unknown: str) -> str:
         spellings, unk = self.vocabulary.spellings, self.vocabulary.unk
-        spelled = b"".join(unknown.encode() if each == unk else spellings[each] for each in pieces)
-        return b" ".join(spelled.split()).decode(errors="replace")
+        return printed_text(unknown.encode() if each == unk else spellings[each] for each in pieces)
 
 
 def words_of(text: str) -> list[Symbol]:

@@ -96,8 +96,11 @@ class Vocabulary:
 
     def text(self, ids: Iterable[int]) -> str:
         """The printed sentence, with single spaces between its words."""
-        spelled = b"".join(self.spellings[index] for index in ids)
-        return b" ".join(spelled.split()).decode(errors="replace")
+        return printed_text(self.spellings[index] for index in ids)
+
+
+def printed_text(spellings: Iterable[bytes]) -> str:
+    return b" ".join(b"".join(spellings).split()).decode(errors="replace")
 
 
 def piece_spelling(piece: str) -> bytes:
