@@ -149,6 +149,7 @@ class Training(Settings):
     checkpoint_every: PositiveInt = 1000
     checkpoints_per_pass: PositiveInt | None = None
     patience: NonNegativeInt = 0
+    min_gain: NonNegativeFloat = 0.0
     average_last: PositiveInt = 1
     saved_dtype: Literal["float32", "float16"] = "float32"
 

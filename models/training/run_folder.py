@@ -26,6 +26,7 @@ _ADJUSTABLE = {
     "updates",
     "passes",
     "patience",
+    "min_gain",
     "average_last",
     "checkpoint_every",
     "checkpoints_per_pass",
@@ -41,9 +42,9 @@ class Progress(Settings):
     checkpoints_since_best: int = 0
     corpus_checksum: int | None = None
 
-    def judged(self, bleu: float) -> "Progress":
+    def judged(self, bleu: float, min_gain: float = 0.0) -> "Progress":
         """The progress once the checkpoint at `update` has scored `bleu`."""
-        if bleu > self.best_bleu:
+        if not self.best_update or bleu > self.best_bleu + min_gain:
             best = {"best_bleu": bleu, "best_update": self.update, "checkpoints_since_best": 0}
             return self.model_copy(update=best)
         return self.model_copy(update={"checkpoints_since_best": self.checkpoints_since_best + 1})

@@ -189,7 +189,7 @@ class Trainer:
         # A run that does not stop here has no such checkpoint, so it must leave no trace in the
         # patience or the average of a run that is resumed.
         provisional = update % self._checkpoint_every != 0
-        self._progress = reached if provisional else reached.judged(bleu)
+        self._progress = reached if provisional else reached.judged(bleu, self._settings.min_gain)
         # With patience, enough are kept that the best one is still there at the stop.
         keep = max(self._settings.average_last, self._settings.patience + 1)
         self._run.save_checkpoint(
