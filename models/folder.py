@@ -21,6 +21,7 @@ from wfstdec.models.recipe import Architecture, Preprocessing, RnnShape, TargetR
 from wfstdec.syntax.linearise import Labels
 from wfstdec.syntax.representation import Representation, SeenForm
 from wfstdec.syntax.sentences import Sentence, as_sentence
+from wfstdec.syntax.spacing import Contraction
 from wfstdec.text.files import write_atomically
 from wfstdec.text.settings import Settings, read_json
 from wfstdec.text.subwords import Subwords
@@ -45,6 +46,9 @@ class ModelConfig(Settings):
     phrases: tuple[str, ...]
     syntax: Syntax = Syntax()
     inventories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
+    # The model writes detokenised text. `contractions` is None where they are too many to list.
+    attaches_words: bool = False
+    contractions: tuple[Contraction, ...] | None = ()
 
 
 class _Forms(Settings):
@@ -61,13 +65,13 @@ class TranslationModel:
         target: Subwords,
         forms: Sequence[SeenForm] = (),
     ) -> None:
-        self.config, self.source, self.forms = config, source, forms
-        form, labels = config.representation, Labels(config.tags, config.phrases)
-        self.target = (
-            Representation("pos", target, labels, forms)
-            if form == "lemma"
-            else Representation(form, target, labels)
-        )
+        self.config = config
+        self.source = source
+        self.forms = forms
+        # A lemma stands where a tagged word would.
+        form = "pos" if config.representation == "lemma" else config.representation
+        labels = Labels(config.tags, config.phrases, config.attaches_words)
+        self.target = Representation(form, target, labels, forms, config.contractions or ())
         self._features = Features(config.syntax, config.inventories)
         sizes = len(source.vocabulary), len(self.target.vocabulary)
         self._network: Network | None = _network(config, *sizes)
@@ -96,7 +100,8 @@ class TranslationModel:
         """Splits each word on its own, so that no subword spans two. Also gives their sizes."""
         vocabulary = self.source.vocabulary
         words = [self._pieces(word) or [vocabulary.unk or 0] for word in sentence.words]
-        ids, sizes = [piece for word in words for piece in word], list(map(len, words))
+        ids = [piece for word in words for piece in word]
+        sizes = list(map(len, words))
         return EncodedSource([*ids, vocabulary.eos], self._features.of(sentence, sizes)), sizes
 
     def _pieces(self, text: str) -> list[int]:
@@ -145,7 +150,8 @@ class TranslationModel:
 
 
 def _network(config: ModelConfig, source_size: int, target_size: int) -> Network:
-    shape, sizes = config.model, (source_size, target_size)
+    shape = config.model
+    sizes = source_size, target_size
     if not config.syntax.changes_network:
         return Rnn(shape, *sizes) if isinstance(shape, RnnShape) else Transformer(shape, *sizes)
     if isinstance(shape, RnnShape):

@@ -24,6 +24,7 @@ from wfstdec.text.settings import Settings, assign, read_toml
 
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
+BleuTokenizer = Literal["none", "13a", "intl", "char", "zh"]
 TargetRepresentation = Form | Literal["lemma"]
 
 BUNDLED_RECIPES = Path(__file__).parent / "configs"
@@ -67,6 +68,8 @@ class TargetSide(Side):
     tag_column: PositiveInt | str = "upos"
     train_tags: str | None = None
     dev_tags: str | None = None
+    train_text: str | None = None
+    dev_text: str | None = None
 
     @property
     def has_tags(self) -> bool:
@@ -75,14 +78,18 @@ class TargetSide(Side):
     @model_validator(mode="after")
     def _files_have_what_it_needs(self) -> Self:
         form, column = self.representation, self.tag_column
-        if form in ("tree", "derivation") and self.format != "ptb":
-            raise ValueError(f'{form} is made from trees: set format = "ptb"')
+        if form in ("tree", "derivation") and self.format not in ("ptb", "conllu"):
+            raise ValueError(f'{form} is made from trees: set format = "ptb" or "conllu"')
         if form == "lemma" and self.format != "conllu":
             raise ValueError('lemmas are read from CoNLL-U: set format = "conllu"')
         if form == "pos" and not self.has_tags:
             raise ValueError(f"pos needs tags: {_HOW_TO_GIVE_TAGS}")
         if (self.train_tags is None) != (self.dev_tags is None):
             raise ValueError("give both train_tags and dev_tags")
+        if (self.train_text is None) != (self.dev_text is None):
+            raise ValueError("give both train_text and dev_text")
+        if form == "lemma" and self.train_text:
+            raise ValueError("lemma writes tokenised text: leave out train_text")
         if form in ("tree", "derivation") and self.train_tags:
             raise ValueError(f"{form} takes its tags from the trees: leave out train_tags")
         if self.format == "columns" and not isinstance(column, int):
@@ -99,6 +106,8 @@ class TransformerShape(Settings):
     encoder_layers: PositiveInt = 6
     decoder_layers: PositiveInt = 6
     feed_forward: PositiveInt = 2048
+    positions: Literal["sinusoidal", "learned"] = "sinusoidal"
+    max_positions: PositiveInt = 256
     dropout: Fraction = 0.1
 
     @model_validator(mode="after")
@@ -148,6 +157,7 @@ class Training(Settings):
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 1
     checkpoint_every: PositiveInt = 1000
     checkpoints_per_pass: PositiveInt | None = None
+    dev_tokenize: BleuTokenizer = "none"
     patience: NonNegativeInt = 0
     min_gain: NonNegativeFloat = 0.0
     average_last: PositiveInt = 1
@@ -160,11 +170,14 @@ class Training(Settings):
         return self
 
     def schedule_in_updates(self, batches_per_pass: int) -> tuple[int, int]:
-        """The last update, and the updates between checkpoints."""
+        """Returns the last update, and the number of updates between checkpoints."""
         per_pass = batches_per_pass / self.batches_per_update
-        ends = [self.updates, self.passes and math.ceil(self.passes * per_pass)]
-        every = self.checkpoints_per_pass and math.ceil(per_pass / self.checkpoints_per_pass)
-        return int(min(filter(None, ends))), every or self.checkpoint_every
+        ends = [self.updates] if self.updates else []
+        if self.passes:
+            ends.append(math.ceil(self.passes * per_pass))
+        if self.checkpoints_per_pass:
+            return min(ends), math.ceil(per_pass / self.checkpoints_per_pass)
+        return min(ends), self.checkpoint_every
 
 
 class Recipe(Settings):
@@ -194,7 +207,9 @@ class Recipe(Settings):
             raise ValueError("syntax.parent_head_layer needs a Transformer's self-attention")
         if syntax.tag_decoder and not self.target.has_tags:
             raise ValueError(f"syntax.tag_decoder needs tags: under [target], {_HOW_TO_GIVE_TAGS}")
-        formats = ["ptb"] if "tree" in needs else ["conllu", *["ptb"] * (needs == ["xpos"])]
+        formats = ["ptb"] if "tree" in needs else ["conllu"]
+        if needs == ["xpos"]:
+            formats.append("ptb")
         if needs and self.source.format not in formats:
             raise ValueError(
                 "[syntax] reads annotation: name such files under [source], "
@@ -221,11 +236,12 @@ def bundled_recipes() -> dict[str, Path]:
 
 
 def _read_with_bases(path: Path, heirs: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """A recipe's keys, over those of the recipe that its `base` names."""
+    """Reads a recipe's keys, over those of the recipe that its `base` names."""
     if path.resolve() in heirs:
         raise WfstdecError(f"{path} is a base of itself")
     table = read_toml(path)
-    if (name := table.pop("base", None)) is None:
+    name = table.pop("base", None)
+    if name is None:
         return table
     beside = path.parent / str(name)
     try:
@@ -233,11 +249,11 @@ def _read_with_bases(path: Path, heirs: tuple[Path, ...] = ()) -> dict[str, Any]
     except WfstdecError as error:
         raise WfstdecError(f"{path}: base: {error}") from None
     base = _read_with_bases(located, (*heirs, path.resolve()))
-    for name, own in table.items():
-        inherited = base.get(name)
+    for section, keys in table.items():
+        inherited = base.get(section)
         # A model of another kind has other keys.
-        merges = isinstance(own, dict) and isinstance(inherited, dict) and "kind" not in own
-        base[name] = inherited | own if merges else own
+        merges = isinstance(keys, dict) and isinstance(inherited, dict) and "kind" not in keys
+        base[section] = inherited | keys if merges else keys
     return base
 
 

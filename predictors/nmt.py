@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 
 from wfstdec.core.protocol import Scorer, Source
+from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import TranslationModel
 from wfstdec.models.inference.linear import Placement
 from wfstdec.models.inference.trained import stepper_factory
@@ -12,24 +13,34 @@ from wfstdec.models.networks.sources import EncodedSource
 from wfstdec.models.networks.syntax.features import require
 from wfstdec.predictors.neural import Model, NeuralScorer
 from wfstdec.predictors.own_source import OwnSource
-from wfstdec.syntax.representation import words_of
+from wfstdec.predictors.summed_tags import SummedTagsScorer
 from wfstdec.syntax.sentences import as_sentence
 from wfstdec.text.offsets import UNKNOWN
 
 
 class Nmt(Model):
-    """With no `placement`, runs in float32 where the model is."""
+    """With no `placement`, it runs in float32 where the model is.
+
+    By default it sums its tags only if it was trained on random ones.
+    """
 
     def __init__(
         self,
         model: TranslationModel,
         placement: Placement | None = None,
         source: OwnSource | None = None,
+        sum_tags: bool | None = None,
     ) -> None:
         super().__init__(source)
         self.model = model
         self.vocabulary = model.target.vocabulary
         self.needs = model.config.syntax.decoding_needs
+        has_tags = model.config.representation == "pos"
+        if sum_tags and not has_tags:
+            raise WfstdecError("sum_tags needs a model that writes a tag before each word")
+        if sum_tags is None:
+            sum_tags = has_tags and model.config.syntax.control == "random"
+        self._sums_tags = sum_tags
         placement = placement or Placement(model.network.output_bias.device)
         self._stepper = stepper_factory(model.network, placement)
 
@@ -37,7 +48,10 @@ class Nmt(Model):
     def start(self, sources: Sequence[Source]) -> Scorer:
         encoded = [self.read(source) for source in sources]
         starts = [[self.vocabulary.eos]] * len(sources)
-        return NeuralScorer(self._stepper(encoded), starts)
+        scorer = NeuralScorer(self._stepper(encoded), starts)
+        if self._sums_tags:
+            return SummedTagsScorer(scorer, torch.tensor(sorted(self.vocabulary.nonterminals)))
+        return scorer
 
     def source_length(self, source: Source) -> int:
         return len(self.read(source).ids) - 1
@@ -49,7 +63,10 @@ class Nmt(Model):
         return self.model.encode_annotated(sentence)
 
     def encode(self, text: str) -> list[int] | None:
-        return None if self.model.forms else self.model.target.encode(words_of(text))
+        # Only a search can find the lemmas, or the words of a language written without spaces.
+        if self.model.forms or self.model.config.contractions is None:
+            return None
+        return self.model.target.encode_text(text)
 
     def source_spellings(self, source: Source) -> list[bytes]:
         vocabulary = self.model.source.vocabulary

@@ -3,6 +3,7 @@
 Shapes: N rows, C kinds of token, V tokens.
 """
 
+import itertools
 from collections.abc import Sequence
 from functools import lru_cache
 
@@ -23,6 +24,8 @@ from wfstdec.syntax.grammar import (
 from wfstdec.syntax.linearise import Form, Labels
 from wfstdec.text.vocabulary import Vocabulary
 
+# A state's columns: its configuration, the tokens of text that it may still write and those that it
+# must, the non-terminals since its last text, and the most of those that may come in a row.
 _CONFIGURATION, _ROOM, _SHORTFALL, _RUN, _MAX_RUN = range(5)
 _IMPOSSIBLE = Needs(NEVER, NEVER, NEVER)
 
@@ -35,6 +38,7 @@ class WellFormed(Predictor):
     ) -> None:
         self.vocabulary = vocabulary
         self._form = form
+        self._attaches_words = labels.attaches_words
         kinds = [_text_kind(spelling) for spelling in vocabulary.spellings]
         kinds[vocabulary.eos] = Kind.END
         if vocabulary.unk is not None:
@@ -46,7 +50,7 @@ class WellFormed(Predictor):
         self._kinds = torch.tensor(kinds, device=device)
 
     def start(self, sources: Sequence[Source]) -> Scorer:
-        return _WellFormedScorer(self._form, self._kinds, sources)
+        return _WellFormedScorer(self._form, self._attaches_words, self._kinds, sources)
 
 
 def _text_kind(spelling: bytes) -> Kind:
@@ -57,19 +61,22 @@ def _text_kind(spelling: bytes) -> Kind:
 
 @lru_cache(maxsize=2**14)
 def _moves(
-    form: Form, now: Configuration | None, max_run: int
+    form: Form, attaches_words: bool, now: Configuration | None, max_run: int
 ) -> tuple[list[Configuration | None], list[int]]:
-    """The successor for each kind of token, and all their needs in one list."""
-    successors = [now and successor(form, now, kind) for kind in Kind]
-    each = [needs(form, after, max_run) if after else _IMPOSSIBLE for after in successors]
-    return successors, [number for need in each for number in need]
+    """Returns the successor for each kind of token, and all their needs in one flat list."""
+    successors = [now and successor(form, now, kind, attaches_words) for kind in Kind]
+    all_needs = [needs(form, after, max_run) if after else _IMPOSSIBLE for after in successors]
+    return successors, list(itertools.chain.from_iterable(all_needs))
 
 
 class _WellFormedScorer(Scorer):
     """A state is a configuration of the grammar, and counters of what the limits have left."""
 
-    def __init__(self, form: Form, kinds: Tensor, sources: Sequence[Source]) -> None:
+    def __init__(
+        self, form: Form, attaches_words: bool, kinds: Tensor, sources: Sequence[Source]
+    ) -> None:
         self._form = form
+        self._attaches_words = attaches_words
         self._kinds = kinds
         self._max_run = min(source.max_nonterminals for source in sources)
         self._numbers: dict[Configuration | None, int] = {}
@@ -86,7 +93,8 @@ class _WellFormedScorer(Scorer):
         self.roots = torch.arange(len(sources), device=kinds.device)
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
-        rows, kinds = self._states.rows.index_select(0, states), self._kinds[tokens]
+        rows = self._states.rows.index_select(0, states)
+        kinds = self._kinds[tokens]
         moves = zip(rows[:, _CONFIGURATION].tolist(), kinds.tolist(), strict=True)
         after = self._number([self._successors[number][kind] for number, kind in moves])
         rows[:, _CONFIGURATION] = rows.new_tensor(after)
@@ -103,11 +111,11 @@ class _WellFormedScorer(Scorer):
         return _mask(patterns[:, None], self._kinds).index_select(0, inverse)
 
     def _number(self, configurations: list[Configuration | None]) -> list[int]:
-        """None is the configuration of an invalid prefix."""
+        """Numbers the configurations, new ones included. None is that of an invalid prefix."""
         new_needs = []
         for new in dict.fromkeys(c for c in configurations if c not in self._numbers):
             self._numbers[new] = len(self._numbers)
-            successors, numbers = _moves(self._form, new, self._max_run)
+            successors, numbers = _moves(self._form, self._attaches_words, new, self._max_run)
             self._successors.append(successors)
             new_needs.append(numbers)
         if new_needs:
@@ -117,7 +125,7 @@ class _WellFormedScorer(Scorer):
         return [self._numbers[configuration] for configuration in configurations]
 
     def _allowed_kinds(self, rows: Tensor) -> Tensor:
-        """A bit for each kind of token that leaves a way to finish."""
+        """Sets a bit for each kind of token that leaves a way to finish."""
         to_end, to_text, text = self._needs.rows[rows[:, _CONFIGURATION]].unbind(2)  # (N, C)
         room = rows[:, _ROOM, None] - self._is_text
         run_left = rows[:, _MAX_RUN, None] - (rows[:, _RUN, None] + 1) * self._is_nonterminal

@@ -22,7 +22,7 @@ from wfstdec.models.networks.transformer import Embedding, Transformer
 def stepper_factory(
     model: Transformer | Rnn, placement: Placement
 ) -> Callable[[Sequence[EncodedSource]], Stepper]:
-    """What starts a decoder for a batch of encoded sources.
+    """Returns a function that starts a decoder for a batch of encoded sources.
 
     Recurrent cells, and encoders with syntax, run as they were trained, in float32.
     """
@@ -50,6 +50,7 @@ def prepare(model: Transformer, placement: Placement) -> Network:
         return Norm(placement.tensor(module.weight), placement.tensor(module.bias), module.eps)
 
     def linear(module: nn.Linear, queries: int = 0) -> Linear:
+        # Attention's scale is folded into the first `queries` outputs.
         scales = torch.ones_like(module.bias)
         scales[:queries] = (width // heads) ** -0.5
         return placement.linear(module.weight * scales[:, None], module.bias * scales)
@@ -58,11 +59,13 @@ def prepare(model: Transformer, placement: Placement) -> Network:
         return Block(norm(module.norm), linear(first, queries), linear(module.output))
 
     def layer(module: Any) -> Layer:
-        own = block(module.self_attention, module.self_attention.query_key_value, width)
+        attention = block(module.self_attention, module.self_attention.query_key_value, width)
         feed_forward = block(module.feed_forward, module.feed_forward.expand)
-        if not (cross := getattr(module, "cross_attention", None)):
-            return Layer(own, feed_forward)
-        return Layer(own, feed_forward, block(cross, cross.query, width), linear(cross.key_value))
+        cross = getattr(module, "cross_attention", None)
+        if cross is None:
+            return Layer(attention, feed_forward)
+        cross_attention = block(cross, cross.query, width)
+        return Layer(attention, feed_forward, cross_attention, linear(cross.key_value))
 
     def stack(embedding: Embedding, layers: Iterable[nn.Module], last: nn.LayerNorm) -> Stack:
         embed = _tabulated(embedding.to(placement.device))
@@ -77,7 +80,7 @@ def prepare(model: Transformer, placement: Placement) -> Network:
 
 
 def _tabulated(embedding: Embedding) -> Callable[[Tensor, Tensor], Tensor]:
-    """`Embedding.at`, with the waves looked up."""
+    """Returns `Embedding.at`, with the positions' vectors looked up in a table."""
 
     @cache
     def waves(bits: int) -> Tensor:

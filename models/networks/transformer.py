@@ -20,7 +20,17 @@ def waves(positions: Tensor, width: int) -> Tensor:
 
 
 class Embedding(nn.Embedding):
-    """Scaled token embeddings plus sinusoidal positions."""
+    """Scaled token embeddings plus a vector for the position.
+
+    That is a sinusoid, or one of `learned_positions` vectors, of which the last serves the rest.
+    """
+
+    def __init__(self, size: int, width: int, learned_positions: int = 0) -> None:
+        super().__init__(size, width)
+        self.positions = None
+        if learned_positions:
+            # They start out as large as the sinusoids, whose mean square is a half.
+            self.positions = nn.Parameter(torch.randn(learned_positions, width) * 0.5**0.5)
 
     def reset_parameters(self) -> None:
         nn.init.normal_(self.weight, std=self.embedding_dim**-0.5)
@@ -29,6 +39,8 @@ class Embedding(nn.Embedding):
         return self(tokens) * self.embedding_dim**0.5 + self.waves(positions)
 
     def waves(self, positions: Tensor) -> Tensor:
+        if self.positions is not None:
+            return F.embedding(positions.clamp(max=len(self.positions) - 1), self.positions)
         return waves(positions, self.embedding_dim).to(self.weight.dtype)
 
     def sequence(self, tokens: Tensor) -> Tensor:
@@ -117,8 +129,9 @@ class Transformer(nn.Module):
     def __init__(self, shape: TransformerShape, source_size: int, target_size: int) -> None:
         super().__init__()
         self.shape = shape
-        self.source_embedding = Embedding(source_size, shape.width)
-        self.target_embedding = Embedding(target_size, shape.width)
+        learned = shape.max_positions if shape.positions == "learned" else 0
+        self.source_embedding = Embedding(source_size, shape.width, learned)
+        self.target_embedding = Embedding(target_size, shape.width, learned)
         self.encoder = nn.ModuleList(EncoderLayer(shape) for _ in range(shape.encoder_layers))
         self.decoder = nn.ModuleList(DecoderLayer(shape) for _ in range(shape.decoder_layers))
         self.encoder_norm = nn.LayerNorm(shape.width)

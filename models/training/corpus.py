@@ -29,24 +29,26 @@ def check_alignment(recipe: Recipe, data: Path) -> None:
 
 
 def encode_corpus(model: TranslationModel, recipe: Recipe, data: Path, split: Split) -> Corpus:
-    corpus, files = Corpus(), ParallelFiles(recipe, data, split)
+    corpus = Corpus()
+    files = ParallelFiles(recipe, data, split)
     tag_ids = dict(zip(model.config.inventories.get(TAGS, ()), itertools.count(FIRST_VALUE)))
     needs = recipe.syntax.training_needs if recipe.syntax.control == "none" else []
     pairs = zip(files.sources(), files.targets(), strict=True)
     shown = tqdm(pairs, f"encoding {split}", unit="pair", leave=False, disable=None)
-    for number, (given, wanted) in enumerate(shown, 1):
-        if given is None or wanted is None:
+    for number, (source_sentence, target_sentence) in enumerate(shown, 1):
+        if source_sentence is None or target_sentence is None:
             corpus.skip("failed_parse", number)
             continue
         try:
-            target = [*model.target.encode(_symbols(model, wanted)), model.target.vocabulary.eos]
+            target = model.target.encode(_symbols(model, target_sentence), target_sentence.attached)
         except WfstdecError:
             corpus.skip("unknown_label", number)
             continue
+        target.append(model.target.vocabulary.eos)
         if needs:
             with naming(f"{files.source_path}, sentence {number}"):
-                require(as_sentence(given), needs)
-        source, features = model.encode_annotated(given)
+                require(as_sentence(source_sentence), needs)
+        source, features = model.encode_annotated(source_sentence)
         if len(source) == 1 or len(target) == 1:
             corpus.skip("empty", number)
         elif len(source) > recipe.source.max_tokens or len(target) > recipe.target.max_tokens:
@@ -57,7 +59,7 @@ def encode_corpus(model: TranslationModel, recipe: Recipe, data: Path, split: Sp
             if features:
                 corpus.features.append(itertools.chain.from_iterable(features))
             if tag_ids:
-                tags = tags_of(wanted, model.config)
+                tags = tags_of(target_sentence, model.config)
                 corpus.tags.append([*(tag_ids.get(tag, UNKNOWN) for tag in tags), END])
     if not corpus.sources:
         raise WfstdecError(
@@ -75,5 +77,7 @@ def _symbols(model: TranslationModel, target: Target) -> list[Symbol]:
     if form == "plain":
         return [Symbol(word, is_word=True) for word in target.words]
     words = target.lemmas if form == "lemma" else target.words
-    pairs = zip(tags_of(target, model.config), words, strict=True)
-    return [each for tag, word in pairs for each in (Symbol(tag), Symbol(word, is_word=True))]
+    symbols = []
+    for tag, word in zip(tags_of(target, model.config), words, strict=True):
+        symbols += [Symbol(tag), Symbol(word, is_word=True)]
+    return symbols

@@ -1,5 +1,6 @@
 """Learns a new model's tokenizers and labels from its training data."""
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -13,48 +14,54 @@ from wfstdec.models.recipe import Preprocessing, Recipe, Side
 from wfstdec.models.training.sides import ParallelFiles, Target
 from wfstdec.syntax.representation import SeenForm
 from wfstdec.syntax.sentences import Sentence, as_sentence
+from wfstdec.syntax.spacing import Contraction
 from wfstdec.text.files import gzipped_or_not, read_lines
-from wfstdec.text.subwords import Subwords
+from wfstdec.text.subwords import BOUNDARY, Subwords
 
 _DUMMY_TAG = "X"
+# A language with more than this is written without spaces, and no list would cover it.
+_MAX_CONTRACTIONS = 2000
 
 
 def model_parts(
     recipe: Recipe, data: Path
 ) -> tuple[ModelConfig, Subwords, Subwords, list[SeenForm]]:
-    """The arguments of `TranslationModel`."""
+    """Returns the arguments of `TranslationModel`."""
     source, target, syntax = recipe.source, recipe.target, recipe.syntax
     files = ParallelFiles(recipe, data, "train")
-    tags, phrases = _labels(files) if target.format == "ptb" or recipe.uses_tags else ((), ())
-    tags = (_DUMMY_TAG,) if syntax.control == "dummy" else tags
-    inventories = learn_inventories(syntax, _sentences(files))
-    has_syntax = target.representation != "plain"
+    has_nonterminals = target.representation != "plain"
+    has_labels = has_nonterminals or recipe.uses_tags or target.format == "ptb"
+    tags, phrases = _labels(files) if has_labels else ((), ())
+    if syntax.control == "dummy":
+        tags = (_DUMMY_TAG,)
+    inventories = dict(learn_inventories(syntax, _sentences(files)))
+    if syntax.tag_decoder:
+        inventories[TAGS] = tags
+
+    source_text = _subword_text(source, data, _source_lines(files, bool(syntax.training_needs)))
+    source_subwords = _subwords(source, "source", data, map(source.apply, source_text))
+    has_lemmas = target.representation == "lemma"
+    target_text = _subword_text(target, data, _target_lines(files, has_lemmas))
+    target_subwords = _subwords(target, "target", data, target_text)
+
+    attaches_words = target.train_text is not None
     config = ModelConfig(
         model=recipe.model,
         source=Preprocessing(lowercase=source.lowercase, remove_spaces=source.remove_spaces),
         representation=target.representation,
-        tags=tags if has_syntax else (),
-        phrases=phrases if has_syntax else (),
+        tags=tags if has_nonterminals else (),
+        phrases=phrases if has_nonterminals else (),
         syntax=syntax,
-        inventories=inventories | ({TAGS: tags} if syntax.tag_decoder else {}),
+        inventories=inventories,
+        attaches_words=attaches_words,
+        contractions=_contractions(files, target_subwords) if attaches_words else (),
     )
-    source_text = (
-        " ".join(s.words) if syntax.training_needs else s.text for s in _sentences(files)
-    )
-    target_text = _written(files, with_lemmas=target.representation == "lemma")
-    forms = Counter[tuple[str, str, str]]()
-    for each in filter(None, files.targets()) if target.representation == "lemma" else ():
-        forms.update(zip(tags_of(each, config), each.lemmas, each.words, strict=True))
-    return (
-        config,
-        _subwords(source, "source", data, map(source.apply, _text(source, data, source_text))),
-        _subwords(target, "target", data, _text(target, data, target_text)),
-        [(*key, times) for key, times in sorted(forms.items())],
-    )
+    forms = _word_forms(files, config) if has_lemmas else []
+    return config, source_subwords, target_subwords, forms
 
 
 def tags_of(target: Target, config: ModelConfig) -> Sequence[str]:
-    """The true ones, or the control's."""
+    """Returns the true tags, or those of the model's control."""
     if config.syntax.control == "none":
         return target.tags
     values = config.tags or config.inventories[TAGS]
@@ -62,18 +69,24 @@ def tags_of(target: Target, config: ModelConfig) -> Sequence[str]:
 
 
 def _sentences(files: ParallelFiles) -> Iterator[Sentence]:
-    return (as_sentence(each) for each in files.sources() if each is not None)
+    return (as_sentence(source) for source in files.sources() if source is not None)
 
 
-def _written(files: ParallelFiles, with_lemmas: bool) -> Iterator[str]:
-    """A lemma may have a character that no word has."""
+def _source_lines(files: ParallelFiles, as_words: bool) -> Iterator[str]:
+    for sentence in _sentences(files):
+        yield " ".join(sentence.words) if as_words else sentence.text
+
+
+def _target_lines(files: ParallelFiles, with_lemmas: bool) -> Iterator[str]:
     for target in filter(None, files.targets()):
-        yield " ".join(target.words)
+        yield target.text(BOUNDARY)
+        # A lemma may have a character that no word has.
         if with_lemmas:
             yield " ".join(target.lemmas)
 
 
 def _labels(files: ParallelFiles) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Collects the tags and the labels of phrases."""
     tags: set[str] = set()
     phrases: set[str] = set()
     for target in filter(None, files.targets()):
@@ -87,8 +100,29 @@ def _labels(files: ParallelFiles) -> tuple[tuple[str, ...], tuple[str, ...]]:
     return tuple(sorted(tags)), tuple(sorted(phrases))
 
 
-def _text(side: Side, data: Path, own: Iterable[str]) -> Iterable[str]:
-    return read_lines(gzipped_or_not(data / side.subword_text)) if side.subword_text else own
+def _word_forms(files: ParallelFiles, config: ModelConfig) -> list[SeenForm]:
+    counts = Counter[tuple[str, str, str]]()
+    for target in filter(None, files.targets()):
+        counts.update(zip(tags_of(target, config), target.lemmas, target.words, strict=True))
+    return [(*form, times) for form, times in sorted(counts.items())]
+
+
+def _contractions(files: ParallelFiles, subwords: Subwords) -> tuple[Contraction, ...] | None:
+    """Lists the pairs of attached words that SentencePiece would split otherwise in raw text."""
+    contractions: set[Contraction] = set()
+    for target in filter(None, files.targets()):
+        pairs = itertools.compress(itertools.pairwise(target.words), target.attached[1:])
+        for first, second in pairs:
+            apart = subwords.encode(first) + subwords.encode_attached(second)
+            if subwords.encode(first + second) != apart:
+                contractions.add((first, second))
+        if len(contractions) > _MAX_CONTRACTIONS:
+            return None
+    return tuple(sorted(contractions))
+
+
+def _subword_text(side: Side, data: Path, default: Iterable[str]) -> Iterable[str]:
+    return read_lines(gzipped_or_not(data / side.subword_text)) if side.subword_text else default
 
 
 def _subwords(side: Side, name: str, data: Path, text: Iterable[str]) -> Subwords:
@@ -105,10 +139,10 @@ def _subwords(side: Side, name: str, data: Path, text: Iterable[str]) -> Subword
 
     try:
         # Targets are not normalised, so that the model prints what the corpus has.
-        learnt = Subwords.learn(guarded(), side.subwords, normalise=name == "source")
+        subwords = Subwords.learn(guarded(), side.subwords, normalise=name == "source")
     except WfstdecError as error:
         path = gzipped_or_not(data / (side.subword_text or side.train))
         failures.append(WfstdecError(f"{path}: {name}.subwords: {error}"))
     if failures:
         raise failures[0]
-    return learnt
+    return subwords

@@ -71,14 +71,13 @@ class Trainer:
             state, self._progress = self._run.last_state()
             self._optimiser.restore(state)
 
-        source, target = recipe.source, recipe.target
         train = encode_corpus(self._model, recipe, data, "train")
         dev = encode_corpus(self._model, recipe, data, "dev")
         self._checksum = train.checksum()
         if self._progress.corpus_checksum not in (None, self._checksum):
             raise WfstdecError(
-                f"cannot resume {out}: {data / source.train} and {data / target.train} "
-                "are not the pairs that it was started with"
+                f"cannot resume {out}: {data / recipe.source.train} and "
+                f"{data / recipe.target.train} are not the pairs that it was started with"
             )
         settings, start_token = self._settings, self._model.target.vocabulary.eos
         batching = settings.batch_tokens, start_token, device, settings.batch_sentences
@@ -86,9 +85,9 @@ class Trainer:
         self._updates, self._checkpoint_every = settings.schedule_in_updates(len(self._train))
         files = ParallelFiles(recipe, data, "dev")
         self._dev_text = [
-            (given, " ".join(wanted.words))
-            for given, wanted in zip(files.sources(), files.targets(), strict=True)
-            if given is not None and wanted and wanted.words
+            (source, target.text())
+            for source, target in zip(files.sources(), files.targets(), strict=True)
+            if source is not None and target and target.words
         ]
 
         # No process may still be reading a checkpoint when the leader replaces it.
@@ -173,7 +172,7 @@ class Trainer:
     def _dev_bleu(self, model: TranslationModel) -> float:
         model.network.eval()
         sources, references = zip(*self._dev_text, strict=True)
-        metric = sacrebleu.BLEU(tokenize="none", force=True)
+        metric = sacrebleu.BLEU(tokenize=self._settings.dev_tokenize, force=True)
         # How often the model is judged must not change its dropout.
         with torch.random.fork_rng(devices=[]):
             translations = self._translate(model, sources)

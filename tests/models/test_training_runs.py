@@ -133,6 +133,18 @@ def test_early_stopping_keeps_the_best_checkpoint(train, data, tmp_path):
     assert checkpoints(out) == [6, 8, 10]
 
 
+def test_a_gain_below_min_gain_uses_up_patience(train, data, tmp_path):
+    training = {"updates": 10, "checkpoint_every": 2, "patience": 2, "average_last": 1}
+    ends = []
+    for gain in (0, 99):
+        translate = getting_right(data, [1, 2, 3, 4, 5, 5])
+        out = train(
+            tmp_path / f"g{gain}", training=training | {"min_gain": gain}, translate=translate
+        )
+        ends += [(end["update"], end["best_update"]) for end in toy.logged(out, "end")]
+    assert ends == [(10, 10), (6, 2)]
+
+
 def test_a_pause_does_not_use_up_patience(train, tmp_path):
     for stop in (5, 6, None):
         out = train(tmp_path / "run", training={"patience": 2}, max_updates=stop, resume=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+import toy
 from toy import own_score, training_pass
 
 from wfstdec import Decoder, Source
@@ -46,6 +47,32 @@ def test_the_cache_gives_the_training_pass_in_any_order_of_use(toy_model, toy_li
         torch.testing.assert_close(found, expected.gather(1, candidates), atol=1e-4, rtol=0)
         if turn % 5 == 0:
             scorer.retain(states[:2])
+
+
+def test_learned_positions_are_trained_and_decoded(toy_data, toy_lines, tmp_path):
+    changes = {"model": {"positions": "learned", "max_positions": 5}}
+    first, last = (
+        load(str(toy.train(toy_data, tmp_path / f"m{n}", training={"updates": n}, **changes)))
+        for n in (1, 60)
+    )
+    for side in ("source_embedding", "target_embedding"):
+        before, after = (getattr(model.network, side).positions for model in (first, last))
+        assert (before - after).abs().amax(1).min() > 0.01
+    results = Decoder(Nmt(last), length_penalty=0).decode(toy_lines)
+    for line, result in zip(toy_lines, results, strict=True):
+        (scores,) = result.hypotheses[0].predictors.values()
+        assert scores.score == pytest.approx(own_score(last, line, scores.tokens), abs=1e-3)
+    assert max(len(result.text.split()) for result in results) > 5
+
+
+def test_random_tags_are_summed_unless_a_key_says_otherwise(toy_data, toy_lines, tmp_path):
+    changes = {"syntax": {"control": "random"}, "training": {"updates": 150}}
+    spec = f"nmt:{toy.train(toy_data, tmp_path / 'random', 'pos', **changes)}"
+    scores = [
+        Decoder(spec, settings={"nmt": keys}).decode(toy_lines[:1])[0].hypotheses[0].score
+        for keys in ({}, {"sum_tags": True}, {"sum_tags": False})
+    ]
+    assert scores[0] == scores[1] > scores[2] + 1
 
 
 SYSTEMS = [

@@ -1,5 +1,6 @@
 """Turns what a search found into hypotheses: text, trees, and an n-best list."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -26,7 +27,7 @@ class HypothesisMaker:
     def nbest(
         self, scorer: EnsembleScorer, finished: Sequence[Sequence[Finished]], size: int
     ) -> list[list[Hypothesis]]:
-        """Each sentence's best hypotheses that print differently. Of equals, the best stands."""
+        """Lists each sentence's best hypotheses that print differently."""
         wanted = [ends[:1] if size == 1 else ends for ends in finished]
         flat = [(sentence, end) for sentence, ends in enumerate(wanted) for end in ends]
         states = upload([end.state for _, end in flat], scorer.ensemble.device)
@@ -34,18 +35,18 @@ class HypothesisMaker:
         lists: list[dict[tuple[str, str | None], Hypothesis]] = [{} for _ in finished]
         for (sentence, end), (ids, scores) in zip(flat, reports, strict=True):
             if len(lists[sentence]) < size:
-                made = self.make(scorer.ensemble.vocabulary.text(ids), end.score, scores)
-                made = replace(made, truncated=end.truncated)
-                lists[sentence].setdefault((made.text, made.tree), made)
+                hypothesis = self.make(scorer.ensemble.vocabulary.text(ids), end.score, scores)
+                hypothesis = replace(hypothesis, truncated=end.truncated)
+                lists[sentence].setdefault((hypothesis.text, hypothesis.tree), hypothesis)
         return [list(distinct.values()) for distinct in lists]
 
     def every(
         self, scorer: EnsembleScorer, finished: Sequence[Sequence[Finished]]
     ) -> list[list[Hypothesis]]:
-        """All of each sentence's, in their order, repeats included."""
+        """Lists all of each sentence's hypotheses, in their order, repeats included."""
         distinct = list({end.state: end for ends in finished for end in ends}.values())
-        made = self.nbest(scorer, [[end] for end in distinct], 1)
-        by_state = {end.state: each for end, (each,) in zip(distinct, made, strict=True)}
+        lists = self.nbest(scorer, [[end] for end in distinct], 1)
+        by_state = {end.state: only for end, (only,) in zip(distinct, lists, strict=True)}
         return [[by_state[end.state] for end in ends] for ends in finished]
 
     def make(self, text: str, score: float, scores: dict[str, PredictorScore]) -> Hypothesis:
@@ -57,11 +58,13 @@ class HypothesisMaker:
         return self.make("", 0.0, {name: PredictorScore(0.0, []) for name in names})
 
     def _tree(self, text: str, scores: dict[str, PredictorScore]) -> str | None:
-        if not self._tree_group or not (syntax := self._tree_group.syntax):
+        if not self._tree_group or not self._tree_group.syntax:
             return None
+        syntax = self._tree_group.syntax
         tokens = scores[self._tree_group.ensemble.members[0].name].tokens
         ids = [syntax.vocabulary.ids[token] for token in tokens]
-        symbols = _respelt(syntax.decode(ids, unknown=_UNKNOWN), text)
+        symbols = syntax.decode(ids, unknown=_UNKNOWN)
+        symbols = _respelt(symbols, syntax.spell(ids, unknown=_UNKNOWN), text)
         if syntax.form != "pos":
             try:
                 return str(delinearise(symbols, syntax.form))
@@ -74,14 +77,28 @@ class HypothesisMaker:
         return str(Tree(ROOT, [Tree(escape(tag.text), word=word.text) for tag, word in pairs]))
 
 
-def _respelt(symbols: list[Symbol], text: str) -> list[Symbol]:
-    """Takes from the output each word that the syntax model read with `<unk>`."""
-    written = text.split(" ")
-    positions = [index for index, symbol in enumerate(symbols) if symbol.is_word]
-    if len(positions) != len(written):
+def _respelt(symbols: list[Symbol], read: str, output: str) -> list[Symbol]:
+    """Takes from the output the characters that the syntax model has `read` as `<unk>`."""
+    if _UNKNOWN not in read or read.count(" ") != output.count(" "):
         return symbols
-    respelt = list(symbols)
-    for position, word in zip(positions, written, strict=True):
-        if _UNKNOWN in symbols[position].text:
-            respelt[position] = Symbol(word, is_word=True)
-    return respelt
+    missing: list[str] = []
+    for read_word, output_word in zip(read.split(" "), output.split(" "), strict=True):
+        missing += _unknown_parts(read_word, output_word)
+    parts = iter(missing)
+    return [
+        Symbol(re.sub(_UNKNOWN, lambda _: next(parts), text) or _UNKNOWN, True)
+        if is_word
+        else Symbol(text)
+        for text, is_word in symbols
+    ]
+
+
+def _unknown_parts(read: str, output: str) -> Sequence[str]:
+    """Finds what each `<unk>` stands for: "?om?" and "Tomáš" give "T" and "áš"."""
+    first, *later = map(re.escape, read.split(_UNKNOWN))
+    if not later:
+        return []
+    # Atomic groups keep the match linear, however many parts are unknown.
+    middle = "".join(f"(?>(.*?){known})" for known in later[:-1])
+    match = re.fullmatch(f"{first}{middle}(.*){later[-1]}", output, re.IGNORECASE)
+    return match.groups() if match else [_UNKNOWN] * len(later)

@@ -46,6 +46,12 @@ class TargetScorer:
             text = vocabulary.text(ids)
             others = [self._spelt(group, text) for group in groups[1:]]
             return Target(text, self._mapped([Forced(vocabulary, ids), *others]))
+        is_detokenised = any(g.syntax and g.syntax.labels.attaches_words for g in groups)
+        if form != "plain" and is_detokenised:
+            raise WfstdecError(
+                f"the model writes detokenised text, whose spaces --from {form} does not show: "
+                "use --from plain or --from tokens"
+            )
         symbols, tree = self._symbols(line, form)
         text = " ".join(symbol.text for symbol in symbols if symbol.is_word)
         forced = []

@@ -8,7 +8,7 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from wfstdec.limits import TREE_DEPTH
-from wfstdec.syntax.linearise import CLOSE, END_OF_RULE, OPEN, Form, Labels
+from wfstdec.syntax.linearise import CLOSE, END_OF_RULE, JOINER, OPEN, Form, Labels
 from wfstdec.syntax.trees import ROOT
 
 NEVER = 2**20
@@ -25,9 +25,10 @@ class Kind(IntEnum):
     LAST_PHRASE = 7
     LAST_EITHER = 8
     ROOT = 9
-    CLOSE = 10
-    END = 11
-    OTHER = 12
+    JOINER = 10
+    CLOSE = 11
+    END = 12
+    OTHER = 13
 
 
 _LABELS = (Kind.TAG, Kind.PHRASE, Kind.EITHER)
@@ -61,32 +62,40 @@ def nonterminal_kinds(form: Form, labels: Labels) -> dict[str, Kind]:
         opening = {OPEN + label: kind for label, kind in kinds.items()}
         return opening | {OPEN + ROOT: Kind.ROOT, CLOSE: Kind.CLOSE}
     last = {label: kind for kind, label in _LAST.items()}
-    return kinds | {label + END_OF_RULE: last[kind] for label, kind in kinds.items()}
+    kinds |= {label + END_OF_RULE: last[kind] for label, kind in kinds.items()}
+    if labels.attaches_words:
+        kinds[JOINER] = Kind.JOINER
+    return kinds
 
 
-def successor(form: Form, now: Configuration, kind: Kind) -> Configuration | None:
-    """The configuration after a token of this kind, or None if it may not come next."""
+def successor(
+    form: Form, now: Configuration, kind: Kind, attaches_words: bool = False
+) -> Configuration | None:
+    """Returns the configuration after a token of this kind, or None if it may not come next.
+
+    With `attaches_words`, a piece that spells no space starts a word if it follows a non-terminal.
+    """
     if kind == Kind.WORD_REST:
-        continues = now.last in (*_IN_WORD, Kind.BARE_WORD_START)
-        return now._replace(last=kind) if continues else None
-    if now.last in (Kind.BARE_WORD_START, Kind.END):
+        if now.last in (*_IN_WORD, Kind.BARE_WORD_START):
+            return now._replace(last=kind)
+        if not attaches_words:
+            return None
+    elif now.last in (Kind.BARE_WORD_START, Kind.JOINER):
         return None
-    starts_word = kind in (Kind.WORD_START, Kind.BARE_WORD_START)
+    if now.last == Kind.END:
+        return None
+    starts_word = kind in (*_IN_WORD, Kind.BARE_WORD_START)
     if form == "derivation":
         return _derivation_successor(now, kind, starts_word)
     if starts_word:
         return now._replace(last=kind) if now.last in _TAKES_WORD else None
     if form == "tree":
         return _tree_successor(now, kind)
-    if kind in (Kind.TAG, Kind.END) and (
-        now.last in _IN_WORD or (now.last, kind) == (None, Kind.TAG)
-    ):
-        return now._replace(last=kind)
-    return None
+    return _pos_successor(now, kind)
 
 
 def needs(form: Form, now: Configuration, max_run: int) -> Needs:
-    """What it takes to finish, given that no more than `max_run` brackets can close in a row."""
+    """Says what it takes to finish, if no more than `max_run` brackets can close in a row."""
     if now.last == Kind.END:
         return Needs(0, NEVER, NEVER)
     unfinished_word = now.last == Kind.BARE_WORD_START
@@ -105,6 +114,12 @@ def needs(form: Form, now: Configuration, max_run: int) -> Needs:
     return Needs(now.depth if now.last == Kind.CLOSE else NEVER, 1 if has_room else NEVER, 1)
 
 
+def _pos_successor(now: Configuration, kind: Kind) -> Configuration | None:
+    ends_word = kind in (Kind.TAG, Kind.END) and now.last in _IN_WORD
+    is_first_tag = kind == Kind.TAG and now.last is None
+    return now._replace(last=kind) if ends_word or is_first_tag else None
+
+
 def _tree_successor(now: Configuration, kind: Kind) -> Configuration | None:
     if now.last is None:
         return Configuration(kind, 1) if kind == Kind.ROOT else None
@@ -121,6 +136,9 @@ def _derivation_successor(
     now: Configuration, kind: Kind, starts_word: bool
 ) -> Configuration | None:
     pending = now.pending
+    if kind == Kind.JOINER:
+        is_between_words = now.last in _IN_WORD and pending and pending[0] in _TAKES_WORD
+        return now._replace(last=kind) if is_between_words else None
     if not now.rule:
         if not pending:
             return now._replace(last=kind) if kind == Kind.END else None

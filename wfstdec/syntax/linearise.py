@@ -11,6 +11,8 @@ Form = Literal["plain", "tree", "derivation", "pos"]
 END_OF_RULE = "</R>"
 OPEN = "("
 CLOSE = ")"
+# In a derivation of detokenised text, this parts two words that have no space between them.
+JOINER = "<+>"
 
 
 class Symbol(NamedTuple):
@@ -22,13 +24,17 @@ class Symbol(NamedTuple):
 
 @dataclass(frozen=True)
 class Labels:
-    """The labels below `ROOT` in a treebank: tags stand over words, phrases over nodes."""
+    """The labels below `ROOT` in a treebank: tags stand over words, phrases over nodes.
+
+    With `attaches_words`, a word may follow another without a space, as punctuation does.
+    """
 
     tags: tuple[str, ...] = ()
     phrases: tuple[str, ...] = ()
+    attaches_words: bool = False
 
     def nonterminals(self, form: Form) -> list[str]:
-        """Every non-terminal of `form`. Stored models depend on this order."""
+        """Lists every non-terminal of `form`. Stored models depend on this order."""
         labels = sorted({*self.tags, *self.phrases})
         match form:
             case "plain":
@@ -38,7 +44,8 @@ class Labels:
             case "tree":
                 return [CLOSE, *(OPEN + label for label in dict.fromkeys([ROOT, *labels]))]
             case "derivation":
-                return [*labels, *(label + END_OF_RULE for label in labels)]
+                joiner = [JOINER] if self.attaches_words else []
+                return [*labels, *(label + END_OF_RULE for label in labels), *joiner]
 
 
 def linearise(tree: Tree, form: Form) -> list[Symbol]:

@@ -1,9 +1,10 @@
 """A target representation: one of the paper's four forms, over one set of subwords."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 
 from wfstdec.errors import WfstdecError
-from wfstdec.syntax.linearise import Form, Labels, Symbol
+from wfstdec.syntax.linearise import JOINER, Form, Labels, Symbol
+from wfstdec.syntax.spacing import Contraction, ContractionSplitter
 from wfstdec.text.inflection import InflectedVocabulary, Inflection
 from wfstdec.text.subwords import Subwords
 from wfstdec.text.vocabulary import printed_text
@@ -15,16 +16,23 @@ SeenForm = tuple[str, str, str, int]
 class Representation:
     """Turns words and non-terminals into token ids, and back.
 
-    With `forms`, its words are lemmas, each after its tag.
+    With `forms`, its words are lemmas, each after its tag. With `labels.attaches_words`, its
+    subwords spell detokenised text, because a word may start without a space.
     """
 
     def __init__(
-        self, form: Form, subwords: Subwords, labels: Labels, forms: Sequence[SeenForm] = ()
+        self,
+        form: Form,
+        subwords: Subwords,
+        labels: Labels,
+        forms: Sequence[SeenForm] = (),
+        contractions: Collection[Contraction] = (),
     ) -> None:
         self.form = form
         self.subwords = subwords
         self.labels = labels
         self.vocabulary = subwords.vocabulary.with_nonterminals(labels.nonterminals(form))
+        self._contractions = ContractionSplitter(contractions)
         if forms:
             inflections = tuple(
                 Inflection(self.vocabulary.ids[tag], pieces, word, times)
@@ -33,18 +41,35 @@ class Representation:
             )
             self.vocabulary = InflectedVocabulary.of(self.vocabulary, inflections)
 
-    def encode(self, symbols: Iterable[Symbol]) -> list[int]:
-        """Token ids, without the end of sentence."""
+    def encode(self, symbols: Iterable[Symbol], attached: Iterable[bool] = ()) -> list[int]:
+        """Returns token ids, without the end of sentence.
+
+        `attached` says for each word whether it follows the last one without a space.
+        """
         ids = []
+        attachments = iter(attached)
+        follows_word = False
         for symbol in symbols:
-            if symbol.is_word:
-                ids += self.subwords.encode(symbol.text)
-            elif (
-                index := self.vocabulary.ids.get(symbol.text, -1)
-            ) in self.vocabulary.nonterminals:
-                ids.append(index)
+            if not symbol.is_word:
+                ids.append(self._nonterminal(symbol.text))
+            elif next(attachments, False):
+                # Only a derivation has two words in a row, and must show where the second starts.
+                if follows_word and self.form == "derivation":
+                    ids.append(self._nonterminal(JOINER))
+                ids += self.subwords.encode_attached(symbol.text)
             else:
-                raise WfstdecError(f"the model has no non-terminal {symbol.text!r}")
+                ids += self.subwords.encode(symbol.text)
+            follows_word = symbol.is_word
+        return ids
+
+    def encode_text(self, text: str) -> list[int]:
+        """Splits text into subwords as the training data was split, with no non-terminals."""
+        ids = []
+        for word in words_of(text):
+            first, *attached = self._contractions.split(word.text)
+            ids += self.subwords.encode(first)
+            for part in attached:
+                ids += self.subwords.encode_attached(part)
         return ids
 
     def decode(self, ids: Iterable[int], unknown: str = "") -> list[Symbol]:
@@ -54,19 +79,27 @@ class Representation:
         """
         symbols: list[Symbol] = []
         pieces: list[int] = []
-        for index in [*ids, None]:
-            if index is not None and index not in self.vocabulary.nonterminals:
-                pieces.append(index)
+        for token in ids:
+            if token not in self.vocabulary.nonterminals:
+                pieces.append(token)
                 continue
-            symbols += words_of(self._text(pieces, unknown))
+            symbols += words_of(self.spell(pieces, unknown))
             pieces = []
-            if index is not None:
-                symbols.append(Symbol(self.vocabulary.tokens[index]))
-        return symbols
+            name = self.vocabulary.tokens[token]
+            if name != JOINER or not self.labels.attaches_words:
+                symbols.append(Symbol(name))
+        return symbols + words_of(self.spell(pieces, unknown))
 
-    def _text(self, pieces: Sequence[int], unknown: str) -> str:
+    def spell(self, ids: Iterable[int], unknown: str = "") -> str:
+        """Prints the tokens' text, with `unknown` for each `<unk>`."""
         spellings, unk = self.vocabulary.spellings, self.vocabulary.unk
-        return printed_text(unknown.encode() if each == unk else spellings[each] for each in pieces)
+        return printed_text(unknown.encode() if token == unk else spellings[token] for token in ids)
+
+    def _nonterminal(self, name: str) -> int:
+        token = self.vocabulary.ids.get(name, -1)
+        if token not in self.vocabulary.nonterminals:
+            raise WfstdecError(f"the model has no non-terminal {name!r}")
+        return token
 
 
 def words_of(text: str) -> list[Symbol]:

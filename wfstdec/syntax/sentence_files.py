@@ -164,8 +164,7 @@ def _of_tree(record: Record) -> Sentence:
         tree, others = None, []
     if others or tree is None:
         raise _LineError(record[0][0], "each tree must start a line" if others else NO_PARSE)
-    tags = [node.label for node in tree.nodes() if node.word is not None]
-    return Sentence(tree.words(), {"xpos": tags}, tree=tree)
+    return Sentence(tree.words(), {"xpos": tree.tags()}, tree=tree)
 
 
 def _of_conllu(record: Record) -> Sentence:

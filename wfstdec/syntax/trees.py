@@ -57,6 +57,9 @@ class Tree:
     def words(self) -> list[str]:
         return [node.word for node in self.nodes() if node.word is not None]
 
+    def tags(self) -> list[str]:
+        return [node.label for node in self.nodes() if node.word is not None]
+
     def __str__(self) -> str:
         parts = []
         for node in self.brackets():

@@ -11,7 +11,12 @@ import sentencepiece
 from wfstdec.errors import WfstdecError
 from wfstdec.text.vocabulary import WORD_START, Vocabulary, piece_spelling
 
+# In the text that subwords are learnt from, this parts two words that have no space between them.
+BOUNDARY = "\t"
 _MAX_LEARNING_SENTENCES = 2_000_000
+# This is the protocol buffer `normalizer_spec { add_dummy_prefix: false }`. Appended to a model, it
+# overrides that one field, which not every version of SentencePiece has a method for.
+_NO_DUMMY_PREFIX = b"\x1a\x02\x18\x00"
 
 
 class Subwords:
@@ -36,7 +41,10 @@ class Subwords:
 
     @classmethod
     def learn(cls, sentences: Iterable[str], size: int, *, normalise: bool) -> "Subwords":
-        """Learns at most `size` BPE pieces, every character among them. `normalise` is NFKC."""
+        """Learns at most `size` BPE pieces, every character among them. `normalise` is NFKC.
+
+        Without it, no piece spans a `BOUNDARY`.
+        """
         model = io.BytesIO()
         sentencepiece.set_random_generator_seed(1)
         try:
@@ -48,6 +56,7 @@ class Subwords:
                 hard_vocab_limit=False,
                 character_coverage=1.0,
                 normalization_rule_name="nmt_nfkc" if normalise else "identity",
+                pretokenization_delimiter=BOUNDARY,
                 input_sentence_size=_MAX_LEARNING_SENTENCES,
                 unk_id=0,
                 eos_id=1,
@@ -80,3 +89,11 @@ class Subwords:
 
     def encode(self, text: str) -> list[int]:
         return self._processor.encode(text)
+
+    def encode_attached(self, word: str) -> list[int]:
+        """Splits a word that has no space before it, so that its first piece spells none."""
+        return self._without_leading_space.encode(word)
+
+    @cached_property
+    def _without_leading_space(self) -> sentencepiece.SentencePieceProcessor:
+        return sentencepiece.SentencePieceProcessor(model_proto=self.serialised + _NO_DUMMY_PREFIX)
