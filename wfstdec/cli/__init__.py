@@ -1,4 +1,7 @@
-"""The command line. Each command imports what it needs when it runs, so `--help` is quick."""
+"""The command line: flags, and no logic. Each command has a file, and `main` here lists them.
+
+A command imports what it needs when it runs, so that `--help` is quick.
+"""
 
 import os
 import signal
@@ -7,6 +10,7 @@ from typing import Any
 
 import click
 
+from wfstdec.cli.annotate import annotate
 from wfstdec.cli.convert import convert
 from wfstdec.cli.decode import decode, score
 from wfstdec.cli.evaluate import evaluate
@@ -42,12 +46,12 @@ class _OneLineErrors(click.Group):
             raise
         except OSError as error:
             _drop_unwritable_output()
-            place = f"{error.filename}: " if error.filename else ""
-            raise click.ClickException(f"{place}{error.strerror or error}") from None
+            origin = f"{error.filename}: " if error.filename else ""
+            raise click.ClickException(f"{origin}{error.strerror or error}") from None
 
 
 def _drop_unwritable_output() -> None:
-    """Or Python would try again at its exit, and complain."""
+    """Discards output that cannot be written, or Python would try again as it exits."""
     try:
         sys.stdout.flush()
     except OSError:
@@ -59,6 +63,7 @@ def _drop_unwritable_output() -> None:
     commands=[
         decode,
         score,
+        annotate,
         train,
         average,
         convert,
