@@ -1,6 +1,7 @@
 """`wfstdec experiment`, with tiny models on the toy corpus."""
 
 import shutil
+from statistics import fmean, stdev
 
 import pytest
 import sacrebleu
@@ -10,6 +11,7 @@ from filelock import FileLock
 from wfstdec import Decoder
 from wfstdec.experiments import lecture, paper
 from wfstdec.experiments.corpus import Corpus
+from wfstdec.experiments.running import with_seeds
 from wfstdec.experiments.workspace import Setup, Workspace
 from wfstdec.syntax.trees import parse_tree
 
@@ -113,7 +115,7 @@ def test_mistakes_are_refused_before_any_work(refused, data, begun, tmp_path):
     assert "has no train.ja or train.ja.gz" in refused("experiment", "--data", data, "--out", out)
     assert "the runs are plain, " in refused(*command(data, out, "--only", "forest"))
     assert "no recipe has" in refused(*command(data, out, "--set", "model.widht=8"))
-    assert "compares" in refused(*command(data, out, "--set", "training.seed=3"))
+    assert "compares" in refused(*command(data, out, "--set", "model.kind=rnn"))
     assert "holds something else" in refused(*command(data, data))
     assert "started with model.heads" in refused(*command(data, begun, "--set", "model.heads=2"))
     changed = shutil.copytree(data, tmp_path / "changed")
@@ -148,15 +150,20 @@ def parsed(tmp_path_factory):
 
 def test_the_lecture_fills_the_rows_of_its_finished_runs(run, parsed, tmp_path):
     out, runs = tmp_path / "out", ("transformer", "parent-head", "parent-head-dummy", "tree-gru")
+    runs += "deep", "deep-layer0", "interleaved-random", "interleaved-dummy"
     only = [part for name in runs for part in ("--only", name)]
-    run(*command(parsed, out, "lecture", "--set", "syntax.parent_head_layer=0", *only))
+    keys = "--set", "syntax.parent_head_layer=0", "--set", "training.passes=1"
+    run(*command(parsed, out, "lecture", *keys, *only))
     table = {row[0].strip("*"): row for row in rows(out, "Models")}
-    assert list(table) == list(lecture.recipes("small"))
-    assert [name for name, row in table.items() if row[1] != "…"] == list(runs)
+    assert [name for name, row in table.items() if row[1] != "…"] == list(runs[:4])
     assert all("(p = " in cell for cell in table["parent-head"][2:4])
-    assert all(0 <= float(cell) <= 100 for cell in table["parent-head"][7:9])
-    assert table["transformer"][7] == ""
-    assert "Every run makes 3 passes." in (out / "results.md").read_text()
+    (tags,) = (row for row in rows(out, "Target tags") if row[0] == "interleaved")
+    assert [cell != "…" for cell in tags[1:]] == [True, False, True, True, False, True]
+    unsupervised, layer = rows(out, "The parsing head")
+    assert all(0 <= float(cell) <= 100 for cell in (unsupervised[3], layer[3]))
+    assert "(p = " in layer[2]
+    assert layer[4] == "…"
+    assert "Every run makes 1 pass." in (out / "results.md").read_text()
 
 
 def test_set_changes_a_part_only_where_it_is_and_replaces_the_length(parsed):
@@ -168,3 +175,37 @@ def test_set_changes_a_part_only_where_it_is_and_replaces_the_length(parsed):
     assert recipes["factors-random"].syntax.factors == ("upos",)
     assert recipes["parent-head"].syntax.parent_head_layer == 0
     assert not recipes["transformer"].syntax.changes_network
+    assert recipes["deep-layer4-dummy"].syntax.parent_head_layer == 4
+
+
+def test_a_seed_that_is_set_is_the_first(data):
+    runs = with_seeds(paper.recipes("small"), 2, {})
+    recipes = Corpus(data, ("src", "tgt")).recipes(runs, ["training.seed=7"])
+    assert [recipes[run].training.seed for run in ("pos", "tree-seed2")] == [7, 8]
+
+
+def test_seeds_give_means_and_spreads_with_and_without_seen_references(run, data, tmp_path):
+    data, out = shutil.copytree(data, tmp_path / "data"), tmp_path / "out"
+    references = (data / "test.tgt").read_text().splitlines()
+    references[0] = (data / "train.tgt").read_text().splitlines()[5]
+    references[1] += " | *starred* <b> and long enough to be the longest"
+    toy.write_lines(data / "test.tgt", references)
+    only = "--only", "derivation", "--only", "derivation-undelayed"
+    run(*command(data, out, "--seeds", 2, "--set", "training.passes=2", *only))
+
+    def bleu(name, first):
+        texts = (out / "translations" / f"{name}.test.txt").read_text().splitlines()[first:]
+        return sacrebleu.corpus_bleu(texts, [references[first:]], tokenize="none", force=True).score
+
+    claim, *others = rows(out, "The two main claims")
+    for first, cell in (0, claim[2]), (1, claim[4]):
+        gains = [
+            bleu(f"derivation{seed}", first) - bleu(f"derivation-undelayed{seed}", first)
+            for seed in ("", "-seed2")
+        ]
+        assert stdev(gains) > 0
+        assert cell == f"{fmean(gains):+z.1f} ± {stdev(gains):.1f}"
+    assert {row[3] for row in others} == {"…"}
+    line, model, text = rows(out, "Table 2")[0]
+    assert (line, model) == ("2", "reference")
+    assert r"\| \*starred\* \<b\>" in text

@@ -15,8 +15,8 @@ from wfstdec.cli.options import PATH, device_option, threads_option
     type=PATH,
     required=True,
     metavar="DIR",
-    help="Holds {train,dev,test}.SOURCE and .TARGET, gzipped or not, and their parses, with .ptb "
-    "or .conllu added.",
+    help="A folder from `annotate`, or one with {train,dev,test}.SOURCE and .TARGET, gzipped or "
+    "not, and their parses, with .ptb or .conllu added.",
 )
 @click.option(
     "--out", type=PATH, required=True, metavar="DIR", help="For models, translations and tables."
@@ -24,15 +24,21 @@ from wfstdec.cli.options import PATH, device_option, threads_option
 @click.option(
     "--languages",
     nargs=2,
-    default=("ja", "en"),
     metavar="SOURCE TARGET",
-    help="How the files' names end.",
+    help="How the files' names end.  [default: as `annotate` recorded, or ja en]",
 )
 @click.option(
     "--size",
     type=click.Choice(["small", "paper"]),
     default="small",
     help="Models of a million parameters, or the paper's.",
+)
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, 100),
+    default=1,
+    metavar="N",
+    help="Train every run N times, and report means and spreads.",
 )
 @click.option(
     "--set",
@@ -45,14 +51,13 @@ from wfstdec.cli.options import PATH, device_option, threads_option
     "--only",
     multiple=True,
     metavar="RUN",
-    help="Train this run, and no other that is not named. May be repeated.",
+    help="Train this run in each seed, and no other that is not named. May be repeated.",
 )
 @click.option("--no-train", is_flag=True, help="Fill the tables from the runs that have finished.")
 @click.option(
     "--tokenize",
     type=click.Choice(["none", "13a", "intl", "char", "zh"]),
-    default="none",
-    help="BLEU's tokenizer. The targets are a parser's words, so are tokenised already.",
+    help="BLEU's tokenizer.  [default: the language's for raw text from `annotate`, or none]",
 )
 @device_option
 @threads_option

@@ -1,213 +1,212 @@
 """The runs and tables of Saunders et al. (2018), with the paper's own figures beside ours."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from statistics import fmean
 from typing import Any
 
 from wfstdec.experiments.corpus import Bundled
-from wfstdec.experiments.scoring import MISSING, Cells, table
-from wfstdec.experiments.workspace import System, Workspace, predictor_name, say
+from wfstdec.experiments.paper_search import inner_beams, penalty_and_wellformedness, search_errors
+from wfstdec.experiments.scoring import MISSING, UNSEEN, Cells, Replicas, literal, table
+from wfstdec.experiments.seeds import seeded, verdict
+from wfstdec.experiments.workspace import System, Workspace, say
 from wfstdec.options import Job
-from wfstdec.search.best_first import TOLERANCE
 from wfstdec.tuning.tuner import TuningOptions, tune
 
 TITLE = "Multi-representation ensembles and delayed SGD updates"
+WRITES_RAW_TEXT = True
+# The most seeds of a run that one ensemble holds.
+SEED_ENSEMBLES = {"plain": 4, "derivation": 2}
 _FORMS = "plain", "tree", "derivation", "pos"
-_VARIANTS = "{}-seed2", "rnn-{}", "{}-undelayed", "{}-undelayed-slow"
-_RUNS = [*_FORMS, *(each.format(form) for each in _VARIANTS for form in ("plain", "derivation"))]
+_RUNS = [
+    *_FORMS,
+    *("rnn-plain", "rnn-derivation"),
+    *("plain-undelayed", "derivation-undelayed"),
+    *("plain-undelayed-slow", "derivation-undelayed-slow"),
+]
 CURVES = {
     "Plain": ["plain", "plain-undelayed", "plain-undelayed-slow"],
     "Derivation": ["derivation", "derivation-undelayed", "derivation-undelayed-slow"],
     "Single models": [*_FORMS, "rnn-plain", "rnn-derivation"],
 }
-_FACTORS = 1.25, 1.5, 2.0
-_BEAMS, _INNER_BEAMS = (1, 4, 16), (1, 2, 4, 8)
-_PROVEN_LINES = 100
+_SAMPLES = 3
 
 
-def recipes(size: str) -> dict[str, Bundled]:
-    return {
-        run: Bundled(f"enja/small-{run}" if size == "small" else f"paper/{run}") for run in _RUNS
-    }
-
-
-def _of(*runs: str) -> System:
-    return System(runs)
-
-
-_PLAIN, _TWO_SEEDS = _of("plain"), _of("plain", "plain-seed2")
+def recipes(size: str, assignments: Sequence[str] = ()) -> dict[str, Bundled]:
+    prefix = "enja/small-" if size == "small" else "paper/"
+    return {run: Bundled(prefix + run) for run in _RUNS}
 
 
 def tables(cells: Cells) -> Iterator[str]:
     for section in (
+        _claims,
         _lengths,
+        _samples,
         _delayed_updates,
         _single_models,
         _ensembles,
-        _penalty_and_wellformedness,
-        _inner_beams,
-        _search_errors,
+        penalty_and_wellformedness,
+        inner_beams,
+        search_errors,
         _budgets,
     ):
         yield section(cells)
 
 
+def _claims(cells: Cells) -> str:
+    def row(name: str, systems: Replicas, control: str, controls: Replicas) -> list[str]:
+        columns = [name, control]
+        for split in ("test", UNSEEN):
+            gains = cells.gains(systems, controls, split)
+            columns += [cells.summary(gains, "+z.1f"), verdict(gains) if gains else MISSING]
+        by_seed = " ".join(f"{gain:+z.1f}" for gain in cells.gains(systems, controls))
+        return [*columns, by_seed]
+
+    delayed, undelayed = cells.replicas("derivation"), cells.replicas("derivation-undelayed")
+    rows = [row("derivation, 8 batches an update", delayed, "1 batch", undelayed)]
+    two_plain = cells.seed_ensembles("plain", 2)
+    for form in ("derivation", "pos"):
+        for pair in (form, "plain"), ("plain", form):
+            rows.append(row(" + ".join(pair), cells.replicas(*pair), "two plain seeds", two_plain))
+    header = ["System", "Against", "Gain", "Claim", "Gain, unseen", "Claim, unseen", "By seed"]
+    lines = len(cells.workspace.references("plain", "test"))
+    seen = lines - len(cells.workspace.unseen_lines("plain"))
+    note = (
+        "The first model of a pair is external. A claim holds if every seed gains, and a paired "
+        "t-test over the seeds gives a one-sided p < 0.05, so one seed decides nothing. The unseen "
+        f"lines leave out the {seen} of {lines} whose references occur in the training text."
+    )
+    return table("The two main claims", note, header, rows)
+
+
 def _lengths(cells: Cells) -> str:
+    def mean_length(run: str) -> float | None:
+        events = cells.workspace.run(run).events()
+        return events[0]["mean_target_length"] if events else None
+
+    published = {"plain": 27.5, "tree": 120.0, "derivation": 73.8, "pos": 53.3}
+    plain = mean_length("plain")
     rows = []
-    for form, papers in zip(_FORMS, (27.5, 120.0, 73.8, 53.3), strict=True):
-        own, plain = (cells.workspace.run(run).events()[:1] for run in (form, "plain"))
-        ours = [MISSING] * 2
-        if own and plain:
-            length = own[0]["mean_target_length"]
-            ours = [f"{length:.1f}", f"{length / plain[0]['mean_target_length']:.1f}"]
-        rows.append([form, *ours, papers, f"{papers / 27.5:.1f}"])
+    for form, figure in published.items():
+        length = mean_length(form)
+        ours = [f"{length:.1f}", f"{length / plain:.1f}"] if length and plain else [MISSING] * 2
+        rows.append([form, *ours, figure, f"{figure / published['plain']:.1f}"])
     header = ["Representation", "Mean length", "× plain", "Paper", "× plain"]
     return table("Table 1: lengths", "Tokens in a training target.", header, rows)
 
 
-def _delayed_updates(cells: Cells) -> str:
+def _samples(cells: Cells) -> str:
+    """The rule looks at no output, so it cannot favour a model."""
+    workspace = cells.workspace
+    references = workspace.references("plain", "test")
+    by_length = sorted(workspace.unseen_lines("plain"), key=lambda line: -len(references[line]))
     rows = []
-    for form, papers in (("plain", (27.5, 27.2, 28.9)), ("derivation", (25.6, 25.6, 28.7))):
-        for ending, figure in zip(("-undelayed-slow", "-undelayed", ""), papers, strict=True):
-            system, training = _of(form + ending), cells.workspace.recipes[form + ending].training
-            scores = cells.bleu(system, "dev"), cells.bleu(system)
-            change = cells.against(system, _of(f"{form}-undelayed"))
-            rate = f"{training.learning_rate:g}"
-            rows.append([form, training.batches_per_update, rate, *scores, change, figure])
+    for line in by_length[:_SAMPLES]:
+        rows.append([line + 1, "reference", literal(references[line])])
+        for run in _RUNS:
+            translation = workspace.translate(System((run,)), "test")
+            if translation:
+                rows.append(["", run, literal(translation.texts[line])])
+    note = (
+        f"The test lines with the {_SAMPLES} longest references, in characters, among those that "
+        "do not occur in the training text. The models are those of the first seed."
+    )
+    return table("Table 2: samples", note, ["Line", "Model", "Output"], rows)
+
+
+def _delayed_updates(cells: Cells) -> str:
+    published = {"plain": (27.5, 27.2, 28.9), "derivation": (25.6, 25.6, 28.7)}
+    rows = []
+    for form, figures in published.items():
+        for ending, figure in zip(("-undelayed-slow", "-undelayed", ""), figures, strict=True):
+            systems = cells.replicas(form + ending)
+            training = cells.workspace.recipes[form + ending].training
+            settings = training.batches_per_update, f"{training.learning_rate:g}"
+            scores = cells.bleu(systems, "dev"), cells.bleu(systems)
+            change = cells.against(systems, cells.replicas(f"{form}-undelayed"))
+            rows.append([form, *settings, *scores, change, figure])
     header = ["Representation", "Batches", "Peak rate", "Dev", "Test", "Against 1 batch", "Paper"]
-    note = "Transformers, by the batches in an update. All make the same passes over the data."
+    note = "Transformers, by the batches in an update."
     return table("Table 3: delayed updates", note, header, rows)
 
 
 def _single_models(cells: Cells) -> str:
-    papers = {"rnn-plain": 21.2, "rnn-derivation": 21.2, "plain": 28.9, "tree": 28.4}
-    papers |= {"derivation": 28.7, "pos": 29.1}
+    published: dict[str, object] = {"rnn-plain": 21.2, "rnn-derivation": 21.2, "plain": 28.9}
+    published |= {"tree": 28.4, "derivation": 28.7, "pos": 29.1}
+    note = ""
+    if len(cells.seeds) == 1:
+        published |= {"plain-seed2": "", "derivation-seed2": ""}
+        note = "The second seeds show the noise."
     rows = []
-    for run in [*papers, "plain-seed2", "derivation-seed2"]:
-        system, is_rnn = _of(run), run.startswith("rnn-")
-        change = cells.against(system, _of("rnn-plain") if is_rnn else _PLAIN)
-        names = "RNN" if is_rnn else "Transformer", run.removeprefix("rnn-")
-        rows.append(
-            [*names, cells.bleu(system, "dev"), cells.bleu(system), change, papers.get(run, "")]
-        )
+    for run, figure in published.items():
+        systems = cells.replicas(run)
+        network, plain = ("RNN", "rnn-plain") if "rnn" in run else ("Transformer", "plain")
+        scores = cells.bleu(systems, "dev"), cells.bleu(systems)
+        change = cells.against(systems, cells.replicas(plain))
+        rows.append([network, run.removeprefix("rnn-"), *scores, change, figure])
     header = ["Network", "Representation", "Dev", "Test", "Against its plain", "Paper"]
-    return table("Table 4: single models", "The second seeds show the noise.", header, rows)
+    return table("Table 4: single models", note, header, rows)
 
 
 def _ensembles(cells: Cells) -> str:
-    systems: list[tuple[System | None, object]] = [
-        (_TWO_SEEDS, 29.2),
-        (_of("derivation", "derivation-seed2"), 28.8),
-        (_of("tree", "plain"), 28.9),
-        (_of("plain", "derivation"), 28.8),
-        (_of("derivation", "plain"), "29.4†"),
-        (_of("pos", "plain"), 29.3),
-        (_of("plain", "pos"), "29.4†"),
-        (_of("plain", "derivation", "pos", "tree"), ""),
+    tuned = [_tuned(cells.workspace, pair) for pair in cells.replicas("derivation", "plain")]
+    published: list[tuple[Replicas, object]] = [
+        (cells.seed_ensembles("plain", 2), 29.2),
+        (cells.seed_ensembles("derivation", 2), 28.8),
+        (cells.replicas("tree", "plain"), 28.9),
+        (cells.replicas("plain", "derivation"), 28.8),
+        (cells.replicas("derivation", "plain"), "29.4†"),
+        (tuned, ""),
+        (cells.replicas("pos", "plain"), 29.3),
+        (cells.replicas("plain", "pos"), "29.4†"),
+        (cells.seed_ensembles("plain", 4), ""),
+        (cells.replicas("plain", "derivation", "pos", "tree"), ""),
     ]
-    pair = _of("derivation", "plain")
     rows = []
-    for system, figure in [*systems, (_tuned(cells.workspace, pair), "")]:
-        system = system or replace(pair, suffix="tuned")
-        inside = ", ".join(system.runs[1:]) + f" ({system.suffix})" * bool(system.suffix)
-        scores = cells.bleu(system, "dev"), cells.bleu(system)
-        changes = cells.against(system, _PLAIN), cells.against(system, _TWO_SEEDS)
-        rows.append([system.runs[0], inside, *scores, *changes, figure])
-    header = ["External", "Internal", "Dev", "Test", "Against plain", "Against two seeds", "Paper"]
+    for systems, figure in published:
+        external, *internal = systems[0].runs
+        inside = ", ".join(internal) + (" (tuned)" if systems is tuned else "")
+        scores = cells.bleu(systems, "dev"), cells.bleu(systems)
+        controls = cells.replicas("plain"), cells.seed_ensembles("plain", 1 + len(internal))
+        changes = [cells.against(systems, control) for control in controls]
+        rows.append([external, inside, *scores, *changes, figure])
+    header = ["External", "Internal", "Dev", "Test", "Against plain"]
+    header += ["Against as many plain seeds", "Paper"]
     note = "Equal weights and no non-terminal penalty, but for the row that `tune` fitted on dev."
     return table("Table 5: ensembles", note, header, rows)
 
 
-def _tuned(workspace: Workspace, system: System) -> System | None:
-    if not workspace.has_finished(*system.runs):
-        return None
-
+def _tuned(workspace: Workspace, system: System) -> System:
     def fit() -> dict[str, Any]:
         say(f"tuning {system.name}")
-        setup, run = workspace.setup, system.runs[0]
+        setup = workspace.setup
         job = Job(predictors=workspace.specs(system), device=setup.device, threads=setup.threads)
-        dev = workspace.sources(system, "dev"), [workspace.references(run, "dev")]
-        options = tune(job, *dev, TuningOptions(tokenize=setup.tokenize)).job.options()
+        sources = workspace.sources(system, "dev")
+        references = [workspace.references(system.runs[0], "dev")]
+        result = tune(job, sources, references, TuningOptions(tokenize=workspace.tokenize))
+        options = result.job.options()
         return {key: options[key] for key in ("weights", "settings", "length_penalty")}
 
-    options = workspace.once(f"{system.name}.tuning-{workspace.setup.tokenize}", system, fit)
+    if not workspace.has_finished(*system.runs):
+        return replace(system, suffix="tuned")
+    options = workspace.once(f"{system.name}.tuning-{workspace.tokenize}", system, fit)
     return replace(system, options=options, suffix="tuned")
 
 
-def _penalty_and_wellformedness(cells: Cells) -> str:
-    rows = []
-    for form in ("derivation", "tree"):
-        for plain in (_of(form), _of(form, "plain")):
-            choices = [(plain, "none")]
-            if len(plain.runs) > 1:
-                choices.append(_penalised(cells, plain))
-            for system, factor in choices:
-                for each in (system, replace(system, wellformed=True)):
-                    names = " + ".join(each.runs), factor, "yes" if each.wellformed else "no"
-                    rows.append([*names, cells.bleu(each), cells.against(each, plain)])
-    header = ["Models", "Non-terminal factor", "Well-formed", "Test", "Against neither"]
-    note = f"The factor is the best on dev of {', '.join(map(str, _FACTORS))}."
-    return table("The non-terminal penalty and well-formedness", note, header, rows)
-
-
-def _penalised(cells: Cells, system: System) -> tuple[System, str]:
-    def by(factor: float) -> System:
-        settings = {predictor_name(system.runs[0]): {"nonterminal_factor": factor}}
-        return replace(system, options={"settings": settings}, suffix=f"factor{factor}")
-
-    best = max(_FACTORS, key=lambda factor: cells.score(by(factor), "dev") or 0)
-    return by(best), str(best) if cells.workspace.has_finished(*system.runs) else MISSING
-
-
-def _inner_beams(cells: Cells) -> str:
-    rows = []
-    for form in ("derivation", "pos"):
-        usual = _of("plain", form)
-        for width in _INNER_BEAMS:
-            other = replace(usual, options={"inner_beam": width}, suffix=f"inner{width}")
-            system = usual if width == 4 else other
-            found = cells.workspace.translate(system, "test")
-            scores = [score for score in found.scores if score is not None] if found else []
-            mean = f"{fmean(scores):.3f}" if scores else MISSING
-            change = cells.against(system, usual)
-            rows.append([form, width, cells.bleu(system), change, mean, cells.seconds(system)])
-    header = ["Internal", "Inner beam", "Test", "Against 4", "Mean score", "CPU seconds"]
-    return table("Inner beams", "The plain model is external, with a beam of 4.", header, rows)
-
-
-def _search_errors(cells: Cells) -> str:
-    def translate(system: System, **options: Any) -> Any:
-        suffix = "-".join(f"{key}{value}" for key, value in options.items())
-        own = replace(system, options={"length_penalty": 0, **options}, suffix=suffix)
-        return cells.workspace.translate(own, "test", _PROVEN_LINES)
-
-    rows = []
-    for system in (_PLAIN, _of("derivation", "plain"), _of("plain", "derivation")):
-        exact, is_nested = translate(system, search="exact"), system.runs[1:] == ("derivation",)
-        for width in _INNER_BEAMS if is_nested else (4,):
-            counts: list[object] = [MISSING] * (2 + len(_BEAMS))
-            if exact:
-                proven = [line for line, holds in enumerate(exact.proven) if holds]
-                counts = [len(proven), sum(not exact.texts[line] for line in proven)]
-                for beam in _BEAMS:
-                    scores = translate(system, beam=beam, inner_beam=width).scores
-                    counts.append(sum(_is_below(scores[n], exact.scores[n]) for n in proven))
-            rows.append([" + ".join(system.runs), width if is_nested else "", *counts])
-    header = ["Models", "Inner beam", "Proven", "Empty", *(f"Beam {beam}" for beam in _BEAMS)]
-    note = (
-        f"Exact search on the first {_PROVEN_LINES} test lines, with no length penalty. Of the "
-        "lines that it proves, those whose best is empty, and those where each beam misses it."
-    )
-    return table("Search errors", note, header, rows)
-
-
-def _is_below(score: float | None, best: float) -> bool:
-    return score is None or score < best - 10 * TOLERANCE
-
-
 def _budgets(cells: Cells) -> str:
-    budgets = {run: cells.budget(run) for run in _RUNS}
-    rows = [[run, *budget.values()] for run, budget in budgets.items()]
-    note = "CPU time is that of the updates, summed over threads."
-    return table("Budgets", note, ["Run", *budgets["plain"]], rows)
+    workspace = cells.workspace
+    rows = []
+    for run in _RUNS:
+        names = [seeded(run, seed) for seed in cells.seeds]
+        costs = [workspace.cost(name) for name in names if workspace.has_finished(name)]
+        rows.append(
+            [
+                run,
+                f"{costs[0].parameters:,}" if costs else MISSING,
+                cells.summary([cost.passes for cost in costs]),
+                cells.summary([cost.updates for cost in costs], ",.0f"),
+                cells.summary([cost.cpu_seconds / 60 for cost in costs]),
+                cells.summary([cost.tokens / cost.cpu_seconds for cost in costs], ",.0f"),
+            ]
+        )
+    header = ["Run", "Parameters", "Passes", "Updates", "CPU minutes", "Tokens a CPU second"]
+    return table("Budgets", "CPU time is that of the updates, summed over threads.", header, rows)

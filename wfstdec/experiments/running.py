@@ -1,5 +1,6 @@
 """Trains a study's runs in turn, and rewrites its report after each."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 
@@ -7,8 +8,10 @@ import torch
 
 from wfstdec.errors import WfstdecError
 from wfstdec.experiments import lecture, paper
+from wfstdec.experiments.corpus import Bundled
 from wfstdec.experiments.curves import learning_curves
 from wfstdec.experiments.scoring import MISSING, SIGNIFICANT, Cells
+from wfstdec.experiments.seeds import ensemble_seeds, seeded
 from wfstdec.experiments.workspace import Setup, Workspace, say
 from wfstdec.text.files import write_atomically
 
@@ -20,35 +23,72 @@ def run_study(setup: Setup) -> Path:
     study = lecture if setup.study == "lecture" else paper
     if study is lecture and setup.size != "small":
         raise WfstdecError("the lecture's models have one size: change it with --set model.KEY=N")
-    workspace = Workspace(setup, study.recipes(setup.size))
+    first_seed = study.recipes(setup.size, setup.assignments)
+    runs = with_seeds(first_seed, setup.seeds, study.SEED_ENSEMBLES)
+    workspace = Workspace(setup, runs, study.WRITES_RAW_TEXT)
     # Denormal numbers are very slow on a CPU, and too small to matter.
     torch.set_flush_denormal(True)
     if setup.threads:
         torch.set_num_threads(setup.threads)
-    runs = [] if setup.no_train else setup.only or workspace.recipes
     # Runs that other processes hold are left to them, and are waited for at the end.
     for wait in (False, True):
-        for run in runs:
+        for run in _runs_to_train(setup, runs):
             if not workspace.has_finished(run) and workspace.train(run, wait):
-                _report(workspace, study)
-    if not _report(workspace, study):
-        say("warning: the learning curves need matplotlib: pip install 'wfstdec[plots]'")
+                _write_report(workspace, study)
+    has_curves = _write_report(workspace, study)
+    if study.CURVES and not has_curves:
+        say("warning: the learning curves need matplotlib: install wfstdec's extra plots")
     return setup.out / _REPORT
 
 
-def _report(workspace: Workspace, study: ModuleType) -> bool:
-    """Says whether it could plot the curves."""
-    cells, out = Cells(workspace), workspace.setup.out
+def with_seeds(
+    runs: Mapping[str, Bundled], seeds: int, seed_ensembles: Mapping[str, int]
+) -> dict[str, Bundled]:
+    """Lists the runs seed by seed, so that each seed is a finished result before the next starts.
+
+    Last come the further seeds that only the ensembles of seeds need.
+    """
+    wanted = [(run, seed) for seed in range(1, seeds + 1) for run in runs]
+    for run, members in seed_ensembles.items():
+        for seed in range(1, seeds + 1):
+            wanted += [(run, member) for member in ensemble_seeds(seed, members, seeds)]
+    return {seeded(run, seed): runs[run].changed(f"training.seed={seed}") for run, seed in wanted}
+
+
+def _runs_to_train(setup: Setup, runs: Mapping[str, Bundled]) -> list[str]:
+    if setup.no_train:
+        return []
+    if not setup.only:
+        return list(runs)
+    named = [seeded(run, seed) for seed in range(1, setup.seeds + 1) for run in setup.only]
+    return [run for run in named if run in runs]
+
+
+def _write_report(workspace: Workspace, study: ModuleType) -> bool:
+    """Says whether it plotted the curves."""
+    cells = Cells(workspace)
+    out = workspace.setup.out
     sections = list(study.tables(cells))
-    legend = (
-        f"Scores are BLEU, with a beam of 4. † marks a difference on test with p < {SIGNIFICANT} "
-        f"by the paired bootstrap. {MISSING} waits for a run to finish."
-    )
-    signatures = [f"sacreBLEU: `{signature}`" for signature in sorted(cells.signatures)]
+    signatures = [f"sacreBLEU: `{cells.signature}`"] if cells.signature else []
     with workspace.lock("report"):
-        if image := study.CURVES and learning_curves(workspace, study.CURVES):
+        image = learning_curves(workspace, study.CURVES) if study.CURVES else None
+        if image:
             write_atomically(out / _CURVES, image)
             sections.append(f"## Learning curves\n\n![Dev BLEU by passes]({_CURVES})")
-        text = "\n\n".join([f"# {study.TITLE}", legend, *signatures, *sections])
-        write_atomically(out / _REPORT, f"{text}\n".encode())
+        parts = [f"# {study.TITLE}", _legend(workspace.setup.seeds), *signatures, *sections]
+        write_atomically(out / _REPORT, ("\n\n".join(parts) + "\n").encode())
     return image is not None
+
+
+def _legend(seeds: int) -> str:
+    if seeds == 1:
+        meaning = (
+            f"† marks a difference on test with p < {SIGNIFICANT} by the paired bootstrap, which "
+            "knows nothing of the noise of training: for that, add --seeds."
+        )
+    else:
+        meaning = (
+            f"Each is the mean and standard deviation over {seeds} seeds. † marks a difference on "
+            f"test that every seed has, with a one-sided p < {SIGNIFICANT} by a paired t-test."
+        )
+    return f"Scores are BLEU, with a beam of 4. {meaning} {MISSING} waits for a run to finish."

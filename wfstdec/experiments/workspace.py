@@ -7,10 +7,11 @@ import zlib
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from filelock import FileLock, Timeout
 
+from wfstdec.annotation.overlap import seen_in_training
 from wfstdec.core.devices import resolve_device
 from wfstdec.decoding.decoder import Decoder, translate_greedily
 from wfstdec.errors import WfstdecError
@@ -25,6 +26,7 @@ from wfstdec.text.files import read_lines, write_atomically
 from wfstdec.text.settings import read_json
 
 FORMAT_VERSION = 1
+_SUBFOLDERS = "models", "locks", "cache", "translations"
 
 
 @dataclass(frozen=True)
@@ -34,14 +36,15 @@ class Setup:
     study: str
     data: Path
     out: Path
-    languages: Sequence[str]
+    languages: Sequence[str] | None
     size: str
     assignments: Sequence[str]
     only: Sequence[str]
     no_train: bool
-    tokenize: str
+    tokenize: str | None
     device: str
     threads: int | None
+    seeds: int = 1
 
 
 @dataclass(frozen=True)
@@ -55,8 +58,8 @@ class System:
 
     @property
     def name(self) -> str:
-        parts = [*self.runs, *["wellformed"] * self.wellformed, *filter(None, [self.suffix])]
-        return "+".join(parts)
+        parts = [*self.runs, "wellformed" if self.wellformed else "", self.suffix]
+        return "+".join(filter(None, parts))
 
 
 @dataclass(frozen=True)
@@ -67,16 +70,33 @@ class Translation:
     cpu_seconds: float
 
 
+class Cost(NamedTuple):
+    """What it took to train a run."""
+
+    parameters: int
+    pairs: int  # in one pass
+    passes: float
+    updates: int
+    tokens: float
+    cpu_seconds: float
+
+
 class Workspace:
     _last_decoder: tuple[tuple[str, ...], Decoder] | None = None
 
-    def __init__(self, setup: Setup, bundled: Mapping[str, Bundled]) -> None:
-        self.setup, self.corpus = setup, Corpus(setup.data, setup.languages)
+    def __init__(
+        self, setup: Setup, bundled: Mapping[str, Bundled], writes_raw_text: bool = True
+    ) -> None:
+        self.setup = setup
+        self.corpus = Corpus(setup.data, setup.languages, writes_raw_text)
+        self.tokenize = setup.tokenize or self.corpus.bleu_tokenizer
+        self._unseen: dict[Path, list[int]] = {}
         self.recipes = self.corpus.recipes(bundled, setup.assignments)
-        if unknown := [run for run in setup.only if run not in bundled]:
-            raise WfstdecError(f"--only {unknown[0]}: the runs are {', '.join(bundled)}")
+        for run in setup.only:
+            if run not in bundled:
+                raise WfstdecError(f"--only {run}: the runs are {', '.join(bundled)}")
         self._device = resolve_device(setup.device)
-        self._as_bundled = {run: Recipe.load(Path(own.name)) for run, own in bundled.items()}
+        self._as_bundled = {run: Recipe.load(Path(name)) for run, (name, _) in bundled.items()}
         for run in self.recipes:
             for split in ("dev", "test"):
                 self.source_path(run, split)
@@ -87,12 +107,12 @@ class Workspace:
     def _claim_folder(self) -> None:
         out = self.setup.out
         wanted = {"format_version": FORMAT_VERSION, "checksums": self.corpus.checksums()}
-        manifest, own = out / "experiment.json", ("models", "locks", "cache", "translations")
-        if not manifest.exists() and any(path.name not in own for path in out.glob("[!.]*")):
-            raise WfstdecError(f"{out} holds something else: choose another --out")
+        manifest = out / "experiment.json"
         if not manifest.exists():
+            if any(path.name not in _SUBFOLDERS for path in out.glob("[!.]*")):
+                raise WfstdecError(f"{out} holds something else: choose another --out")
             self.corpus.check_annotation()
-        for name in own:
+        for name in _SUBFOLDERS:
             (out / name).mkdir(parents=True, exist_ok=True)
         with self.lock("manifest"):
             if not manifest.exists():
@@ -110,7 +130,7 @@ class Workspace:
         return all(self.run(run).has_finished(self.recipes[run]) for run in runs)
 
     def train(self, run: str, wait: bool) -> bool:
-        """False if another process is training it, and we do not wait."""
+        """Returns False if another process is training it, and `wait` is off."""
         try:
             with self.lock(run).acquire(blocking=wait):
                 if not self.has_finished(run):
@@ -122,26 +142,46 @@ class Workspace:
             return False
         return True
 
+    def cost(self, run: str) -> Cost:
+        """Reads a finished run's log."""
+        start, *events = self.run(run).events()
+        updates = [event for event in events if event["event"] == "update"]
+        passes = updates[-1]["passes"]
+        tokens = passes * start["pairs"] * (start["mean_target_length"] + 1)
+        seconds = max(sum(event["cpu_seconds"] for event in updates), 0.01)
+        last_update = updates[-1]["update"]
+        return Cost(start["parameters"], start["pairs"], passes, last_update, tokens, seconds)
+
     def source_path(self, run: str, split: str) -> Path:
         return self.corpus.path(self._as_bundled[run].source.dev.replace("dev", split))
 
     def _reference_path(self, run: str, split: str) -> Path:
-        return self.corpus.path(f"{split}.{self._as_bundled[run].target.dev.split('.')[1]}")
+        language = self._as_bundled[run].target.dev.split(".")[1]
+        return self.corpus.reference_path(f"{split}.{language}")
 
     def references(self, run: str, split: str) -> list[str]:
         return list(read_lines(self._reference_path(run, split)))
 
+    def unseen_lines(self, run: str) -> list[int]:
+        """Lists the 0-based test lines whose references do not occur in the training text."""
+        training = self._reference_path(run, "train")
+        if training not in self._unseen:
+            references = self.references(run, "test")
+            seen = seen_in_training(references, training)
+            self._unseen[training] = [n for n in range(len(references)) if n + 1 not in seen]
+        return self._unseen[training]
+
     def sources(self, system: System, split: str) -> list[str | Sentence]:
-        """Annotated, if any of its runs reads annotation."""
+        """They are annotated if any of the system's runs reads annotation."""
         run = max(system.runs, key=lambda run: self.recipes[run].source.format != "text")
         return list(read_sentences(self.source_path(run, split)))
 
     def specs(self, system: System) -> list[str]:
         specs = [f"{predictor_name(run)}=nmt:{self.run(run).path}" for run in system.runs]
-        return specs + ["wellformed"] * system.wellformed
+        return [*specs, "wellformed"] if system.wellformed else specs
 
     def translate(self, system: System, split: str, lines: int | None = None) -> Translation | None:
-        """None until the system's runs have finished."""
+        """Returns None until the system's runs have finished."""
         if not self.has_finished(*system.runs):
             return None
         name = f"{system.name}.{split}{lines or ''}"
@@ -159,8 +199,8 @@ class Workspace:
             write_atomically(self.setup.out / "translations" / f"{name}.txt", text.encode())
             return {
                 "texts": [result.text for result in results],
-                "scores": [each and each.score for each in best],
-                "proven": [each and each.proven for each in best],
+                "scores": [hypothesis and hypothesis.score for hypothesis in best],
+                "proven": [hypothesis and hypothesis.proven for hypothesis in best],
                 "cpu_seconds": time.process_time() - start,
             }
 
@@ -174,7 +214,7 @@ class Workspace:
         return self._last_decoder[1]
 
     def once(self, name: str, system: System, work: Callable[[], Any]) -> Any:
-        """The work's JSON answer. It is redone only if the system's weights or options change."""
+        """Caches the work's JSON answer, until the system's weights or options change."""
         weights = [zlib.crc32((self.run(r).path / WEIGHTS).read_bytes()) for r in system.runs]
         key = json.dumps([FORMAT_VERSION, weights, system.options], sort_keys=True)
         path = self.setup.out / "cache" / f"{name}.json"
