@@ -18,7 +18,10 @@ from wfstdec.text.settings import Settings
 
 
 class MappedKeys(Settings):
-    """`transducer` becomes a set of styles, a path, or a `pynini.Fst`."""
+    """The key `transducer` maps what a predictor writes to the output.
+
+    Once checked, it is a set of styles such as `lowercase`, the path of an FST, or a `pynini.Fst`.
+    """
 
     transducer: Any = None
 
@@ -27,13 +30,15 @@ class MappedKeys(Settings):
     def _styles_or_fst(cls, value: object) -> object:
         if value is None or isinstance(value, pynini.Fst | Path):
             return value
-        named = (
-            value if isinstance(value, list | frozenset) else re.findall(r"[^\s+,]+", str(value))
-        )
-        styles = {str(name).lower().replace("tokenized", "tokenised") for name in named} - {"none"}
+        if isinstance(value, list | frozenset):
+            names = list(value)
+        else:
+            names = re.findall(r"[^\s+,]+", str(value))
+        styles = {str(name).lower().replace("tokenized", "tokenised") for name in names} - {"none"}
         if styles <= STYLES.keys():
             return frozenset(styles)
-        if (path := path_of(str(value))).exists():
+        path = path_of(str(value))
+        if path.exists():
             return path
         raise ValueError(
             f"expected {', '.join(STYLES)}, {'+'.join(STYLES)}, none, or a file that exists, "
@@ -53,13 +58,14 @@ class MappedKeys(Settings):
         return None
 
     def text_mapping(self) -> pynini.Fst | None:
-        """For a predictor that has no tokens. Labels are as in `fsts.build.arcs`."""
+        """Returns the transducer over bytes, for a predictor that has no tokens.
+
+        Its labels are as in `fsts.build.arcs`.
+        """
         if self.mapping is None:
-            return (
-                Restyling(self.styles).after(any_byte().closure().optimize())
-                if self.styles
-                else None
-            )
+            if not self.styles:
+                return None
+            return Restyling(self.styles).after(any_byte().closure().optimize())
         if self.mapping.maps_tokens:
             raise WfstdecError(
                 f"{self.mapping.name} must map text here: leave out its symbol tables"

@@ -1,4 +1,17 @@
-"""The kinds of predictor that a SPEC can name, with the keys that each takes."""
+"""The kinds of token predictor that a SPEC can name, with the keys that each takes.
+
+A SPEC is `[NAME=]KIND[:ARGUMENT]`, and `--set NAME.KEY=VALUE` gives it keys. To add a kind:
+
+1. Write its `Predictor` in a file of this folder that is named as the kind.
+2. If it has keys of its own, declare them as the fields of a subclass of `Keys`.
+3. Write a loader, `(argument, keys, options, shared)`. If the predictor has a vocabulary of its
+   own, return the predictor, as `_load_nmt` does. If it scores in the vocabulary of others, return
+   a `Guest`, as `_load_word_count` does. Put slow work inside `shared.get`, under a key that holds
+   all that the result depends on, so that decoders which differ only in weights load it once.
+4. List the loader and the keys in `KINDS`, and test the SPEC with `testing.check_predictor`.
+
+The kinds that read text are in `text/kinds.py`. Any other kind is a user's plug-in.
+"""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -20,7 +33,7 @@ from wfstdec.models.folder import CONFIG, TranslationModel
 from wfstdec.models.inference.heap import trim_heap
 from wfstdec.models.inference.linear import Placement
 from wfstdec.options import Dtype, Options
-from wfstdec.predictors.keys import Keys as Keys
+from wfstdec.predictors.keys import Keys
 from wfstdec.predictors.nmt import Nmt
 from wfstdec.predictors.own_source import OwnSource
 from wfstdec.predictors.text.kinds import TEXT_KINDS
@@ -34,7 +47,7 @@ from wfstdec.text.vocabulary import Vocabulary
 
 @dataclass(frozen=True)
 class Host:
-    """A set of predictors with one vocabulary, which a guest may join."""
+    """Describes one of a decoder's ensembles: the predictors that share a vocabulary."""
 
     vocabulary: Vocabulary
     syntax: Representation | None
@@ -42,11 +55,14 @@ class Host:
     device: torch.device
 
 
-# A predictor with no vocabulary of its own is made for each host that it has a use for.
+# Makes a predictor that has no vocabulary of its own. It is called once for each ensemble, and
+# returns None if the predictor does not apply there.
 Guest = Callable[[Host], Predictor | None]
 
 
 class _ModelKeys(Keys):
+    """The keys that `nmt` and `hf` share."""
+
     device: str | None = None
     dtype: Dtype | None = None
     source: Path | None = None
@@ -79,7 +95,7 @@ class _WordCountKeys(Keys):
 
 
 def trained_model(argument: str) -> TranslationModel:
-    """From its folder, or by the name of a bundled one."""
+    """Loads a model from its folder, or a bundled model by its name."""
     folder = path_of(argument)
     demos = Path(str(resources.files("wfstdec.models"))) / "demo"
     bundled = {path.parent.name: path.parent for path in demos.glob(f"*/{CONFIG}")}
@@ -95,63 +111,66 @@ def trained_model(argument: str) -> TranslationModel:
     return TranslationModel.load(folder)
 
 
-def _nmt(argument: str, keys: _NmtKeys, options: Options, shared: Shared) -> Predictor:
+def _load_nmt(argument: str, keys: _NmtKeys, options: Options, shared: Shared) -> Predictor:
     if keys.source and keys.annotation:
         raise WfstdecError("source and annotation exclude each other")
     placement = keys.placement(options)
 
-    def load() -> Predictor:
+    def build() -> Predictor:
         model = trained_model(argument)
         path = keys.source or keys.annotation
         needs = model.config.syntax.decoding_needs
-        own = OwnSource(path, keys.annotation is not None, needs) if path else None
-        predictor = Nmt(model, placement, own)
+        source_file = OwnSource(path, keys.annotation is not None, needs) if path else None
+        predictor = Nmt(model, placement, source_file)
         model.release_network()
         trim_heap()
         return predictor
 
-    return shared.get(("nmt", argument, keys.source, keys.annotation, repr(placement)), load)
+    return shared.get(("nmt", argument, keys.source, keys.annotation, repr(placement)), build)
 
 
-def _hf(argument: str, keys: _HuggingFaceKeys, options: Options, shared: Shared) -> Predictor:
+def _load_hf(argument: str, keys: _HuggingFaceKeys, options: Options, shared: Shared) -> Predictor:
     if "," in argument and not Path(argument).exists():
         raise WfstdecError(describe_bad_spec(argument.partition(",")[2], names()))
     placement = keys.placement(options)
-    own_keys = {name: value for name, value in keys if name not in Keys.model_fields}
-    load = partial(_load_hf, argument, keys, placement, shared)
-    return shared.get(("hf", argument, own_keys, repr(placement)), load)
+    model_keys = {name: value for name, value in keys if name not in Keys.model_fields}
+    build = partial(_build_hf, argument, keys, placement, shared)
+    return shared.get(("hf", argument, model_keys, repr(placement)), build)
 
 
-def _load_hf(name: str, keys: _HuggingFaceKeys, placement: Placement, shared: Shared) -> Predictor:
+def _build_hf(name: str, keys: _HuggingFaceKeys, placement: Placement, shared: Shared) -> Predictor:
     with _needing_extra("hf"):
         from wfstdec.models.pretrained.inputs import Wording
         from wfstdec.models.pretrained.loading import Checkpoint
         from wfstdec.predictors.hf import HuggingFace
-    # A shell makes it hard to type a line break.
-    prefix, prompt = (text and text.replace("\\n", "\n") for text in (keys.prefix, keys.prompt))
+    prefix = None if keys.prefix is None else _with_line_breaks(keys.prefix)
+    prompt = None if keys.prompt is None else _with_line_breaks(keys.prompt)
     wording = Wording(prefix, prompt, keys.chat, keys.source_lang, keys.target_lang)
-    stops = [keys.stop] if isinstance(keys.stop, str) else keys.stop
-    source = OwnSource(keys.source) if keys.source else None
+    source_file = OwnSource(keys.source) if keys.source else None
     identity = name, keys.revision, keys.trust_remote_code
     # A multilingual tokenizer is set to its languages, so each pair has its own.
-    key = identity, keys.source_lang, keys.target_lang
-    checkpoint = shared.get(key, lambda: Checkpoint(*identity))
-    predictor: Predictor
+    cache_key = identity, keys.source_lang, keys.target_lang
+    checkpoint = shared.get(cache_key, lambda: Checkpoint(*identity))
     if checkpoint.hears_speech:
         with _needing_extra("speech"):
             from wfstdec.predictors.speech import SpeechModel
-        predictor = SpeechModel(checkpoint, wording, placement, source, shared)
-    else:
-        predictor = HuggingFace(
-            checkpoint,
-            wording,
-            placement,
-            shared,
-            stop=stops and [text.replace("\\n", "\n") for text in stops],
-            generation_config=keys.generation_config,
-            source=source,
-        )
-    return predictor
+        return SpeechModel(checkpoint, wording, placement, source_file, shared)
+
+    stops = [keys.stop] if isinstance(keys.stop, str) else keys.stop
+    return HuggingFace(
+        checkpoint,
+        wording,
+        placement,
+        shared,
+        stop=None if stops is None else [_with_line_breaks(stop) for stop in stops],
+        generation_config=keys.generation_config,
+        source=source_file,
+    )
+
+
+def _with_line_breaks(text: str) -> str:
+    r"""Reads `\n` as a line break, which is hard to type in a shell."""
+    return text.replace("\\n", "\n")
 
 
 @contextmanager
@@ -165,46 +184,52 @@ def _needing_extra(extra: str) -> Iterator[None]:
         ) from None
 
 
-def _word_count(argument: str, keys: _WordCountKeys, options: Options, shared: Shared) -> Guest:
-    def make(host: Host) -> Predictor | None:
-        count = partial(WordCount, host.vocabulary, keys.count, host.device)
-        key = "wc", host.vocabulary, keys.count, str(host.device)
-        return shared.get(key, count) if host.is_external else None
-
-    return make
-
-
-def _wellformed(argument: str, keys: Keys, options: Options, shared: Shared) -> Guest:
-    def make(host: Host) -> Predictor | None:
-        if host.syntax is None:
+def _load_word_count(
+    argument: str, keys: _WordCountKeys, options: Options, shared: Shared
+) -> Guest:
+    def factory(context: Host) -> Predictor | None:
+        if not context.is_external:
             return None
-        return WellFormed(host.vocabulary, host.syntax.form, host.syntax.labels, host.device)
+        build = partial(WordCount, context.vocabulary, keys.count, context.device)
+        return shared.get(("wc", context.vocabulary, keys.count, str(context.device)), build)
 
-    return make
+    return factory
+
+
+def _load_wellformed(argument: str, keys: Keys, options: Options, shared: Shared) -> Guest:
+    def factory(context: Host) -> Predictor | None:
+        syntax = context.syntax
+        if syntax is None:
+            return None
+        return WellFormed(context.vocabulary, syntax.form, syntax.labels, context.device)
+
+    return factory
 
 
 @dataclass(frozen=True)
 class _Kind:
-    make: Callable[[str, Any, Options, Shared], Predictor | Guest]
+    loader: Callable[[str, Any, Options, Shared], Predictor | Guest]
     keys: type[Keys] = Keys
-    argument: str | None = None
+    argument: str | None = None  # what an error message calls it, or None if the kind takes none
 
 
 KINDS = {
-    "nmt": _Kind(_nmt, _NmtKeys, "DIR"),
-    "hf": _Kind(_hf, _HuggingFaceKeys, "NAME_OR_DIR"),
-    "wc": _Kind(_word_count, _WordCountKeys),
-    "wellformed": _Kind(_wellformed),
+    "nmt": _Kind(_load_nmt, _NmtKeys, "DIR"),
+    "hf": _Kind(_load_hf, _HuggingFaceKeys, "NAME_OR_DIR"),
+    "wc": _Kind(_load_word_count, _WordCountKeys),
+    "wellformed": _Kind(_load_wellformed),
 }
 
 
 def names() -> list[str]:
+    """Lists every kind that a SPEC can name, with the text kinds and the installed plug-ins."""
     return list(dict.fromkeys([*KINDS, *TEXT_KINDS, "py", *plugins.installed()]))
 
 
 def load(
     spec: Spec, name: str, values: Mapping[str, Any], options: Options, shared: Shared | None = None
 ) -> tuple[Predictor | Guest, Keys]:
+    """Checks `values` against the keys of the SPEC's kind, and loads the predictor."""
     shared = shared or Shared()
     if spec.kind not in KINDS:
         return _load_plugin(spec, name, values, shared)
@@ -213,12 +238,9 @@ def load(
         raise WfstdecError(f"{spec.kind} needs an argument: write {spec.kind}:{kind.argument}")
     if spec.argument and not kind.argument:
         raise WfstdecError(f"{spec.kind} takes no argument, and was given {spec.argument!r}")
-    # The keys hold a user's transducer, which is read and compiled once.
-    keys = shared.get(
-        ("keys", name, values), lambda: kind.keys.checked(values, f"settings of {name}")
-    )
+    keys = _checked_keys(kind.keys, name, values, shared)
     try:
-        return kind.make(spec.argument or "", keys, options, shared), keys
+        return kind.loader(spec.argument or "", keys, options, shared), keys
     except WfstdecError as error:
         raise WfstdecError(f"{name}: {error}") from error
 
@@ -226,15 +248,21 @@ def load(
 def _load_plugin(
     spec: Spec, name: str, values: Mapping[str, Any], shared: Shared
 ) -> tuple[Predictor, Keys]:
+    """Loads a user's predictor. Any key that is not one of `Keys` goes to its constructor."""
     common = {key: value for key, value in values.items() if key in Keys.model_fields}
-    keys = shared.get(("keys", name, common), lambda: Keys.checked(common, f"settings of {name}"))
-    own = {key: value for key, value in values.items() if key not in common}
+    keys = _checked_keys(Keys, name, common, shared)
+    keywords = {key: value for key, value in values.items() if key not in common}
 
-    def make() -> Predictor:
+    def build() -> Predictor:
         with blaming(name):
             if spec.kind == "py":
-                return plugins.make(plugins.find(spec.argument or ""), [], own)
+                return plugins.instantiate(plugins.find(spec.argument or ""), [], keywords)
             arguments = [spec.argument] if spec.argument else []
-            return plugins.make(plugins.installed()[spec.kind].load(), arguments, own)
+            return plugins.instantiate(plugins.installed()[spec.kind].load(), arguments, keywords)
 
-    return Guarded(shared.get(("plug-in", name, own), make), name), keys
+    return Guarded(shared.get(("plug-in", name, keywords), build), name), keys
+
+
+def _checked_keys(schema: type[Keys], name: str, values: Mapping[str, Any], shared: Shared) -> Keys:
+    # The keys hold a user's transducer, so sharing them has it read and compiled only once.
+    return shared.get(("keys", name, values), lambda: schema.checked(values, f"settings of {name}"))
