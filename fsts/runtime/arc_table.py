@@ -2,7 +2,8 @@
 
 Its input labels are inner tokens, and its output labels are outer tokens or bytes. A path has to
 write a sequence of output labels: one outer token, or the bytes of one.
-Shapes: N rows, A arcs.
+Arcs are sorted by `compiling.arc_keys`, so those that fit a state and a label are one range, which
+a binary search finds. Start with `ArcTable.expand`. Shapes: N rows.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,14 +18,20 @@ from wfstdec.fsts.build.arcs import EPSILON
 from wfstdec.fsts.runtime.compiling import Arcs, arc_keys
 from wfstdec.text.vocabulary import Vocabulary
 
+# Which arcs a lookup wants: the lowest and the highest value of "the arc reads a token".
+_Reads = tuple[bool, bool]
+_READS_EPSILON = (False, False)
+_READS_TOKEN = (True, True)
+_READS_EITHER = (False, True)
+
 
 class Paths(NamedTuple):
     """Partial paths through a transducer. Each column has N rows."""
 
-    owner: Tensor  # the set of paths that it competes in
-    state: Tensor
-    # The inner prefix is the inner predictor's state `history`, and then `token` unless that is
-    # epsilon. Keeping them apart spares the predictor a state for each path that is cut.
+    owner: Tensor  # the number of the beam that the path competes in
+    state: Tensor  # of the transducer
+    # The inner prefix is the inner predictor's state `history`, and then the pending `token` unless
+    # that is epsilon. Keeping them apart spares the predictor a state for each path that is pruned.
     history: Tensor
     token: Tensor
     depth: Tensor  # arcs with output epsilon since the last output label
@@ -44,7 +51,7 @@ class Paths(NamedTuple):
 
 
 class ArcRanges(NamedTuple):
-    """For each of N rows, the arcs numbered `first`, ..., `first + size - 1`."""
+    """Each of N rows stands for the arcs numbered `first`, ..., `first + size - 1`."""
 
     first: Tensor
     size: Tensor
@@ -58,9 +65,9 @@ class ArcRanges(NamedTuple):
 
 
 class Expansion(NamedTuple):
-    arrived: Paths  # they have written all their labels
-    stopped: Paths  # they stand before arcs that a search has to choose among
-    arcs: ArcRanges  # those of each stopped path
+    arrived: Paths  # These have written all their labels.
+    stopped: Paths  # These stand before arcs that a search has to choose among.
+    arcs: ArcRanges  # These are the arcs of each stopped path.
 
 
 class ArcTable:
@@ -92,12 +99,12 @@ class ArcTable:
         arcs = self._arcs()
         self.highest_score = float(arcs.score.max())
         writes = arcs.output != EPSILON
-        self.has_output_epsilon = self._is_among(arcs.source[~writes])
+        self.has_output_epsilon = self._state_mask(arcs.source[~writes])
         # A path can wait at these states for the next outer token. From others it must move on.
-        self.has_output_arc = self._is_among(arcs.source[writes])
-        self.has_output_arc[-1] = True
+        self.has_output_arc = self._state_mask(arcs.source[writes])
+        self.has_output_arc[-1] = True  # the state after the end of sentence
         # Here a path has written the first part of an inner token, and has not yet read it.
-        reads_and_writes = self._is_among(arcs.source[writes & (arcs.input != EPSILON)])
+        reads_and_writes = self._state_mask(arcs.source[writes & (arcs.input != EPSILON)])
         self._is_inside_token = self.needs_input_label & ~reads_and_writes
 
     def expand(self, paths: Paths, labels: Tensor) -> Expansion:
@@ -112,11 +119,12 @@ class ArcTable:
             [self.output_epsilon_arcs(moving), self.reading_arcs(moving, labels)]
         )
         has_arcs = where(arcs.size > 0)
+        # `arcs` has two blocks of rows, each with one row for each moving path.
         stopped = moving.take(has_arcs % max(len(moving.state), 1))
         return Expansion(visited.filter(has_arrived), stopped, arcs.take(has_arcs))
 
     def cross(self, paths: Paths, arcs: Tensor) -> Paths:
-        """Takes one arc each. Its input label becomes the path's `token`, and is not yet scored."""
+        """Moves each path over one arc. The input label becomes its `token`, not yet scored."""
         writes = self._outputs(self._keys[arcs]) != EPSILON
         return paths._replace(
             state=self._targets[arcs],
@@ -127,36 +135,36 @@ class ArcTable:
         )
 
     def is_blocked(self, paths: Paths, labels: Tensor) -> Tensor:
-        """Whether a path has labels to write, and no arc to take."""
+        """Says whether each path has labels to write, and no arc to take."""
         has_arcs = self.has_output_epsilon[paths.state] | (self.output_arcs(paths, labels).size > 0)
         return (paths.offset < paths.end) & ~has_arcs
 
-    def output_arcs(
-        self, paths: Paths, labels: Tensor, reads: tuple[bool, bool] = (False, True)
-    ) -> ArcRanges:
-        """The arcs that write each path's next label, if it has one."""
+    def output_arcs(self, paths: Paths, labels: Tensor, reads: _Reads = _READS_EITHER) -> ArcRanges:
+        """Finds the arcs that write each path's next label, if it has one."""
         is_written = paths.offset == paths.end
-        first, size = self._find(
-            paths.state, labels[paths.offset.masked_fill(is_written, 0)], reads
-        )
+        next_labels = labels[paths.offset.masked_fill(is_written, 0)]
+        first, size = self._find(paths.state, next_labels, reads)
         return ArcRanges(first, size.masked_fill_(is_written, 0))
 
     def reading_arcs(self, paths: Paths, labels: Tensor) -> ArcRanges:
-        """Those of them that also read a token."""
-        return self.output_arcs(paths, labels, reads=(True, True))
+        """Finds the arcs that write each path's next label and also read a token."""
+        return self.output_arcs(paths, labels, _READS_TOKEN)
 
     def output_epsilon_arcs(self, paths: Paths) -> ArcRanges:
         first, count = self._find(paths.state, EPSILON)
         return ArcRanges(first, count.masked_fill_(paths.depth >= self.max_depth, 0))
 
     def lookahead_arcs(self, states: Tensor) -> ArcRanges:
-        """One for each inner token that could come next, or one for epsilon if none has to."""
+        """Gives an arc for each inner token that could come next, or epsilon if none has to."""
         first = self._lookahead_starts[states]
         return ArcRanges(first, self._lookahead_starts[states + 1] - first)
 
     def token_end_arcs(self, states: Tensor) -> ArcRanges:
-        """Like the lookahead arcs, but only for the tokens that need no more output."""
-        ending = self._find(states, EPSILON, reads=(True, True))
+        """Narrows the lookahead arcs to the tokens that need no more output.
+
+        After the bytes of " cat", `▁cat` and `▁cats` both have lookahead arcs. This gives `▁cat`.
+        """
+        ending = self._find(states, EPSILON, _READS_TOKEN)
         lookahead = self.lookahead_arcs(states)
         is_inside = self._is_inside_token[states]
         return ArcRanges(
@@ -165,14 +173,17 @@ class ArcTable:
         )
 
     def output_epsilon_inputs(self, state: int) -> tuple[Tensor, Tensor]:
-        """The input labels and the scores of a state's arcs that have output epsilon."""
+        """Returns the input labels and the scores of a state's arcs that have output epsilon."""
         arcs = self._arcs()
         arcs = arcs.take(where((arcs.source == state) & (arcs.output == EPSILON)))
         return arcs.input, arcs.score
 
     @cached_property
     def is_transparent(self) -> Tensor:
-        """Output labels that change nothing: a free loop at each state that has an output arc."""
+        """Marks the output labels that change nothing, such as an outer model's non-terminals.
+
+        Such a label has a free loop at each state that has an output arc, and no other arc.
+        """
         arcs = self._output_arcs()
         size = len(self.outer)
         is_loop = (arcs.source == arcs.target) & (arcs.input == EPSILON) & (arcs.score == 0)
@@ -183,8 +194,8 @@ class ArcTable:
 
     @cached_property
     def relabelling(self) -> tuple[Tensor, Tensor] | None:
-        """Each outer token's inner token and arc score, if there is one state and no choice."""
-        if self.size != 2:
+        """Maps each outer token to its inner token and arc score, if there is no choice."""
+        if self.size != 2:  # one state, and the one after the end of sentence
             return None
         arcs = self._output_arcs()
         arcs = arcs.take(where(~self.is_transparent[arcs.output]))
@@ -195,14 +206,14 @@ class ArcTable:
         return tokens, scores.index_copy_(0, arcs.output, arcs.score)
 
     def _walk(self, paths: Paths, labels: Tensor) -> Paths:
-        """The paths, and all that they become on arcs that write their labels and read nothing."""
+        """Returns the paths, and their extensions by arcs that write a label and read nothing."""
         visited = [paths]
         paths = paths.filter(paths.offset < paths.end)
         while len(paths.state):
-            found = self._find(paths.state, labels[paths.offset], reads=(False, False))
-            rows, arcs = spans(*found)
+            ranges = self._find(paths.state, labels[paths.offset], _READS_EPSILON)
+            rows, arcs = spans(*ranges)
             paths = self.cross(paths.take(rows), arcs)
-            if (found.size > 1).any():
+            if (ranges.size > 1).any():
                 # Branches that meet again would otherwise double with every label.
                 columns = paths.owner, paths.state, paths.history, paths.offset
                 paths = paths.take(best_of_equals(columns, paths.score))
@@ -211,9 +222,9 @@ class ArcTable:
         return Paths.joined(visited)
 
     def _find(
-        self, states: Tensor, outputs: Tensor | int, reads: tuple[bool, bool] = (False, True)
+        self, states: Tensor, outputs: Tensor | int, reads: _Reads = _READS_EITHER
     ) -> ArcRanges:
-        """The arcs with these outputs, for which "it reads a token" lies in the range `reads`."""
+        """Finds the arcs that leave these states with these output labels."""
         lowest, highest = reads
         keys = arc_keys(states, outputs, lowest, len(self.outer))
         first = torch.searchsorted(self._keys, keys)
@@ -221,9 +232,11 @@ class ArcTable:
         return ArcRanges(first, after - first)
 
     def _outputs(self, keys: Tensor) -> Tensor:
+        """Recovers the output labels from `arc_keys`."""
         return keys // 2 % (len(self.outer) + 1) + EPSILON
 
     def _arcs(self) -> Arcs:
+        """Returns the transducer's real arcs, without the lookahead arcs."""
         count = len(self._keys)
         sources = self._keys // (2 * (len(self.outer) + 1))
         outputs = self._outputs(self._keys)
@@ -233,5 +246,5 @@ class ArcTable:
         arcs = self._arcs()
         return arcs.take(where(arcs.output != EPSILON))
 
-    def _is_among(self, states: Tensor) -> Tensor:
+    def _state_mask(self, states: Tensor) -> Tensor:
         return torch.bincount(states, minlength=self.size) > 0

@@ -32,13 +32,14 @@ class Arcs(NamedTuple):
 
 
 def arc_keys(states: Tensor, outputs: Tensor | int, reads: Tensor | bool, labels: int) -> Tensor:
-    """What arcs are sorted by: the source, the output label, and whether they read a token."""
+    """Packs the sort key of arcs: the source, the output label, and whether a token is read."""
     return (states * (labels + 1) + outputs - EPSILON) * 2 + reads
 
 
 def compile_arcs(fst: pynini.Fst, inner: Vocabulary, outer: Vocabulary) -> dict[str, Tensor]:
-    """The real arcs come first, in the order of `keys`, and then each state's lookahead arcs.
+    """Returns the tensors that an `ArcTable` is made of.
 
+    The real arcs come first, in the order of `keys`, and then each state's lookahead arcs.
     A final weight becomes an arc that maps one end of sentence to the other, into a new last state.
     """
     fst = pynini.connect(fst)
@@ -54,6 +55,7 @@ def compile_arcs(fst: pynini.Fst, inner: Vocabulary, outer: Vocabulary) -> dict[
 
     needs_input_label = ~_reaches_end(arcs, size)
     lookahead = _lookahead_arcs(fst, inner, needs_input_label)
+    lookahead_offsets = torch.searchsorted(lookahead.source, torch.arange(size + 1))
     return {
         "start": torch.tensor(fst.start()),
         "keys": keys,
@@ -61,8 +63,7 @@ def compile_arcs(fst: pynini.Fst, inner: Vocabulary, outer: Vocabulary) -> dict[
         "scores": torch.cat([arcs.score, lookahead.score]),
         "targets": arcs.target,
         "needs_input_label": needs_input_label,
-        "lookahead_starts": len(keys)
-        + torch.searchsorted(lookahead.source, torch.arange(size + 1)),
+        "lookahead_starts": len(keys) + lookahead_offsets,
     }
 
 
@@ -73,6 +74,7 @@ def _read_arcs(fst: pynini.Fst, inner: Vocabulary, outer: Vocabulary) -> Arcs:
         for label in np.unique(arcs[name]).tolist():
             _check_label(label - 1, vocabulary, side)
     finals = np.flatnonzero(arrays.finals < np.inf)
+    # Each column has the values of the real arcs, and then those of the final weights.
     columns = (
         (arrays.sources, finals),
         (arcs["ilabel"] - 1, np.full_like(finals, inner.eos)),
@@ -96,7 +98,8 @@ def _check_label(token: int, vocabulary: Vocabulary, side: str) -> None:
 
 
 def _reaches_end(arcs: Arcs, size: int) -> Tensor:
-    """Whether a path from each state can end the sentence with no other input label."""
+    """Says whether a path from each state can end the sentence with no other input label."""
+    # This is a breadth-first search back from the last state, over arcs that need no token.
     is_free = (arcs.input == EPSILON) | (arcs.target == size - 1)
     targets, order = arcs.target[is_free].sort()
     sources = arcs.source[is_free][order]
@@ -106,19 +109,19 @@ def _reaches_end(arcs: Arcs, size: int) -> Tensor:
         is_reached[frontier] = True
         firsts = torch.searchsorted(targets, frontier)
         _, index = spans(firsts, torch.searchsorted(targets, frontier, right=True) - firsts)
-        before = sources[index].unique()
-        frontier = before[~is_reached[before]]
+        predecessors = sources[index].unique()
+        frontier = predecessors[~is_reached[predecessors]]
     return is_reached
 
 
 def _lookahead_arcs(fst: pynini.Fst, inner: Vocabulary, needs_input_label: Tensor) -> Arcs:
-    """Each state's possible next input labels, with the best score of the arcs up to each.
+    """Lists each state's possible next input labels, with the best score of the arcs up to each.
 
-    A state that needs none has one free arc that reads epsilon. They are sorted by state.
+    A state that needs none has one free arc that reads epsilon. The arcs are sorted by state.
     """
-    others = where(~needs_input_label)
-    none = torch.full_like(others, EPSILON)
-    free = Arcs(others, none, none, others, torch.zeros(len(others)))
+    free_states = where(~needs_input_label)
+    epsilons = torch.full_like(free_states, EPSILON)
+    free = Arcs(free_states, epsilons, epsilons, free_states, torch.zeros(len(free_states)))
     if not needs_input_label.any():
         return free
     inputs = ArcArrays.of(pynini.project(fst, "input"))
@@ -126,7 +129,8 @@ def _lookahead_arcs(fst: pynini.Fst, inner: Vocabulary, needs_input_label: Tenso
     costs = inputs.arcs["cost"]
     costs = np.where(inputs.arcs["ilabel"] == 0, costs.clip(min=0), costs)
     # Without `connect`, epsilon removal keeps every state and its number.
-    arcs = _read_arcs(inputs.changed(cost=costs).fst().rmepsilon(connect=False), inner, inner)
+    epsilon_free = inputs.changed(cost=costs).fst().rmepsilon(connect=False)
+    arcs = _read_arcs(epsilon_free, inner, inner)
     arcs = arcs.take(where(needs_input_label[arcs.source]))
     arcs = Arcs(*map(torch.cat, zip(arcs, free, strict=True)))
     return arcs.take(arcs.source.argsort(stable=True))

@@ -1,1 +1,23 @@
-"""Turns a predictor of one representation into a predictor of another. Start with `joining`."""
+"""A bridge turns a predictor of an *inner* vocabulary into a predictor of an *outer* one.
+
+It does so through a transducer from inner tokens to *labels*. An outer token stands for a sequence
+of labels: itself in `Transduced`, and its bytes in `Spelled`, which joins two tokenizers.
+`joining.py` chooses between them when a decoder is built.
+
+To follow one step of the nested search, start at `BridgeScorer.score_above` in `scorer.py`. Say the
+outer beam asks for the score of `▁cats`, and the inner model has `▁cat`, `s` and `▁catsup`:
+
+1. `labels.py` gives the token's labels, here the bytes of " cats".
+2. `InnerBeam.advance`, in `inner_beam.py`, moves the hypothesis's paths over those labels, by one
+   inner token a round. `ArcTable.expand` finds the arcs that fit, and `arc_scores.py` has the inner
+   model score them. The paths that arrive are inside `▁catsup`, and `s` after `▁cat`.
+3. The token's score is the best path's score after it, minus the best before it.
+4. The paths are stored as a new state, which `extend` returns if the outer beam chooses the token.
+
+The other files save work, or serve exact search:
+
+- `lookahead.py` bounds all outer tokens at once, so that the outer beam asks about few of them.
+- Models that share their subwords skip the steps above. `relabelled.py` serves a syntax model
+  outside. `insertion.py`, with `runs.py` and `closures.py`, serves a syntax model inside.
+- `unfolding/` gives exact search single paths in place of beams.
+"""

@@ -20,25 +20,25 @@ from wfstdec.text.vocabulary import Vocabulary
 def bridged(
     inner: Ensemble, outer: Vocabulary, inner_beam: int, max_depth: int, restyling: Restyling
 ) -> Member:
+    """Wraps an ensemble as one predictor of `outer`, through the cheapest bridge that fits."""
     inner, weight = _at_unit_weight(inner)
-    vocabulary, device = inner.vocabulary, inner.device
-
-    def relabelled(target: Vocabulary, own: UserMapping | None = None) -> Transduced:
-        table = _token_table(vocabulary, target, own, max_depth, device)
-        return Transduced(inner, table, target, inner_beam, device=device)
-
+    vocabulary = inner.vocabulary
     mapping = restyling.mapping
+
+    def transduced(target: Vocabulary, token_mapping: UserMapping | None = None) -> Transduced:
+        table = _token_table(vocabulary, target, token_mapping, max_depth, inner.device)
+        return Transduced(inner, table, target, inner_beam, device=inner.device)
+
     if mapping and mapping.maps_tokens:
-        return Member("", relabelled(outer, mapping), weight)
-    if (
-        not mapping
-        and restyling.inner == restyling.outer
-        and bridges.share_subwords(vocabulary, outer)
-    ):
-        return Member("", relabelled(outer), weight)
-    # A lemma's form depends on its tag, so there the spelling reads the non-terminals too.
+        return Member("", transduced(outer, mapping), weight)
+    keeps_text = not mapping and restyling.inner == restyling.outer
+    if keeps_text and bridges.share_subwords(vocabulary, outer):
+        return Member("", transduced(outer), weight)
+    # A first bridge deletes the non-terminals. An inflected vocabulary keeps them, since the
+    # spelling of a lemma depends on its tag.
     if vocabulary.nonterminals and not isinstance(vocabulary, InflectedVocabulary):
-        inner = Ensemble([Member("", relabelled(vocabulary.without_nonterminals()))], device)
+        without_syntax = transduced(vocabulary.without_nonterminals())
+        inner = Ensemble([Member("", without_syntax)], inner.device)
     return Member("", Spelled(inner, outer, inner_beam, restyling), weight)
 
 
@@ -55,9 +55,16 @@ def _token_table(
 
 
 def _at_unit_weight(ensemble: Ensemble) -> tuple[Ensemble, float]:
-    """Takes the common weight outside, so that the inner beam seeks the path that the models
-    like best, and prunes alike, whether that weight is large, small, zero or negative."""
-    scoring = [m for m in ensemble.members if m.predictor.step_range != (0, 0)] or ensemble.members
-    weight = max((member.weight for member in scoring), key=abs)
-    members = [replace(m, weight=m.weight / weight if weight else 1.0) for m in ensemble.members]
+    """Divides the members' weights by the one of largest magnitude, and returns that too.
+
+    The inner beam then seeks the path that the models like best, and prunes alike, whether the
+    weight is large, small, zero or negative.
+    """
+    # A member that only forbids tokens has a weight that means nothing.
+    scoring = [member for member in ensemble.members if member.predictor.step_range != (0, 0)]
+    weight = max((member.weight for member in scoring or ensemble.members), key=abs)
+    members = [
+        replace(member, weight=member.weight / weight if weight else 1.0)
+        for member in ensemble.members
+    ]
     return Ensemble(members, ensemble.device), weight

@@ -8,27 +8,33 @@ from torch import Tensor
 from wfstdec.text.vocabulary import BYTES, Vocabulary
 
 # Printed text has single spaces between words and none at its ends. So whether a token writes a
-# space depends on the *gap* before it, and a space that ends a token waits until a word follows.
-WORD_MAY_START, _IN_WORD, _SPACE_WAITS = range(3)
+# space depends on the *spacing* that the tokens before it have left:
+# - WORD_MAY_START: the text is empty or its last space is written, so the token adds no space.
+# - _IN_WORD: the token writes a space if its spelling starts with one.
+# - _SPACE_PENDING: the last token ended in a space, which is held back until more text follows.
+WORD_MAY_START, _IN_WORD, _SPACE_PENDING = range(3)
 
 
 @dataclass(frozen=True, eq=False)
 class TokenLabels:
-    """Token t writes the `sizes[t]` labels before `ends[t]`, and perhaps the space before those."""
+    """Token t writes the `sizes[t]` labels before `ends[t]`, and perhaps the space before those.
+
+    For the bytes of `▁a` and `bc`, `labels` holds " a bc", `sizes` is [1, 2] and `ends` is [2, 5].
+    """
 
     labels: Tensor
     sizes: Tensor
     ends: Tensor
-    takes_space: Tensor  # (gaps, tokens)
-    next_gaps: Tensor  # after tokens that write something
+    takes_space: Tensor  # (spacings, tokens)
+    next_spacings: Tensor  # the spacing that each token leaves, if it writes anything
 
     @staticmethod
     def of_tokens(is_transparent: Tensor) -> "TokenLabels":
         """Each token is its own label, or has none if it would change nothing."""
         tokens = torch.arange(len(is_transparent), device=is_transparent.device)
         takes_space = torch.zeros_like(is_transparent)[None]
-        next_gaps = torch.full_like(tokens, WORD_MAY_START)
-        return TokenLabels(tokens, (~is_transparent).long(), tokens + 1, takes_space, next_gaps)
+        next_spacings = torch.full_like(tokens, WORD_MAY_START)
+        return TokenLabels(tokens, (~is_transparent).long(), tokens + 1, takes_space, next_spacings)
 
     @staticmethod
     def of_bytes(vocabulary: Vocabulary, device: torch.device) -> "TokenLabels":
@@ -43,21 +49,23 @@ class TokenLabels:
 
         takes_space = torch.zeros(3, len(vocabulary), dtype=torch.bool)
         takes_space[_IN_WORD] = starts_with_space
-        takes_space[_SPACE_WAITS] = starts_with_space | (sizes > 0)
-        next_gaps = torch.where(ends_with_space, _SPACE_WAITS, _IN_WORD)
-        next_gaps[sizes == 0] = WORD_MAY_START
+        takes_space[_SPACE_PENDING] = starts_with_space | (sizes > 0)
+        next_spacings = torch.where(ends_with_space, _SPACE_PENDING, _IN_WORD)
+        next_spacings[sizes == 0] = WORD_MAY_START
 
+        # The end of sentence writes the last label, and never a space.
         sizes[vocabulary.eos] = 1
         ends[vocabulary.eos] = len(labels)
         takes_space[:, vocabulary.eos] = False
-        columns = labels, sizes, ends, takes_space, next_gaps
+        columns = labels, sizes, ends, takes_space, next_spacings
         return TokenLabels(*(column.to(device) for column in columns))
 
-    def span(self, gaps: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """Where each token's labels start and end in `labels`."""
+    def span(self, spacings: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns where each token's labels start and end in `labels`."""
         ends = self.ends[tokens]
-        return ends - self.sizes[tokens] - self.takes_space[gaps, tokens].long(), ends
+        return ends - self.sizes[tokens] - self.takes_space[spacings, tokens].long(), ends
 
-    def gaps_after(self, gaps: Tensor, tokens: Tensor) -> Tensor:
-        starts, ends = self.span(gaps, tokens)
-        return self.next_gaps[tokens].where(starts < ends, gaps)
+    def spacings_after(self, spacings: Tensor, tokens: Tensor) -> Tensor:
+        """A token that writes nothing leaves the spacing as it was."""
+        starts, ends = self.span(spacings, tokens)
+        return self.next_spacings[tokens].where(starts < ends, spacings)

@@ -1,6 +1,6 @@
 """Upper bounds on all outer tokens at once, from the first inner token that each would need.
 
-Shapes: N owners, P paths, V outer tokens, E entries.
+Shapes: N owners, V outer tokens, E entries.
 """
 
 from functools import lru_cache
@@ -21,7 +21,7 @@ _MAX_SCORES = 2**22
 
 
 class _FirstTokens(NamedTuple):
-    """Each entry says that a path for an outer token may read an inner one first, or epsilon."""
+    """An entry pairs an outer token with an inner token, or epsilon, that it may read first."""
 
     outer: Tensor  # (E,), as are the rest
     inner: Tensor
@@ -36,34 +36,49 @@ class Lookahead:
         self._labels = labels
         self._first_tokens = lru_cache(_CACHED_STATES)(self._find_first_tokens)
 
-    def raise_bounds(self, bounds: Tensor, paths: Paths, gaps: Tensor, inner: Scorer) -> None:
+    def raise_bounds(self, bounds: Tensor, paths: Paths, spacings: Tensor, inner: Scorer) -> None:
         """Raises the owners' (N, V) bounds to what these paths could score with each token.
 
-        That leaves out the ways that start with an arc whose output is epsilon.
+        Continuations that start with an arc whose output is epsilon are left to the caller.
         """
-        size = len(self._table.inner)
-        for part in torch.arange(len(gaps), device=gaps.device).split(_MAX_SCORES // size + 1):
-            histories, row_of = paths.history[part].unique(return_inverse=True)
+        chunk_size = _MAX_SCORES // len(self._table.inner) + 1
+        for chunk in torch.arange(len(spacings), device=spacings.device).split(chunk_size):
+            histories, row_of_path = paths.history[chunk].unique(return_inverse=True)
             # Epsilon is -1, so it finds the zero in the last column.
-            rows = F.pad(inner.score(histories), (0, 1))
-            columns = row_of, paths.owner[part], paths.state[part], gaps[part], paths.score[part]
-            for row, owner, state, gap, score in zip(*(c.tolist() for c in columns), strict=True):
-                first = self._first_tokens(state, gap)
-                scores = rows[row][first.inner].add_(first.score).add_(score)
+            inner_scores = F.pad(inner.score(histories), (0, 1))
+            for row, owner, state, spacing, score in zip(
+                row_of_path.tolist(),
+                paths.owner[chunk].tolist(),
+                paths.state[chunk].tolist(),
+                spacings[chunk].tolist(),
+                paths.score[chunk].tolist(),
+                strict=True,
+            ):
+                first = self._first_tokens(state, spacing)
+                scores = inner_scores[row][first.inner].add_(first.score).add_(score)
                 bounds[owner].scatter_reduce_(0, first.outer, scores, "amax")
 
-    def _find_first_tokens(self, state: int, gap: int) -> _FirstTokens:
+    def _find_first_tokens(self, state: int, spacing: int) -> _FirstTokens:
+        """Follows every outer token from one state, until its path has read an inner token."""
         table = self._table
         labels = self._labels.labels
         tokens = torch.arange(len(self._labels.sizes), device=table.device)
-        starts, ends = self._labels.span(torch.full_like(tokens, gap), tokens)
+        starts, ends = self._labels.span(torch.full_like(tokens, spacing), tokens)
         zeros = torch.zeros_like(tokens)
         paths = Paths(
-            tokens, zeros + state, zeros, zeros + EPSILON, zeros, starts, ends, zeros.float()
+            owner=tokens,
+            state=zeros + state,
+            history=zeros,
+            token=zeros + EPSILON,
+            depth=zeros,
+            offset=starts,
+            end=ends,
+            score=zeros.float(),
         )
         rows, arcs = spans(*table.output_arcs(paths, labels))
         paths = table.cross(paths.take(rows), arcs)
 
+        # Where the first arc read nothing, the path goes on as far as an arc that may.
         arrived, stopped, ranges = table.expand(paths.filter(paths.token == EPSILON), labels)
         rows, arcs = spans(*ranges)
         crossed = table.cross(stopped.take(rows), arcs)

@@ -28,12 +28,12 @@ class RelabelledScorer(Scorer, Capturable):
         return (self._inner,)
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
-        moves = ~self._is_transparent[tokens]
-        rows = self.live_rows(moves)
+        advances = ~self._is_transparent[tokens]
+        rows = self.live_rows(advances)
         if not len(rows):
             return states
         extended = self._inner.extend(states[rows], self._tokens[tokens[rows]])
-        return states.index_copy(0, rows, extended).where(moves, states)
+        return states.index_copy(0, rows, extended).where(advances, states)
 
     def score(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
         if candidates is not None:
@@ -41,8 +41,8 @@ class RelabelledScorer(Scorer, Capturable):
             scores += self._arc_scores[candidates]
             return scores.masked_fill_(self._is_transparent[candidates], 0)
         if self.is_fixed:
-            return self._new_rows(states)
-        return self._cache.scores(states, None, self._new_rows)
+            return self._whole_rows(states)
+        return self._cache.scores(states, None, self._whole_rows)
 
     def retain(self, states: Tensor) -> None:
         self._inner.retain(states)
@@ -50,6 +50,6 @@ class RelabelledScorer(Scorer, Capturable):
     def inner_scores(self, states: Tensor) -> list[dict[str, PredictorScore]] | None:
         return self._inner.inner_scores(states)
 
-    def _new_rows(self, states: Tensor) -> Tensor:
+    def _whole_rows(self, states: Tensor) -> Tensor:
         rows = self._inner.score(states).gather(1, self._tokens.expand(len(states), -1))
         return rows.add_(self._arc_scores).masked_fill_(self._is_transparent, 0)

@@ -6,7 +6,6 @@ Shapes: B sentences, K hypotheses of each, P paths in a beam, A on the agenda, R
 C tokens on a shortlist, V tokens.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import torch
@@ -17,23 +16,24 @@ from wfstdec.core.protocol import FORBIDDEN, Scorer
 from wfstdec.core.tensors import raise_rows, where
 from wfstdec.fsts.build.arcs import EPSILON
 from wfstdec.fsts.runtime.arc_table import ArcTable
+from wfstdec.predictors.bridge.closures import Closures
 
-# Shapes are fixed, so a wider beam would mostly carry empty places. The general bridge takes it.
+# Shapes are fixed, so a wider beam would mostly carry empty slots. The general bridge takes it.
 _MAX_WIDTH = 64
-# A state keeps this many paths, and a sentence scores as many in a round, for each place in the
-# inner beam.
-_PATHS_PER_PLACE = 2
-# A path is dropped this many nats, for each place in the inner beam, below its hypothesis's best
-# word, or once it would be that far below its sentence's best candidate.
-_MARGIN_PER_PLACE = 1.0
+# For each slot of the inner beam, a state keeps this many paths, and a sentence scores as many in
+# a round.
+_PATHS_PER_SLOT = 2
+# The margin is this many nats for each slot of the inner beam. A path is dropped once it is that
+# far below its hypothesis's best word, or would be that far below its sentence's best candidate.
+_MARGIN_PER_SLOT = 1.0
 
 
 class Insertions:
     """The arcs of a one-state transducer, and the sizes of the search through it."""
 
     @staticmethod
-    def suit(table: ArcTable, width: int) -> bool:
-        """Whether the arcs that write nothing all delete a token, and no other token is free."""
+    def supports(table: ArcTable, width: int) -> bool:
+        """Says whether each output epsilon deletes a token, and each outer token reads one."""
         deleted = table.output_epsilon_inputs(table.start)[0]
         is_plain = not table.is_transparent.any() and not table.outer.nonterminals
         return is_plain and width <= _MAX_WIDTH and bool((deleted != EPSILON).all())
@@ -41,8 +41,8 @@ class Insertions:
     def __init__(self, table: ArcTable, width: int) -> None:
         assert table.relabelling
         self.width = width
-        self.paths_kept = _PATHS_PER_PLACE * width
-        self.margin = _MARGIN_PER_PLACE * width
+        self.paths_kept = _PATHS_PER_SLOT * width
+        self.margin = _MARGIN_PER_SLOT * width
         self.max_depth = table.max_depth
         self.outer_eos = table.outer.eos
         self.inner_size = len(table.inner)
@@ -56,16 +56,19 @@ class Insertions:
 
 
 class Competition(NamedTuple):
-    """What the outer beam would make of a path: its score plus these is a candidate's total."""
+    """Holds what the other predictors add to a path's score, to give a candidate's total.
+
+    It lets the search drop a path that could not enter the outer beam.
+    """
 
     best: Tensor  # (B, K): with the token that the other predictors like best
-    shortlist: Tensor  # (B, K, C): with each of their favourites that does not end the sentence
-    tokens: Tensor  # (B, K, C): those favourites, as inner tokens
+    shortlist: Tensor  # (B, K, C): with each of their best tokens, but for the end of sentence
+    tokens: Tensor  # (B, K, C): those tokens, in the inner vocabulary
 
     @classmethod
     def of_scores(cls, insertions: Insertions, totals: Tensor, scores: Tensor) -> Self:
-        """`totals` are the hypotheses' without the inner predictor, and `scores` the others'."""
-        # One of the favourites may be the end of sentence.
+        """Takes the other predictors' (B, K) totals so far, and (B, K, V) next scores."""
+        # The outer beam takes K tokens, and one more of the best may be the end of sentence.
         count = min(totals.shape[1] + 1, scores.shape[2])
         best, tokens = (scores + insertions.arc_scores).topk(count)
         best += totals[:, :, None]
@@ -74,6 +77,7 @@ class Competition(NamedTuple):
 
     @classmethod
     def none(cls, count: int, device: torch.device) -> Self:
+        """Makes each of `count` states a sentence of its own, with no rival candidate."""
         best = torch.zeros(count, 1, device=device)
         return cls(best, best[:, :, None] + FORBIDDEN, best[:, :, None].long())
 
@@ -83,7 +87,18 @@ class _Agenda(NamedTuple):
 
     owner: Tensor  # a hypothesis of the sentence
     history: Tensor
-    score: Tensor  # minus infinity where there is none
+    score: Tensor  # minus infinity in an empty slot
+
+    def gather(self, order: Tensor) -> "_Agenda":
+        return _Agenda(*(column.gather(1, order) for column in self))
+
+    def split(self, size: int) -> tuple["_Agenda", "_Agenda"]:
+        first = _Agenda(*(column[:, :size] for column in self))
+        rest = _Agenda(*(column[:, size:] for column in self))
+        return first, rest
+
+    def followed_by(self, other: "_Agenda") -> "_Agenda":
+        return _Agenda(*(torch.cat(columns, 1) for columns in zip(self, other, strict=True)))
 
 
 class _Progress(NamedTuple):
@@ -93,41 +108,33 @@ class _Progress(NamedTuple):
 
 
 class RunSearch(Capturable):
-    """`on_scored` is given each round's paths, and says how many their states have by then."""
+    """Adds every path that it scores to its state's row of `closures`."""
 
-    def __init__(
-        self,
-        insertions: Insertions,
-        inner: Scorer,
-        on_scored: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor],
-    ) -> None:
+    def __init__(self, insertions: Insertions, inner: Scorer, closures: Closures) -> None:
         self._insertions = insertions
         self._inner = inner
-        self._on_scored = on_scored
+        self._closures = closures
 
     def run(
-        self,
-        states: Tensor,
-        histories: Tensor,
-        scores: Tensor,
-        competition: Competition,
-        make_room: Callable[[int], None],
-        run: Run,
+        self, states: Tensor, histories: Tensor, scores: Tensor, competition: Competition, run: Run
     ) -> Tensor:
-        """From the (B, K, P) beams of (B, K) states, finds `best_next`. Each round is a graph."""
+        """Searches from the (B, K, P) beams of (B, K) states, and returns `_Progress.best_next`.
+
+        Each round has a fixed shape, so it can be a CUDA graph. The host waits once after it.
+        """
         progress = run(self._begin, histories, scores, competition)
-        largest = 0
+        largest_closure = 0
         for _ in range(self._insertions.max_depth + 1):
-            make_room(largest + self._round_size(states.shape[1]))
+            self._closures.reserve(largest_closure + self._round_size(states.shape[1]))
             progress, counts = run(self._round, states, competition, progress)
-            waiting, size = counts.tolist()
-            largest = max(largest, size)
+            waiting, closure_size = counts.tolist()
+            largest_closure = max(largest_closure, closure_size)
             if not waiting:
                 break
         return progress.best_next
 
     def _round_size(self, hypotheses: int) -> int:
-        return self._insertions.width * min(hypotheses, _PATHS_PER_PLACE)
+        return self._insertions.width * min(hypotheses, _PATHS_PER_SLOT)
 
     def _begin(self, histories: Tensor, scores: Tensor, competition: Competition) -> _Progress:
         sentences, hypotheses, _ = scores.shape
@@ -136,21 +143,19 @@ class RunSearch(Capturable):
         order = self._best_first(paths, competition, paths.score.shape[1])
         shape = sentences * hypotheses, self._insertions.inner_size
         best_next = scores.new_full(shape, FORBIDDEN)
-        agenda = _Agenda(*(column.gather(1, order) for column in paths))
-        return _Progress(agenda, best_next, best_next[:, 0].clone())
+        return _Progress(paths.gather(order), best_next, best_next[:, 0].clone())
 
     def _round(
         self, states: Tensor, competition: Competition, progress: _Progress
     ) -> tuple[_Progress, Tensor]:
         """Scores the best paths on the agenda, and queues their children.
 
-        Also gives the number of paths that still wait, and the size of the largest closure.
+        It also returns the number of paths that still wait, and the size of the largest closure.
         """
         agenda, best_next, best_word = progress
-        size = self._round_size(states.shape[1])
-        taken = _Agenda(*(column[:, :size] for column in agenda))
-        waiting = _Agenda(*(column[:, size:] for column in agenda))
+        taken, waiting = agenda.split(self._round_size(states.shape[1]))
 
+        # Score every inner token after each path that was taken.
         rows = self.live_rows(taken.score.flatten() > FORBIDDEN)
         first_owners = torch.arange(len(states), device=rows.device)[:, None] * states.shape[1]
         owners = (first_owners + taken.owner).flatten()[rows]
@@ -158,27 +163,33 @@ class RunSearch(Capturable):
         scores = taken.score.flatten()[rows]
         totals = self._inner.score(histories).add_(scores[:, None])
         raise_rows(best_next, owners, totals)
-        is_earlier = (taken.owner[:, :, None] == taken.owner[:, None]).tril(-1)
-        earlier = is_earlier.sum(2).flatten()[rows]
-        sizes = self._on_scored(states.flatten()[owners], earlier, histories, scores)
 
-        children, tokens = self._children(taken, rows, totals)
+        # Add the paths to their closures. A path's rank counts the earlier ones of its owner.
+        is_earlier = (taken.owner[:, :, None] == taken.owner[:, None]).tril(-1)
+        ranks = is_earlier.sum(2).flatten()[rows]
+        sizes = self._closures.add_paths(states.flatten()[owners], ranks, histories, scores)
+
+        # The non-terminals give children, and the words raise the floors.
+        children, child_tokens = self._children(taken, rows, totals)
         totals.index_fill_(1, self._insertions.not_words, FORBIDDEN)
         best_word.scatter_reduce_(0, owners, totals.amax(1), "amax")
-        paths = _Agenda(*(torch.cat(columns, 1) for columns in zip(waiting, children, strict=True)))
-        tokens = torch.cat([torch.full_like(waiting.history, EPSILON), tokens], 1)
-        floors = self._floors(competition, best_next, best_word).gather(1, paths.owner)
-        paths.score.masked_fill_(paths.score < floors, FORBIDDEN)
+        floors = self._floors(competition, best_next, best_word)
 
+        # The best of the waiting paths and the children form the next agenda.
+        paths = waiting.followed_by(children)
+        tokens = torch.cat([torch.full_like(waiting.history, EPSILON), child_tokens], 1)
+        paths.score.masked_fill_(paths.score < floors.gather(1, paths.owner), FORBIDDEN)
         order = self._best_first(paths, competition, agenda.score.shape[1])
-        agenda = _Agenda(*(column.gather(1, order) for column in paths))
-        agenda = self._extended(agenda, tokens.gather(1, order))
+        agenda = self._with_tokens_read(paths.gather(order), tokens.gather(1, order))
         largest = sizes.max() if len(sizes) else sizes.new_zeros(())
         counts = torch.stack([(agenda.score > FORBIDDEN).sum(), largest])
         return _Progress(agenda, best_next, best_word), counts
 
     def _children(self, taken: _Agenda, rows: Tensor, totals: Tensor) -> tuple[_Agenda, Tensor]:
-        """Each path after its best non-terminals, and those tokens, which it has not yet read."""
+        """Extends each path by its best non-terminals, and returns the children and those tokens.
+
+        A child still has its parent's history.
+        """
         insertions = self._insertions
         count = min(insertions.width, len(insertions.nonterminals))
         by_arc = totals.index_select(1, insertions.nonterminals).add_(insertions.nonterminal_scores)
@@ -192,27 +203,30 @@ class RunSearch(Capturable):
         return _Agenda(owner, history, scores.view(sentences, -1)), tokens.view(sentences, -1)
 
     def _floors(self, competition: Competition, best_next: Tensor, best_word: Tensor) -> Tensor:
-        """The (B, K) scores below which a hypothesis's paths are dropped."""
+        """Returns the (B, K) scores below which a hypothesis's paths are dropped."""
         margin = self._insertions.margin
         shape = competition.best.shape
         inner = best_next.unflatten(0, shape).gather(2, competition.tokens)
-        # These candidates are in hand, so another has to beat the last of them.
-        found = (competition.shortlist + inner).flatten(1).topk(shape[1]).values
-        needed = found[:, -1:].maximum(found[:, :1] - margin)
+        # These K candidates are certain, so another has to beat the last of them.
+        best_totals = (competition.shortlist + inner).flatten(1).topk(shape[1]).values
+        needed = best_totals[:, -1:].maximum(best_totals[:, :1] - margin)
         floors = (needed - competition.best).nan_to_num(nan=FORBIDDEN, neginf=FORBIDDEN)
         return floors.maximum(best_word.view(shape) - margin)
 
     def _best_first(self, paths: _Agenda, competition: Competition, count: int) -> Tensor:
+        """Returns the columns of the `count` best upper bounds, and empties hopeless slots."""
         upper_bounds = paths.score + competition.best.gather(1, paths.owner)
         paths.score.masked_fill_(upper_bounds == FORBIDDEN, FORBIDDEN)
         return upper_bounds.topk(count).indices
 
-    def _extended(self, agenda: _Agenda, tokens: Tensor) -> _Agenda:
-        """Only the children that made it on to the agenda get states of the inner predictor."""
+    def _with_tokens_read(self, agenda: _Agenda, tokens: Tensor) -> _Agenda:
+        """Gives states of the inner predictor to the children that made it on to the agenda."""
         is_path = agenda.score > FORBIDDEN
         is_child = is_path & (tokens != EPSILON)
         rows = self.live_rows(is_child.flatten())
         histories = agenda.history.flatten()
         extended = self._inner.extend(histories[rows], tokens.flatten()[rows].clamp(min=0))
         histories = histories.index_copy(0, rows, extended).view_as(tokens)
-        return agenda._replace(history=histories.where(is_child, agenda.history) * is_path)
+        histories = histories.where(is_child, agenda.history)
+        # An empty slot gets history 0, which is always a valid state.
+        return agenda._replace(history=histories * is_path)

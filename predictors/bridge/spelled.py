@@ -23,9 +23,9 @@ from wfstdec.predictors.bridge.labels import TokenLabels
 from wfstdec.predictors.bridge.scorer import Bridge
 from wfstdec.text.vocabulary import BYTES, Vocabulary
 
-# Both are in nats, and prune less as the beam widens.
-MARGIN_PER_PLACE = 0.25
-BYTE_COST_AT_ONE_PLACE = 4.0
+# These set the `Pruning` of the inner beam. Both are in nats, and prune less as the beam widens.
+_MARGIN_PER_SLOT = 0.25
+_BYTE_COST_AT_WIDTH_ONE = 4.0
 # A user's transducer may delete this many inner tokens in a row.
 _MAX_DEPTH = 128
 
@@ -40,13 +40,14 @@ class Spelled(Bridge):
         self.inner = inner
         self.table = _spelling_table(inner.vocabulary, restyling, inner.device)
         self.labels = _byte_labels(vocabulary, inner.device)
-        margin = MARGIN_PER_PLACE * inner_beam
-        self.pruning = Pruning(inner_beam, margin, BYTE_COST_AT_ONE_PLACE / inner_beam)
-        gains = inner.step_range[1] > 0 or (restyling.mapping and restyling.mapping.gains)
-        self.step_range = -math.inf, math.inf if gains else 0.0
+        margin = _MARGIN_PER_SLOT * inner_beam
+        self.pruning = Pruning(inner_beam, margin, _BYTE_COST_AT_WIDTH_ONE / inner_beam)
+        mapping = restyling.mapping
+        can_gain = inner.step_range[1] > 0 or (mapping is not None and mapping.gains)
+        self.step_range = (-math.inf, math.inf if can_gain else 0.0)
 
     def over(self, vocabulary: Vocabulary) -> "Spelled":
-        """The same predictor, seen from another outer vocabulary."""
+        """Returns the same predictor, seen from another outer vocabulary."""
         other = copy.copy(self)
         other.vocabulary = vocabulary
         other.labels = _byte_labels(vocabulary, self.inner.device)
@@ -63,7 +64,7 @@ def _spelling_table(inner: Vocabulary, restyling: Restyling, device: torch.devic
 
 
 def _compiled_spelling(inner: Vocabulary, restyling: Restyling) -> dict[str, Tensor]:
-    """The transducer from inner tokens to the outer text, from the disk if it is there."""
+    """Compiles the transducer from inner tokens to the outer text, or reads it from the disk."""
 
     def build() -> dict[str, Tensor]:
         fst = restyling.after(spelling(inner))
@@ -71,7 +72,7 @@ def _compiled_spelling(inner: Vocabulary, restyling: Restyling) -> dict[str, Ten
             raise WfstdecError("the transducer reads no text that its predictor can write")
         return compile_arcs(fst, inner, BYTES)
 
-    inputs = (
+    cache_key = (
         VERSION,
         inner.spellings,
         inner.eos,
@@ -83,4 +84,4 @@ def _compiled_spelling(inner: Vocabulary, restyling: Restyling) -> dict[str, Ten
         restyling.mapping and restyling.mapping.fst.write_to_string(),
         *getattr(inner, "inflections", ()),
     )
-    return cached(inputs, build)
+    return cached(cache_key, build)

@@ -21,8 +21,8 @@ from wfstdec.predictors.bridge.scorer import Bridge
 from wfstdec.predictors.user.guarded import Guarded
 from wfstdec.text.vocabulary import Vocabulary
 
-# A path is dropped this many nats, for each place in the beam, below the best.
-MARGIN_PER_PLACE = 1.5
+# A path is dropped once it is below the best by this many nats for each slot of the inner beam.
+_MARGIN_PER_SLOT = 1.5
 
 
 class Transduced(Bridge):
@@ -30,7 +30,7 @@ class Transduced(Bridge):
 
     A state is a beam of partial paths. A token's score is the best path's score after it minus
     the best before it, so the steps add up to the score of one real path. A path may take up to
-    `max_depth` arcs in a row that emit nothing.
+    `max_depth` arcs in a row whose output is epsilon.
     """
 
     def __init__(
@@ -54,11 +54,9 @@ class Transduced(Bridge):
             transducer = ArcTable(compiled, predictor.vocabulary, vocabulary, max_depth, device)
         self.table = transducer
         self.labels = TokenLabels.of_tokens(self.table.is_transparent)
-        self.pruning = Pruning(inner_beam, MARGIN_PER_PLACE * inner_beam, label_cost=0)
+        self.pruning = Pruning(inner_beam, _MARGIN_PER_SLOT * inner_beam, label_cost=0)
         self.shares_subwords = bridges.share_subwords(predictor.vocabulary, vocabulary)
-        gain = max(predictor.step_range[1], 0) + max(self.table.highest_score, 0)
-        takes_one_arc = not (self.table.has_output_epsilon | self.table.needs_input_label).any()
-        self.step_range = -math.inf, gain if takes_one_arc or not gain else math.inf
+        self.step_range = (-math.inf, self._highest_step())
         self._fast_scorer = self._choose_fast_scorer()
         # The general inner beam searches for each token, while a fast case scores whole rows.
         self.costly = predictor.costly or self._fast_scorer is None
@@ -72,6 +70,13 @@ class Transduced(Bridge):
         lengths = [member.predictor.source_length(source) for member in self.inner.members]
         return max((length for length in lengths if length is not None), default=None)
 
+    def _highest_step(self) -> float:
+        """If an arc can score above zero and a token can take many arcs, there is no bound."""
+        table = self.table
+        gain_per_arc = max(self.inner.step_range[1], 0) + max(table.highest_score, 0)
+        takes_one_arc = not (table.has_output_epsilon | table.needs_input_label).any()
+        return gain_per_arc if takes_one_arc or gain_per_arc == 0 else math.inf
+
     def _choose_fast_scorer(self) -> Callable[[EnsembleScorer], Scorer] | None:
         """The two orders of a syntax model and a plain one have scorers of fixed shape."""
         table = self.table
@@ -80,6 +85,7 @@ class Transduced(Bridge):
         if not table.has_output_epsilon.any():
             return partial(RelabelledScorer, table)
         has_no_gains = self.step_range[1] <= 0
-        if has_no_gains and not self.inner.costly and Insertions.suit(table, self.pruning.width):
-            return partial(InsertionScorer, Insertions(table, self.pruning.width))
+        width = self.pruning.width
+        if has_no_gains and not self.inner.costly and Insertions.supports(table, width):
+            return partial(InsertionScorer, Insertions(table, width))
         return None

@@ -19,25 +19,29 @@ _Wrapper = Bridge | WithStandIns
 def unfold(
     ensemble: Ensemble, sources: Sequence[Source], stand_ins: int = 0
 ) -> tuple[Sum, list[Direct]]:
-    """The whole, and all the parts at any depth that read tokens themselves."""
-    bridges = [(member, _bridge(member.predictor)) for member in ensemble.members]
-    own = Ensemble([m for m, bridge in bridges if not bridge], ensemble.device, ensemble.vocabulary)
-    directs = [Direct(own, sources, stand_ins)]
+    """Returns the unfolded ensemble, and its `Direct` parts at any depth, the outermost first."""
+    plain = [member for member in ensemble.members if not _bridge(member.predictor)]
+    direct = Direct(Ensemble(plain, ensemble.device, ensemble.vocabulary), sources, stand_ins)
+    directs = [direct]
     bridged: list[tuple[Member, Unfolded]] = []
-    for member, bridge in bridges:
+    for member in ensemble.members:
+        bridge = _bridge(member.predictor)
         if not bridge:
             continue
         inner_sources = bridge.inner_sources(sources) if isinstance(bridge, Bridge) else sources
-        inner, found = unfold(bridge.inner, inner_sources)
-        directs += found
-        bridged.append((member, _through(bridge, inner if len(found) > 1 else found[0])))
-    return Sum(directs[0], bridged), directs
+        inner_sum, inner_directs = unfold(bridge.inner, inner_sources)
+        directs += inner_directs
+        # With no bridge inside, the sum has only one part.
+        inner = inner_sum if len(inner_directs) > 1 else inner_sum.direct
+        bridged.append((member, _through(bridge, inner)))
+    return Sum(direct, bridged), directs
 
 
 def require_no_gains(members: Sequence[Member]) -> None:
     """Refuses predictors under which a path's score so far does not bound its final score."""
     for member in members:
-        bridge, name = _bridge(member.predictor), ", ".join(_names(member))
+        bridge = _bridge(member.predictor)
+        name = ", ".join(_names(member))
         if bridge and member.nonterminal_factor != 1 and bridge.vocabulary.nonterminals:
             raise refusal(name, "has a nonterminal_factor outside its transducer")
         if member.step_range[1] <= 0:
@@ -46,7 +50,9 @@ def require_no_gains(members: Sequence[Member]) -> None:
             raise refusal(name, "has a negative weight")
         if not bridge:
             raise refusal(name, f"has the step_range {member.predictor.step_range}")
-        require_no_gains([replace(each, name=each.name or name) for each in bridge.inner.members])
+        # If no predictor inside the bridge is to blame, its transducer is.
+        inside = [replace(inner, name=inner.name or name) for inner in bridge.inner.members]
+        require_no_gains(inside)
         raise refusal(name, "has a transducer with negative costs")
 
 
@@ -58,14 +64,17 @@ def refusal(name: str, reason: str) -> WfstdecError:
 
 
 def _names(member: Member) -> Iterator[str]:
-    if member.name or not (bridge := _bridge(member.predictor)):
+    """A bridge has no name of its own, so it goes by those of the predictors inside it."""
+    bridge = _bridge(member.predictor)
+    if member.name or not bridge:
         yield member.name
     else:
-        for each in bridge.inner.members:
-            yield from _names(each)
+        for inner in bridge.inner.members:
+            yield from _names(inner)
 
 
 def _bridge(predictor: Predictor) -> _Wrapper | None:
+    """Returns the wrapper that has to be unfolded, or None if a prefix has only one path."""
     if isinstance(predictor, Guarded):
         return _bridge(predictor.predictor)
     if isinstance(predictor, WithStandIns):

@@ -16,16 +16,17 @@ from wfstdec.predictors.bridge.labels import WORD_MAY_START
 from wfstdec.predictors.bridge.scorer import Bridge
 from wfstdec.text.vocabulary import Vocabulary
 
-_INNER, _STATE, _DEPTH, _OFFSET, _END, _GAP = range(6)
+# The columns of a bridge's state. `_INNER` is a path's history, and the rest are as in `Paths`.
+_INNER, _STATE, _DEPTH, _OFFSET, _END, _SPACING = range(6)
 
 
 class _Wrapper(Unfolded):
-    """A state is a row whose first column is the inner state."""
+    """A state is a row whose first column is the inner state. `root_values` fill a root's rest."""
 
-    def __init__(self, inner: Unfolded, *first: int) -> None:
+    def __init__(self, inner: Unfolded, *root_values: int) -> None:
         self._inner = inner
-        self._states = DistinctRows(1 + len(first), inner.roots.device)
-        columns = [inner.roots, *(torch.full_like(inner.roots, value) for value in first)]
+        self._states = DistinctRows(1 + len(root_values), inner.roots.device)
+        columns = [inner.roots, *(torch.full_like(inner.roots, value) for value in root_values)]
         self.roots = self._states.numbers(torch.stack(columns, 1))
 
     def root_scores(self) -> Tensor:
@@ -41,7 +42,7 @@ class _Wrapper(Unfolded):
         return self._inner.reports(self._states.rows[states, _INNER])
 
     def _lifted(self, rows: Tensor, moves: Moves) -> Moves:
-        """Moves of the inner predictor, which leave the rest of the rows as they are."""
+        """Turns moves of the inner predictor into moves that change only the first column."""
         after = rows[moves.row]
         after[:, _INNER] = moves.state
         return moves._replace(state=self._states.numbers(after))
@@ -66,16 +67,18 @@ class UnfoldedBridge(_Wrapper):
         scores, inner_moves = self._inner.expand(rows[:, _INNER], floors)
         can_read = self._inner.is_settled(rows[:, _INNER])
         paths = _paths_of(rows).filter(can_read)
-        # These arcs are taken between outer tokens too, where they serve all that may come next.
-        ranges = [self._table.output_epsilon_arcs(paths)]
-        ranges.append(self._table.reading_arcs(paths, self._labels.labels))
+        # Output epsilons are taken between outer tokens too, where they serve any next token.
+        ranges = [
+            self._table.output_epsilon_arcs(paths),
+            self._table.reading_arcs(paths, self._labels.labels),
+        ]
         index, arcs = spans(*ArcRanges.joined(ranges))
         owners = paths.owner.repeat(2)[index]
         tokens = self._table.inputs[arcs]
-        upper_bounds = scores[owners, tokens].masked_fill_(tokens == EPSILON, 0)
-        hopeful = where(upper_bounds + self._table.scores[arcs] > floors[owners])
-        paths = self._cross(_paths_of(rows).take(owners[hopeful]), arcs[hopeful])
-        moves = [self._lifted(rows, inner_moves), self._walk(paths, rows[:, _GAP])]
+        token_bounds = scores[owners, tokens].masked_fill_(tokens == EPSILON, 0)
+        above_floor = where(token_bounds + self._table.scores[arcs] > floors[owners])
+        paths = self._cross(_paths_of(rows).take(owners[above_floor]), arcs[above_floor])
+        moves = [self._lifted(rows, inner_moves), self._walk(paths, rows[:, _SPACING])]
 
         is_ready = self.is_settled(states) & self._table.has_output_arc[rows[:, _STATE]]
         upper_bounds = self._upper_bounds(scores).index_fill_(0, where(~is_ready), FORBIDDEN)
@@ -83,16 +86,16 @@ class UnfoldedBridge(_Wrapper):
 
     def step(self, states: Tensor, tokens: Tensor) -> Moves:
         rows = self._states.rows[states]
-        starts, ends = self._labels.span(rows[:, _GAP], tokens)
+        starts, ends = self._labels.span(rows[:, _SPACING], tokens)
         paths = _paths_of(rows)._replace(offset=starts, end=ends)
         # The arcs with output epsilon were taken by `expand`, so the first label is written now.
         writing = paths.filter(starts < ends)
         index, arcs = spans(*self._table.output_arcs(writing, self._labels.labels))
         paths = Paths.joined([paths.filter(starts == ends), self._cross(writing.take(index), arcs)])
-        return self._walk(paths, self._labels.gaps_after(rows[:, _GAP], tokens))
+        return self._walk(paths, self._labels.spacings_after(rows[:, _SPACING], tokens))
 
     def _upper_bounds(self, inner_scores: Tensor) -> Tensor:
-        """The (N, V) bounds on each outer token, given those on each inner one."""
+        """Returns (N, V) bounds on the outer tokens, given those on the inner ones."""
         if not self._relabelling:
             return inner_scores.new_zeros(len(inner_scores), len(self._labels.sizes))
         tokens, arc_scores = self._relabelling
@@ -108,20 +111,20 @@ class UnfoldedBridge(_Wrapper):
         read = read._replace(history=moves.state, score=read.score + moves.score)
         return Paths.joined([paths.filter(paths.token == EPSILON), read])
 
-    def _walk(self, paths: Paths, gaps: Tensor) -> Moves:
-        """The moves to the end of each path's labels, and to where it stops on the way."""
+    def _walk(self, paths: Paths, spacings: Tensor) -> Moves:
+        """Returns the moves to the end of each path's labels, and to where it stops on the way."""
         is_written = paths.offset == paths.end
         arrived, stopped, _ = self._table.expand(paths.filter(~is_written), self._labels.labels)
         paths = Paths.joined([paths.filter(is_written), arrived, stopped])
         columns = paths.history, paths.state, paths.depth, paths.offset, paths.end
-        rows = torch.stack([*columns, gaps[paths.owner]], 1)
+        rows = torch.stack([*columns, spacings[paths.owner]], 1)
         # Paths that differ only in the labels that they have written are the same state.
         rows[paths.offset == paths.end, _OFFSET : _END + 1] = 0
         return Moves(paths.owner, self._states.numbers(rows), paths.score).alive()
 
 
 class ThroughUnknown(_Wrapper):
-    """Reads its own unknown token in place of each stand-in."""
+    """Gives the inner predictor its unknown token in place of each stand-in."""
 
     def __init__(self, shorter: Vocabulary, longer: Vocabulary, inner: Unfolded) -> None:
         super().__init__(inner)
@@ -140,7 +143,7 @@ class ThroughUnknown(_Wrapper):
 
 
 def _paths_of(rows: Tensor) -> Paths:
-    """A path for each row of states, which is its owner. Its score starts from zero."""
+    """Makes a path of each state's row. Its owner is the row's number, and its score is zero."""
     history, state, depth, offset, end, _ = rows.T.contiguous()
     owner = torch.arange(len(rows), device=rows.device)
     token = torch.full_like(owner, EPSILON)

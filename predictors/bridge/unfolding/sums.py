@@ -20,14 +20,18 @@ class Direct(Unfolded):
 
     `optima` bounds the score of each sentence's complete outputs. It is paid at the start, and
     steps are free until they have used it up. Other predictors then cannot spend what these
-    are sure to need, and a complete path's score is unchanged.
+    are sure to need, and a complete path's score is unchanged. For example, with an optimum of -5,
+    steps of -3 and -4 are charged as 0 and -2.
     """
 
     def __init__(self, ensemble: Ensemble, sources: Sequence[Source], stand_ins: int) -> None:
-        self.ensemble, self.sources, self._stand_ins = ensemble, sources, stand_ins
+        self.ensemble = ensemble
+        self.sources = sources
+        self._stand_ins = stand_ins
         self.scorer = ensemble.start(sources)
         self.roots = self.scorer.roots
         self.optima = torch.zeros(len(sources), device=ensemble.device)
+        # For each state, these hold its sentence and the true score of its prefix.
         self._sentences = Table(self.roots.clone())
         self._totals = Table(self.optima.clone())
 
@@ -41,7 +45,8 @@ class Direct(Unfolded):
             if member.predictor.costly:
                 guide.constrain(guide_states, scores)
         if guides and self._stand_ins:
-            wanted = torch.stack([guide.wanted_stand_ins(at) for _, guide, at in guides]).any(0)
+            masks = [guide.wanted_stand_ins(guide_states) for _, guide, guide_states in guides]
+            wanted = torch.stack(masks).any(0)
             scores[:, -self._stand_ins :].masked_fill_(~wanted, FORBIDDEN)
         if self.optima.any():
             scores.add_(self._credit(states)[:, None]).clamp_(max=0)
@@ -50,15 +55,19 @@ class Direct(Unfolded):
     def step(self, states: Tensor, tokens: Tensor) -> Moves:
         rows = torch.arange(len(states), device=states.device)
         moves = Moves(rows, states, self.scorer.score(states, tokens[:, None])[:, 0]).alive()
-        tokens, credit = tokens[moves.row], self._credit(moves.state)
+        tokens = tokens[moves.row]
+        credit = self._credit(moves.state)
         # The end of sentence leaves the state as it is, which is where scores are reported.
-        if len(going := where(tokens != self.ensemble.vocabulary.eos)):
-            parents = moves.state[going]
-            moves.state[going] = children = self.scorer.extend(parents, tokens[going])
-            if (missing := int(children.max()) + 1 - len(self._totals)) > 0:
+        unfinished = where(tokens != self.ensemble.vocabulary.eos)
+        if len(unfinished):
+            parents = moves.state[unfinished]
+            children = self.scorer.extend(parents, tokens[unfinished])
+            moves.state[unfinished] = children
+            missing = int(children.max()) + 1 - len(self._totals)
+            if missing > 0:
                 self._totals.append(moves.score.new_zeros(missing))
                 self._sentences.append(children.new_zeros(missing))
-            self._totals.rows[children] = self._totals.rows[parents] + moves.score[going]
+            self._totals.rows[children] = self._totals.rows[parents] + moves.score[unfinished]
             self._sentences.rows[children] = self._sentences.rows[parents]
         return moves._replace(score=(moves.score + credit).clamp_(max=0))
 
@@ -72,11 +81,12 @@ class Direct(Unfolded):
         return self.scorer.inner_scores(states)
 
     def _credit(self, states: Tensor) -> Tensor:
+        """Returns how much of the prepaid optimum each state has not yet used up."""
         return (self._totals.rows[states] - self.optima[self._sentences.rows[states]]).clamp_(min=0)
 
 
 class Sum(Unfolded):
-    """A state is one of each part's. All the parts read the same tokens."""
+    """A state is a row with one state of each part. All the parts read the same tokens."""
 
     def __init__(self, direct: Direct, bridged: Sequence[tuple[Member, Unfolded]]) -> None:
         self.direct = direct
@@ -94,64 +104,78 @@ class Sum(Unfolded):
         return torch.stack([weight * part.root_scores() for part, weight in pairs]).sum(0)
 
     def expand(self, states: Tensor, floors: Tensor) -> tuple[Tensor, Moves]:
-        own = self._states.rows[states]
-        settled = self._settled(own)
+        part_states = self._states.rows[states]
+        settled = self._settled(part_states)
+        can_read = settled.all(1)
         # Only the first unsettled part moves, or the same moves would be tried in every order.
-        is_free, mover = settled.all(1), settled.byte().argmin(1)
-        ceilings = floors.new_empty(0, len(self.direct.ensemble.vocabulary))
-        floors, found = floors.clone(), []
-        for number, (part, weight) in enumerate(zip(self._parts, self._weights, strict=True)):
-            if not len(rows := where(is_free | (mover == number))):
+        first_unsettled = settled.byte().argmin(1)
+        # This has a row for each state that can read a token.
+        upper_bounds = floors.new_empty(0, len(self.direct.ensemble.vocabulary))
+        floors = floors.clone()
+        epsilon_moves = []
+        for index, (part, weight) in enumerate(zip(self._parts, self._weights, strict=True)):
+            rows = where(can_read | (first_unsettled == index))
+            if not len(rows):
                 continue
-            least = floors[rows] / weight if weight else torch.full_like(floors[rows], FORBIDDEN)
-            scores, moves = part.expand(own[rows, number], least)
-            if not number:
-                ceilings = scores
-                # A silent move is of use only if some token can follow it.
-                floors[rows] = (floors[rows] - scores.amax(1)).nan_to_num(
-                    torch.inf, neginf=FORBIDDEN
-                )
+            part_floors = _unweighted_floors(floors[rows], weight)
+            scores, moves = part.expand(part_states[rows, index], part_floors)
+            if part is self.direct:
+                upper_bounds = scores
+                # An epsilon move is of use only if some token can follow it.
+                raised = floors[rows] - scores.amax(1)
+                floors[rows] = raised.nan_to_num(torch.inf, neginf=FORBIDDEN)
                 continue
-            ceilings += _weighted(scores if is_free.all() else scores[is_free[rows]], weight)
-            after = own[rows[moves.row]]
-            after[:, number] = moves.state
-            found.append(Moves(rows[moves.row], self._states.numbers(after), moves.score * weight))
-        if not is_free.all():
-            every = floors.new_full((len(states), ceilings.shape[1]), FORBIDDEN)
-            ceilings = every.index_copy_(0, where(is_free), ceilings)
-        return ceilings, Moves.joined(found, states.device)
+            upper_bounds += _weighted(scores if can_read.all() else scores[can_read[rows]], weight)
+            after = part_states[rows[moves.row]]
+            after[:, index] = moves.state
+            targets = self._states.numbers(after)
+            epsilon_moves.append(Moves(rows[moves.row], targets, moves.score * weight))
+        if not can_read.all():
+            all_rows = floors.new_full((len(states), upper_bounds.shape[1]), FORBIDDEN)
+            upper_bounds = all_rows.index_copy_(0, where(can_read), upper_bounds)
+        return upper_bounds, Moves.joined(epsilon_moves, states.device)
 
     def step(self, states: Tensor, tokens: Tensor) -> Moves:
-        own, rows = self._states.rows[states], torch.arange(len(states), device=states.device)
+        """The parts read the token in turn, so there is a move for each combination of theirs."""
+        part_states = self._states.rows[states]
+        rows = torch.arange(len(states), device=states.device)
         scores = torch.zeros(len(states), device=states.device)
-        for number, (part, weight) in enumerate(zip(self._parts, self._weights, strict=True)):
-            moves = part.step(own[:, number], tokens[rows])
-            own, rows = own[moves.row], rows[moves.row]
-            own[:, number] = moves.state
+        for index, (part, weight) in enumerate(zip(self._parts, self._weights, strict=True)):
+            moves = part.step(part_states[:, index], tokens[rows])
+            rows = rows[moves.row]
+            part_states = part_states[moves.row]
+            part_states[:, index] = moves.state
             scores = scores[moves.row] + weight * moves.score
-        return Moves(rows, self._states.numbers(own), scores)
+        return Moves(rows, self._states.numbers(part_states), scores)
 
     def is_settled(self, states: Tensor) -> Tensor:
         return self._settled(self._states.rows[states]).all(1)
 
     def retain(self, states: Tensor) -> None:
-        for part, own in zip(self._parts, self._states.rows[states].T, strict=True):
-            part.retain(own)
+        for part, column in zip(self._parts, self._states.rows[states].T, strict=True):
+            part.retain(column)
 
     def reports(self, states: Tensor) -> list[dict[str, PredictorScore]]:
         reports: list[dict[str, PredictorScore]] = [{} for _ in range(len(states))]
         columns = self._states.rows[states].T.contiguous()
-        for part, part_name, own in zip(self._parts, self._names, columns, strict=True):
-            for report, found in zip(reports, part.reports(own), strict=True):
-                for name, score in found.items():
+        for part, part_name, column in zip(self._parts, self._names, columns, strict=True):
+            for report, part_report in zip(reports, part.reports(column), strict=True):
+                for name, score in part_report.items():
                     report.setdefault(name or part_name, score)
         return reports
 
-    def _settled(self, own: Tensor) -> Tensor:
-        return torch.stack([p.is_settled(s) for p, s in zip(self._parts, own.T, strict=True)], 1)
+    def _settled(self, part_states: Tensor) -> Tensor:
+        """Returns the (N, parts) mask of the parts that are settled."""
+        pairs = zip(self._parts, part_states.T, strict=True)
+        return torch.stack([part.is_settled(column) for part, column in pairs], 1)
+
+
+def _unweighted_floors(floors: Tensor, weight: float) -> Tensor:
+    return floors / weight if weight else torch.full_like(floors, FORBIDDEN)
 
 
 def _weighted(scores: Tensor, weight: float) -> Tensor:
+    """Weights the scores in place. A forbidden token stays forbidden at weight zero."""
     if weight == 1:
         return scores
     return scores.mul_(weight) if weight else scores.masked_fill_(scores > FORBIDDEN, 0)
