@@ -24,11 +24,11 @@ class PrefixPredictor(Predictor):
     step_range = (-math.inf, 0.0)
 
     def log_probs(self, source: str, prefix: list[int]) -> Any:
-        """A score for each token of the vocabulary, as a list, an array or a tensor."""
+        """Returns a score for each token of the vocabulary, as a list, an array or a tensor."""
         raise NotImplementedError("write log_probs(source, prefix) or batch_log_probs")
 
     def batch_log_probs(self, sources: list[str], prefixes: list[list[int]]) -> Any:
-        """A row of scores for each source and prefix. Prefixes may differ in length."""
+        """Returns a row of scores for each source and prefix. Prefixes may differ in length."""
         return (self.log_probs(*pair) for pair in zip(sources, prefixes, strict=True))
 
     def start(self, sources: Sequence[Source]) -> Scorer:
@@ -48,10 +48,11 @@ class _Lock:
 
 
 class _PrefixScorer(Scorer):
-    def __init__(self, owner: PrefixPredictor, lock: _Lock, sources: Sequence[Source]) -> None:
-        self._owner = owner
+    def __init__(self, predictor: PrefixPredictor, lock: _Lock, sources: Sequence[Source]) -> None:
+        self._predictor = predictor
         self._lock = lock.lock
-        self._size = len(owner.vocabulary)
+        self._size = len(predictor.vocabulary)
+        # A state is an index into this list of source texts and prefixes.
         self._prefixes: list[tuple[str, tuple[int, ...]]] = [(s.text, ()) for s in sources]
         self._cache = RowCache(_MAX_CACHED_SCORES // self._size)
         self.roots = torch.arange(len(sources))
@@ -64,16 +65,16 @@ class _PrefixScorer(Scorer):
         return torch.arange(first, len(self._prefixes), device=states.device)
 
     def score(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
-        return self._cache.scores(states, candidates, self._ask_owner)
+        return self._cache.scores(states, candidates, self._whole_rows)
 
-    def _ask_owner(self, states: Tensor) -> Tensor:
+    def _whole_rows(self, states: Tensor) -> Tensor:
         asked = [self._prefixes[state] for state in states.tolist()]
         texts = [text for text, _ in asked]
         prefixes = [list(prefix) for _, prefix in asked]
         with self._lock, torch.no_grad():
-            found = self._owner.batch_log_probs(texts, prefixes)
-            # Each row is copied, since the owner may use the same buffer again.
-            rows = [torch.as_tensor(row).to("cpu", torch.float32, copy=True) for row in found]
+            log_probs = self._predictor.batch_log_probs(texts, prefixes)
+            # Each row is copied, since the predictor may use the same buffer again.
+            rows = [torch.as_tensor(row).to("cpu", torch.float32, copy=True) for row in log_probs]
         shapes = {(len(rows), *row.shape) for row in rows}
         if shapes != {(len(asked), self._size)}:
             raise WfstdecError(
