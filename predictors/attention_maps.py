@@ -30,7 +30,10 @@ CROSS, DECODER, ENCODER = "Cross-attention", "Decoder self-attention", "Encoder 
 
 
 class Maps(NamedTuple):
-    """A decoder's rows are named for the token that it chose there, not the one that it read."""
+    """Holds one kind of attention for all layers.
+
+    A decoder's row is named for the token that it chose there, not the one that it read.
+    """
 
     kind: str
     rows: list[str]
@@ -51,11 +54,11 @@ class AttentionReader:
         """`ids` are the model's own tokens. Raises WfstdecError if it has no weights to give."""
         with self._lock, ExitStack() as hooks:
             if isinstance(self._model, Nmt):
-                return _trained(self._model, self._network, source, ids, hooks)
-            return _pretrained(self._model, self._network, source, ids)
+                return _nmt_maps(self._model, self._network, source, ids, hooks)
+            return _hf_maps(self._model, self._network, source, ids)
 
     def to_source(self, source: Source, ids: Sequence[int]) -> np.ndarray:
-        """(Q, K): how much each of these tokens has to do with each token that was read."""
+        """Returns the (Q, K) mean attention from each of these tokens to each that was read."""
         layers = self.maps(source, ids)[0].layers
         # The lower layers look more at the token before than at the one to be chosen.
         upper_layers = torch.stack(layers[len(layers) // 2 :])
@@ -71,82 +74,112 @@ class AttentionReader:
         return self._model.checkpoint.model(torch.float32, attn_implementation="eager")
 
 
-def _trained(
+def _nmt_maps(
     model: Nmt, network: Any, source: Source, ids: Sequence[int], hooks: ExitStack
 ) -> list[Maps]:
-    def outputs_of(module: nn.Module) -> list[Tensor]:
-        """A list that gains each output of the module."""
-        found: list[Tensor] = []
-        hooks.enter_context(module.register_forward_hook(lambda _, __, out: found.append(out)))
-        return found
-
     eos = model.vocabulary.eos
-    read = model.read(source)
-    tokens, mask, features = PaddedSources.of([read], torch.device("cpu"))
-    inputs = tokens, mask, torch.tensor([[eos, *ids]]), *([] if features is None else [features])
-    given = [model.model.source.vocabulary.tokens[token] for token in read.ids]
-    nodes = given
-    if model.model.config.syntax.has_phrases:
-        nodes = given + _phrases(model.model.config.syntax, read, given)
-    chosen = [model.vocabulary.tokens[token] for token in [*ids, eos]]
-    if isinstance(network, Rnn):
-        steps = outputs_of(network.attention)
-        network(*inputs)
-        return [Maps(CROSS, chosen, nodes, [torch.stack(steps, 1)])]
+    encoded = model.read(source)
+    tokens, mask, features = PaddedSources.of([encoded], torch.device("cpu"))
+    inputs = [tokens, mask, torch.tensor([[eos, *ids]])]
+    if features is not None:
+        inputs.append(features)
 
-    assert isinstance(network, Transformer)
-    encoder, decoder = list[Any](network.encoder), list[Any](network.decoder)
-    encoding = [outputs_of(layer.self_attention.query_key_value) for layer in encoder]
-    decoding = [outputs_of(layer.self_attention.query_key_value) for layer in decoder]
-    queries = [outputs_of(layer.cross_attention.query) for layer in decoder]
-    keys = [outputs_of(layer.cross_attention.key_value) for layer in decoder]
+    source_names = [model.model.source.vocabulary.tokens[token] for token in encoded.ids]
+    target_names = [model.vocabulary.tokens[token] for token in [*ids, eos]]
+    # A tree encoder lets the decoder attend to phrases too.
+    memory_names = source_names
+    syntax = model.model.config.syntax
+    if syntax.has_phrases:
+        memory_names = source_names + _phrase_names(syntax, encoded, source_names)
+
+    if isinstance(network, Rnn):
+        steps = _record_outputs(network.attention, hooks)
+        network(*inputs)
+        return [Maps(CROSS, target_names, memory_names, [torch.stack(steps, 1)])]
+    cross, decoder, encoder = _transformer_weights(network, inputs, hooks)
+    return [
+        Maps(CROSS, target_names, memory_names, cross),
+        Maps(DECODER, target_names, ["(start)", *target_names[:-1]], decoder),
+        Maps(ENCODER, source_names, source_names, encoder),
+    ]
+
+
+def _transformer_weights(
+    network: Transformer, inputs: Sequence[Tensor], hooks: ExitStack
+) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+    """Returns each layer's weights for cross-attention, the decoder and the encoder.
+
+    The network never holds them, so they are computed from its queries and keys.
+    """
+    encoder: list[Any] = list(network.encoder)
+    decoder: list[Any] = list(network.decoder)
+    encoding = [_record_outputs(layer.self_attention.query_key_value, hooks) for layer in encoder]
+    decoding = [_record_outputs(layer.self_attention.query_key_value, hooks) for layer in decoder]
+    queries = [_record_outputs(layer.cross_attention.query, hooks) for layer in decoder]
+    keys = [_record_outputs(layer.cross_attention.key_value, hooks) for layer in decoder]
     network(*inputs)
     heads = network.shape.heads
 
-    def own(projected: Tensor, causal: bool) -> Tensor:
-        query, key, _ = projected.chunk(3, -1)
+    def self_attention(query_key_value: Tensor, causal: bool) -> Tensor:
+        query, key, _ = query_key_value.chunk(3, -1)
         return _weights(query, key, heads, causal)
 
+    # Each module ran once, so each list has one output.
     cross = [
-        _weights(query, key_value.chunk(2, -1)[0], heads, False)
+        _weights(query, key_value.chunk(2, -1)[0], heads, causal=False)
         for (query,), (key_value,) in zip(queries, keys, strict=True)
     ]
-    return [
-        Maps(CROSS, chosen, nodes, cross),
-        Maps(DECODER, chosen, ["(start)", *chosen[:-1]], [own(p, True) for (p,) in decoding]),
-        Maps(ENCODER, given, given, [own(p, False) for (p,) in encoding]),
-    ]
+    return (
+        cross,
+        [self_attention(output, causal=True) for (output,) in decoding],
+        [self_attention(output, causal=False) for (output,) in encoding],
+    )
 
 
-def _phrases(syntax: Syntax, read: EncodedSource, tokens: Sequence[str]) -> list[str]:
-    """Each is named for its first and last token. The last row of features is padding."""
-    left, right = (feature_names(syntax).index(side) for side in ("left", "right"))
+def _record_outputs(module: nn.Module, hooks: ExitStack) -> list[Tensor]:
+    """Returns a list that gains each output of the module, until `hooks` is closed."""
+    outputs: list[Tensor] = []
+    hooks.enter_context(module.register_forward_hook(lambda _, __, output: outputs.append(output)))
+    return outputs
+
+
+def _phrase_names(syntax: Syntax, encoded: EncodedSource, tokens: Sequence[str]) -> list[str]:
+    """Names each phrase for its first and last token. The last row of features is padding."""
+    left = feature_names(syntax).index("left")
+    right = feature_names(syntax).index("right")
     spans: list[tuple[str, str]] = []
-    for row in read.features[:-1]:
-        first, last = (
-            (tokens[n],) * 2 if n >= 0 else spans[-1 - n] for n in (row[left], row[right])
-        )
-        spans.append((first[0], last[1]))
+
+    def span_of(child: int) -> tuple[str, str]:
+        # A child is a token's position, or -1 for the first phrase, -2 for the second, and so on.
+        return (tokens[child], tokens[child]) if child >= 0 else spans[-1 - child]
+
+    for row in encoded.features[:-1]:
+        first, _ = span_of(row[left])
+        _, last = span_of(row[right])
+        spans.append((first, last))
     return [*(f"[{first} … {last}]" for first, last in spans), ""]
 
 
 def _weights(query: Tensor, key: Tensor, heads: int, causal: bool) -> Tensor:
-    """(1, Q, W) and (1, K, W) to (H, Q, K)."""
-    query, key = (each[0].unflatten(1, (heads, -1)).transpose(0, 1) for each in (query, key))
+    """Computes (H, Q, K) attention weights from (1, Q, W) queries and (1, K, W) keys."""
+    query = query[0].unflatten(1, (heads, -1)).transpose(0, 1)
+    key = key[0].unflatten(1, (heads, -1)).transpose(0, 1)
     energies = query @ key.transpose(1, 2) * query.shape[2] ** -0.5
     if causal:
         energies.masked_fill_(torch.ones_like(energies, dtype=torch.bool).triu(1), -math.inf)
     return energies.softmax(2)
 
 
-def _pretrained(model: Any, network: Any, source: Source, ids: Sequence[int]) -> list[Maps]:
-    read, before = model.context(source)
-    written = [*before, *ids]
-    inputs = {"input_ids": torch.tensor([read or written])}
-    if read:
-        inputs["decoder_input_ids"] = torch.tensor([written])
+def _hf_maps(model: Any, network: Any, source: Source, ids: Sequence[int]) -> list[Maps]:
+    encoder_ids, start = model.context(source)
+    decoder_ids = [*start, *ids]
+    if encoder_ids:
+        inputs = {"input_ids": [encoder_ids], "decoder_input_ids": [decoder_ids]}
+    else:
+        inputs = {"input_ids": [decoder_ids]}
+    tensors = {name: torch.tensor(rows) for name, rows in inputs.items()}
     try:
-        found = network(**inputs, output_attentions=True, use_cache=False)
+        output = network(**tensors, output_attentions=True, use_cache=False)
     except Exception as error:  # a model may reject what it does not support in any way
         raise WfstdecError(f"transformers raised {type(error).__name__}: {error}") from error
 
@@ -154,20 +187,23 @@ def _pretrained(model: Any, network: Any, source: Source, ids: Sequence[int]) ->
         names = model.checkpoint.tokenizer.convert_ids_to_tokens(list(tokens))
         return [str(name or token) for name, token in zip(names, tokens, strict=True)]
 
-    chosen, given = named([*ids, model.vocabulary.eos]), named(read)
+    source_names = named(encoder_ids)
+    target_names = named([*ids, model.vocabulary.eos])
+    decoder_field = "decoder_attentions" if encoder_ids else "attentions"
     kinds = [
-        (CROSS, "cross_attentions", chosen, given),
-        (DECODER, "decoder_attentions" if read else "attentions", chosen, named(written)),
-        (ENCODER, "encoder_attentions", given, given),
+        (CROSS, "cross_attentions", target_names, source_names),
+        (DECODER, decoder_field, target_names, named(decoder_ids)),
+        (ENCODER, "encoder_attentions", source_names, source_names),
     ]
     maps = []
     for kind, field, rows, columns in kinds:
-        layers = [each for each in getattr(found, field, None) or () if isinstance(each, Tensor)]
-        # Local and sparse attention come in shapes of their own.
-        shape = len(read if kind == ENCODER else written), len(columns)
-        if layers and all(each.ndim == 4 and each.shape[2:] == shape for each in layers):
-            maps.append(Maps(kind, rows, columns, [each[0, :, -len(rows) :] for each in layers]))
+        given = getattr(output, field, None) or ()
+        layers = [layer for layer in given if isinstance(layer, Tensor)]
+        # Local and sparse attention come in shapes of their own, and are left out.
+        shape = len(encoder_ids if kind == ENCODER else decoder_ids), len(columns)
+        if layers and all(layer.ndim == 4 and layer.shape[2:] == shape for layer in layers):
+            maps.append(Maps(kind, rows, columns, [layer[0, :, -len(rows) :] for layer in layers]))
     if not maps:
-        kind = network.config.model_type
-        raise WfstdecError(f"transformers gives no attention weights for a {kind} model")
+        model_type = network.config.model_type
+        raise WfstdecError(f"transformers gives no attention weights for a {model_type} model")
     return maps

@@ -22,7 +22,8 @@ from wfstdec.text.tables import split_alternatives
 def ban_source(argument: str, keys: CaseKeys, model: object) -> TextSource:
     def build(value: Any, text: str) -> Automata:
         phrases = checked_phrases(one_or_many(value))
-        for phrase in [phrase for phrase in phrases if is_caseless(phrase, keys.case)]:
+        caseless = [phrase for phrase in phrases if is_caseless(phrase, keys.case)]
+        for phrase in caseless:
             lower = lowered(phrase)
             phrases |= {lower, *capitalised(lower), lower.title(), phrase.upper()}
         return [Ban(phrases)] if phrases else []
@@ -32,7 +33,8 @@ def ban_source(argument: str, keys: CaseKeys, model: object) -> TextSource:
     path = path_of(argument)
     lines = read_sheet(path, "cells")
     warn_of_commas(lines, path)
-    cells = (cell for line in lines for cell in re.split("[\t\r]", line))
+    cells = [cell for line in lines for cell in re.split("[\t\r]", line)]
     with naming(path):
-        automata = build([entry for cell in cells for entry in split_alternatives(cell)], "")
+        phrases = [phrase for cell in cells for phrase in split_alternatives(cell)]
+        automata = build(phrases, "")
     return shared(build, automata, [path])

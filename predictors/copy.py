@@ -27,15 +27,18 @@ def copy_source(
 ) -> TextSource:
     def build(value: Any, text: str) -> Automata:
         placeholders, rest = _placeholders(value, printed(text))
-        words = Counter(_unreadable(rest, lacks) if keys.unknown else ())
-        count = len(placeholders) + words.total()
+        unknown_words = Counter(_unknown_words(rest, lacks) if keys.unknown else ())
+        count = len(placeholders) + unknown_words.total()
         TERMS.check(count, f"a count of {count:,} placeholders")
-        checked_phrases([*words, *(each.text for each in placeholders)])  # It refuses a long one.
-        unknown: Automata = [Term([word], times) for word, times in words.items()]
+        # This refuses a phrase that is too long.
+        checked_phrases([*unknown_words, *(placeholder.text for placeholder in placeholders)])
+        terms: Automata = [Term([word], times) for word, times in unknown_words.items()]
         if value is MARKUP:
-            return [Copy(placeholders, rest, whole_words=False), *unknown]
+            return [Copy(placeholders, rest, whole_words=False), *terms]
+        if not placeholders:
+            return terms
         # The user's own pattern says nothing about other brackets, so they stay allowed.
-        return [Copy(placeholders, "<{", whole_words=True), *unknown] if placeholders else unknown
+        return [Copy(placeholders, "<{", whole_words=True), *terms]
 
     expression = _compiled(argument) if argument else MARKUP
     return TextSource(
@@ -48,27 +51,30 @@ def copy_source(
 
 
 def _placeholders(value: Any, text: str) -> tuple[list[Placeholder], str]:
-    """Those of a line, and the rest of its text."""
+    """Returns a line's placeholders and the rest of its text. `value` is a pattern or a list."""
     if value is MARKUP:
         return find_markup(text)
     if isinstance(value, str | re.Pattern):
         matches = [match[0].strip() for match in _compiled(value).finditer(text)]
     else:
-        matches = [printed(text_of(each)) for each in list_of(value)]
+        matches = [printed(text_of(phrase)) for phrase in list_of(value)]
     placeholders = [Placeholder(match) for match in matches if match]
     for placeholder in placeholders:
         text = text.replace(placeholder.text, " ", 1)
     return placeholders, text
 
 
-def _unreadable(text: str, lacks: Callable[[str], bool]) -> list[str]:
-    """Neighbours stay together, as the characters of a Japanese name must."""
+def _unknown_words(text: str, lacks: Callable[[str], bool]) -> list[str]:
+    """Lists the words that the models cannot read.
+
+    Neighbours stay together, as the characters of a Japanese name must.
+    """
     runs = groupby(_words(text), lambda word: not word.isspace() and lacks(word))
     return ["".join(run) for is_lacked, run in runs if is_lacked]
 
 
 def _words(text: str) -> list[str]:
-    """The text between its word boundaries."""
+    """Splits a text at its word boundaries."""
     words: list[str] = []
     for is_word, run in groupby(GRAPHEME.findall(text), lambda grapheme: joins(grapheme[0])):
         graphemes = list(run)

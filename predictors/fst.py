@@ -47,11 +47,14 @@ def _fst_source(argument: str | pynini.Fst, keys: FstKeys, model: Vocabulary | N
 
 
 def _require_text(fst: pynini.Fst) -> None:
-    if 0 < ArcArrays.of(fst).arcs["olabel"].max(initial=0) < ord(" "):
+    """Small labels with no symbol table are probably ids, and would be misread as bytes."""
+    highest_label = ArcArrays.of(fst).arcs["olabel"].max(initial=0)
+    if 0 < highest_label < ord(" "):
         raise WfstdecError("its labels are all control characters: set the key symbols or labels")
 
 
 def _archive_source(build: Build, path: Path) -> TextSource:
+    """An archive holds one FST for all lines, one for each in order, or one for each key."""
     entries = files.read_far(path)
     fsts = list(entries.values())
     are_numbered = all(map(str.isdecimal, entries))

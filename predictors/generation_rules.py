@@ -11,7 +11,9 @@ from wfstdec.core.protocol import FORBIDDEN, Scorer
 from wfstdec.core.shortcuts import SoftmaxScorer
 from wfstdec.core.tensors import Table
 
+# These take the place of a state's limit, right after one of `last_tokens` and beyond that.
 _STOPPED = -1
+_PAST_STOP = -2
 
 
 @dataclass(frozen=True)
@@ -19,6 +21,7 @@ class GenerationRules:
     """Rules only mask: the model's other scores stay its own."""
 
     eos: int
+    # These are forbidden, and the end of sentence scores as the best of them and itself.
     other_ends: Sequence[int] = ()
     # These hold a stop after their text, so the output ends with them, at no further cost.
     last_tokens: Sequence[int] = ()
@@ -30,7 +33,7 @@ class GenerationRules:
     _tensors: dict[object, Tensor] = field(default_factory=dict, init=False, compare=False)
 
     def tensor(self, tokens: Sequence[int], device: torch.device) -> Tensor:
-        """One of the lists of tokens. It is made once, since a graph may hold its address."""
+        """Uploads a list of tokens. It does so once, since a CUDA graph may hold the address."""
         key = tuple(tokens), device
         if key not in self._tensors:
             self._tensors[key] = upload(tokens, device)
@@ -47,28 +50,36 @@ class GenerationRules:
 
     def banned_after(self, prefix: tuple[int, ...]) -> list[int]:
         banned = [bad[-1] for bad in self.bad_sequences if prefix[1 - len(bad) :] == bad[:-1]]
-        if size := self.no_repeat_ngram_size:
-            tail, starts = prefix[len(prefix) + 1 - size :], range(len(prefix) + 1 - size)
-            banned += [prefix[i + size - 1] for i in starts if prefix[i : i + size - 1] == tail]
+        size = self.no_repeat_ngram_size
+        if size:
+            context_start = len(prefix) + 1 - size
+            context = prefix[context_start:]
+            for start in range(context_start):
+                if prefix[start : start + size - 1] == context:
+                    banned.append(prefix[start + size - 1])
         return [token for token in banned if token != self.eos]
 
 
 class RuledScorer(SoftmaxScorer, Capturable):
-    """`starts` are the tokens before each output, and `rooms` the tokens that fit after them."""
+    """Applies generation rules and a length limit to another scorer.
+
+    `starts` has the tokens that precede each output. `max_tokens` says how many more each may
+    have, not counting the end of sentence.
+    """
 
     def __init__(
         self,
         model: Scorer,
         rules: GenerationRules,
         starts: Sequence[Sequence[int]],
-        rooms: Sequence[int],
+        max_tokens: Sequence[int],
     ) -> None:
         self._model = model
         self._rules = rules
         self._device = model.roots.device
-        self.roots = torch.arange(len(rooms), device=self._device)
-        columns = model.roots, torch.zeros_like(self.roots), upload(rooms, self._device)
-        self._states = Table(torch.stack(columns, 1))  # the model's state, length and room
+        self.roots = torch.arange(len(max_tokens), device=self._device)
+        columns = model.roots, torch.zeros_like(self.roots), upload(max_tokens, self._device)
+        self._states = Table(torch.stack(columns, 1))  # the model's state, length and limit
         self._prefixes = list(map(tuple, starts))
 
     @property
@@ -80,7 +91,7 @@ class RuledScorer(SoftmaxScorer, Capturable):
 
     @property
     def suppressed(self) -> Sequence[int] | None:
-        """The rooms do not count here, since a search's own length limit is never above them."""
+        """`max_tokens` does not count here, since a search's own length limit is never above it."""
         is_softmax = isinstance(self._model, SoftmaxScorer) and self._rules.only_suppresses
         return self._rules.suppressed if is_softmax else None
 
@@ -89,28 +100,27 @@ class RuledScorer(SoftmaxScorer, Capturable):
         return self._model.logits(self._states.rows[states, 0])
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
-        model_states, length, room = self._states.rows[states.to(self._device)].unbind(1)
+        model_states, length, limit = self._states.rows[states.to(self._device)].unbind(1)
         tokens = tokens.to(self._device)
         if self._rules.last_tokens:
-            # A stopped state has no room, and one that goes on from it has less still.
-            stops = self._is_among(tokens, self._rules.last_tokens) & (length < room)
-            room = torch.where(room < 0, _STOPPED - 1, room.masked_fill(stops, _STOPPED))
+            stops = self._is_among(tokens, self._rules.last_tokens) & (length < limit)
+            limit = torch.where(limit < 0, _PAST_STOP, limit.masked_fill(stops, _STOPPED))
         if self._rules.needs_prefixes:
             steps = zip(states.tolist(), tokens.tolist(), strict=True)
             self._prefixes += [(*self._prefixes[state], token) for state, token in steps]
         # A full state stays as it is, since the model has no position for another token.
-        has_room = length < room
+        has_room = length < limit
         rows = self.live_rows(has_room)
         if len(rows):
             extended = self._model.extend(model_states[rows], tokens[rows])
             model_states[rows] = extended.where(has_room[rows], model_states[rows])
-        new_states = self._states.append(torch.stack([model_states, length + 1, room], 1))
+        new_states = self._states.append(torch.stack([model_states, length + 1, limit], 1))
         return new_states.to(states.device)
 
     def score(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
         rules = self._rules
         columns = self._states.rows[states.to(self._device)].to(states.device)
-        model_states, length, room = columns.unbind(1)
+        model_states, length, limit = columns.unbind(1)
         scores = self._model.score(model_states, candidates)
         if rules.other_ends:
             self._merge_ends(scores, model_states, candidates)
@@ -119,10 +129,11 @@ class RuledScorer(SoftmaxScorer, Capturable):
         if rules.suppressed_first:
             self._forbid(scores, candidates, rules.suppressed_first, length == 0)
         if rules.min_length:
-            self._forbid(scores, candidates, [rules.eos], length < room.clamp(max=rules.min_length))
+            is_too_short = length < limit.clamp(max=rules.min_length)
+            self._forbid(scores, candidates, [rules.eos], is_too_short)
         if rules.needs_prefixes:
             self._forbid_by_prefix(scores, states, candidates)
-        self._end_if_full(scores, candidates, length, room)
+        self._end_if_full(scores, candidates, length, limit)
         return scores
 
     def retain(self, states: Tensor) -> None:
@@ -163,29 +174,33 @@ class RuledScorer(SoftmaxScorer, Capturable):
     def _forbid_by_prefix(self, scores: Tensor, states: Tensor, candidates: Tensor | None) -> None:
         for row, state in enumerate(states.tolist()):
             banned = self._rules.banned_after(self._prefixes[state])
-            if banned and candidates is None:
+            if not banned:
+                continue
+            if candidates is None:
                 scores[row, banned] = FORBIDDEN
-            elif banned and candidates is not None:
+            else:
                 is_banned = torch.isin(candidates[row], states.new_tensor(banned))
                 scores[row].masked_fill_(is_banned, FORBIDDEN)
 
     def _end_if_full(
-        self, scores: Tensor, candidates: Tensor | None, length: Tensor, room: Tensor
+        self, scores: Tensor, candidates: Tensor | None, length: Tensor, limit: Tensor
     ) -> None:
-        """With no room left only the end may follow, and after a stop it costs nothing."""
-        rows = self.live_rows(length >= room)
+        """At the limit only the end may follow, and after a stop it costs nothing."""
+        rows = self.live_rows(length >= limit)
         if not len(rows):
             return
-        length, room = length[rows, None], room[rows, None]
+        length = length[rows, None]
+        limit = limit[rows, None]
         every_token = torch.arange(scores.shape[1], device=scores.device)
-        is_end = (every_token if candidates is None else candidates[rows]) == self._rules.eos
-        has_stopped = room == _STOPPED
-        is_allowed = (length < room) | (is_end & (has_stopped | (length == room)))
+        tokens = every_token if candidates is None else candidates[rows]
+        is_end = tokens == self._rules.eos
+        has_stopped = limit == _STOPPED
+        is_allowed = (length < limit) | (is_end & (has_stopped | (length == limit)))
         free_after_stop = scores[rows].masked_fill_(has_stopped, 0)
         scores[rows] = free_after_stop.masked_fill_(~is_allowed, FORBIDDEN)
 
     def _is_among(self, tokens: Tensor, listed: Sequence[int]) -> Tensor:
-        """`torch.isin` may wait for the device."""
+        """Does the work of `torch.isin`, which may wait for the device."""
         ordered = self._rules.tensor(sorted(listed), tokens.device)
         nearest = torch.searchsorted(ordered, tokens.contiguous()).clamp_(max=len(ordered) - 1)
         return ordered[nearest] == tokens

@@ -37,7 +37,7 @@ class GlossaryKeys(TermKeys, CaseKeys):
     source_morphology: Path | pynini.Fst | None = None
 
     @model_validator(mode="after")
-    def _uses_its_morphology(self) -> Self:
+    def _morphology_needs_inflection(self) -> Self:
         if self.match == "exact" and self.source_morphology is not None:
             raise ValueError("source_morphology needs match=inflected")
         return self
@@ -52,8 +52,8 @@ class GlossaryKeys(TermKeys, CaseKeys):
 
 
 @contextmanager
-def _without_collection() -> Iterator[None]:
-    """Python's search for cycles would take half the time that a large termbase does to load."""
+def _without_gc() -> Iterator[None]:
+    """The garbage collector would take half the time of loading a large termbase."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -63,7 +63,7 @@ def _without_collection() -> Iterator[None]:
             gc.enable()
 
 
-@_without_collection()
+@_without_gc()
 def glossary_source(argument: str, keys: GlossaryKeys, model: object) -> TextSource:
     path = path_of(argument)
     file = None
@@ -128,29 +128,41 @@ class _Glossary:
 
     def automata(self, text: str) -> Automata:
         """An entry counts once, however often it is found."""
-        found = [
-            (self._caseless if match.is_caseless else self._exact)[match.phrase]
-            for match in self._finder.find(text)
-        ]
-        allowed = {frozenset(checked_phrases(each.allowed)): None for each in found}
-        forbidden = checked_phrases(phrase for each in found for phrase in each.forbidden)
-        return [*self._maker.required(allowed), *self._bans(forbidden, set().union(*allowed))]
+        matched = []
+        for match in self._finder.find(text):
+            entries = self._caseless if match.is_caseless else self._exact
+            matched.append(entries[match.phrase])
+        # Each term is a set of alternatives. A dict drops the repeats and keeps the order.
+        terms = dict.fromkeys(frozenset(checked_phrases(targets.allowed)) for targets in matched)
+        forbidden = checked_phrases(phrase for targets in matched for phrase in targets.forbidden)
+        return [*self._maker.required(terms), *self._bans(forbidden, set().union(*terms))]
 
     def _bans(self, forbidden: set[str], allowed: set[str]) -> Automata:
         """What one entry forbids may be all or part of what another asks for, which then wins."""
         if not forbidden:
             return []
-        wanted = [form for phrase in allowed for form in self._maker.whole_forms(phrase)]
-        banned = {form for phrase in forbidden for form in self._maker.whole_forms(phrase)}
-        clashing = (form for form in banned if any(form in each for each in wanted))
-        banned -= {form for form in clashing if any(Ban([form]).score(x) < 0 for x in wanted)}
+        wanted = self._forms(allowed)
+        banned = {form for form in self._forms(forbidden) if not _would_block(form, wanted)}
         return [Ban(banned)] if banned else []
+
+    def _forms(self, phrases: set[str]) -> set[str]:
+        return {form for phrase in phrases for form in self._maker.whole_forms(phrase)}
+
+
+def _would_block(banned: str, wanted: set[str]) -> bool:
+    # A ban matches only whole words, but the test for a substring is far quicker.
+    if not any(banned in phrase for phrase in wanted):
+        return False
+    ban = Ban([banned])
+    return any(ban.score(phrase) < 0 for phrase in wanted)
 
 
 class _Usage:
     """Counts the lines that match. A line may be read twice, or a sentence at a time."""
 
-    _READ, _MATCHED = 1, 2
+    _READ = 1
+    _MATCHED = 2
+    _PAGE_SIZE = 4096
 
     def __init__(self, path: Path, file: GlossaryFile) -> None:
         self._path = path
@@ -160,8 +172,8 @@ class _Usage:
 
     def note(self, line: int, has_matched: bool) -> None:
         # One byte for each line keeps a long job's memory flat.
-        page, offset = divmod(line, 4096)
-        marks = self._marks.get(page) or self._marks.setdefault(page, bytearray(4096))
+        page, offset = divmod(line, self._PAGE_SIZE)
+        marks = self._marks.setdefault(page, bytearray(self._PAGE_SIZE))
         marks[offset] = max(marks[offset], self._MATCHED if has_matched else self._READ)
 
     def summary(self) -> str:

@@ -46,48 +46,53 @@ class HuggingFace(Model):
     ) -> None:
         super().__init__(source)
         self.checkpoint = checkpoint
-        config, tokenizer = checkpoint.config, checkpoint.tokenizer
-        generation = checkpoint.generation_config
-        self._inputs = inputs = Inputs(checkpoint, wording)
-        self.reads_source = inputs.reads_source
-        self._positions = _positions(config, "decoder")
-        self._source_positions = _positions(config, "encoder")
-        eos, *other_ends = _ends(tokenizer, generation, inputs.reads_source)
-        self._rules = GenerationRules(eos)
-        excluded: Sequence[int] = ()
-        if generation_config and inputs.reads_source:
-            self._rules = _with_generation_config(self._rules, generation, inputs)
-            if generation.renormalize_logits:
-                excluded = self._rules.suppressed
-        key = checkpoint.identity, repr(placement), excluded
-        model, self._source_size, size = shared.get(
-            key, lambda: _load(checkpoint, placement, excluded)
-        )
-        self._stepper = _stepper(model, inputs)
+        self._inputs = Inputs(checkpoint, wording)
+        self.reads_source = self._inputs.reads_source
+        self._positions = _max_positions(checkpoint.config, "decoder")
+        self._source_positions = _max_positions(checkpoint.config, "encoder")
+        self._splits_targets = splits_targets(checkpoint.tokenizer)
 
-        is_prompted = inputs.reads_source and not inputs.is_seq2seq
-        stops = stop if stop is not None else ["\n"] * (is_prompted and not inputs.is_chat)
-        spell = partial(_spelled, checkpoint, size, eos, stops, is_prompted, bool(stop))
+        generation = checkpoint.generation_config
+        eos, *other_ends = _end_tokens(checkpoint.tokenizer, generation)
+        if not self.reads_source:  # A language model ends only at the end of sentence.
+            other_ends = []
+        rules = GenerationRules(eos)
+        excluded: Sequence[int] = ()  # from the softmax
+        if generation_config and self.reads_source:
+            rules = _with_generation_config(rules, generation, self._inputs)
+            if generation.renormalize_logits:
+                excluded = rules.suppressed
+
+        load = partial(_load_network, checkpoint, placement, excluded)
+        cache_key = checkpoint.identity, repr(placement), excluded
+        network, self._source_size, target_size = shared.get(cache_key, load)
+        self._stepper = _stepper_factory(network, self._inputs)
+
+        is_prompted = self.reads_source and not self._inputs.is_seq2seq
+        # A prompted model would write on past its line, unless a chat template ends its turn.
+        default_stops = ["\n"] if is_prompted and not self._inputs.is_chat else []
+        stops = default_stops if stop is None else stop
+        build = partial(_vocabulary, checkpoint, target_size, eos, stops, is_prompted, bool(stop))
         self.vocabulary, stop_ends, last_tokens = shared.get(
-            (checkpoint, eos, stop, stops, is_prompted), spell
+            (checkpoint, eos, stop, stops, is_prompted), build
         )
-        other_ends += stop_ends
-        self._splits_targets = splits_targets(tokenizer)
-        other_ends = sorted(set(other_ends) - {eos})
-        self._rules = replace(self._rules, other_ends=other_ends, last_tokens=last_tokens)
-        self._require_embeddings(inputs.start, size)
+        other_ends = sorted({*other_ends, *stop_ends} - {eos})
+        self._rules = replace(rules, other_ends=other_ends, last_tokens=last_tokens)
+        self._require_embeddings(self._inputs.start, target_size)
 
     @torch.no_grad()
     def start(self, sources: Sequence[Source]) -> Scorer:
-        read = [self._read(source) for source in sources]
+        source_ids = [self._read(source) for source in sources]
         if self._inputs.is_seq2seq:
-            before = [self._inputs.start] * len(read)
-            model = NeuralScorer(self._stepper(read), before)
+            starts = [self._inputs.start] * len(source_ids)
+            scorer = NeuralScorer(self._stepper(source_ids), starts)
         else:
-            before = read
-            model = NeuralScorer(self._stepper([ids[:-1] for ids in read]), [i[-1:] for i in read])
-        rooms = [min(self.max_length(source), source.max_length) - 1 for source in sources]
-        return RuledScorer(model, self._rules, before, rooms)
+            # The stepper reads each prompt but for its last token, which becomes the root.
+            starts = source_ids
+            stepper = self._stepper([ids[:-1] for ids in source_ids])
+            scorer = NeuralScorer(stepper, [ids[-1:] for ids in source_ids])
+        max_tokens = [min(self.max_length(source), source.max_length) - 1 for source in sources]
+        return RuledScorer(scorer, self._rules, starts, max_tokens)
 
     def source_length(self, source: Source) -> int | None:
         if not self._inputs.reads_source:
@@ -95,23 +100,24 @@ class HuggingFace(Model):
         return max(len(self._read(source)) - len(self._inputs.ids("")), 1)
 
     def max_length(self, source: Source) -> int:
-        before = self._inputs.start if self._inputs.is_seq2seq else self._read(source)
-        return self._positions - len(before) + 1
+        start = self._inputs.start if self._inputs.is_seq2seq else self._read(source)
+        return self._positions - len(start) + 1
 
     def encode(self, text: str) -> list[int] | None:
         """Leaves a text to the bridge if the tokenizer would find a control token in it."""
         if not self._splits_targets:
             return None
-        ids, vocabulary = self._inputs.target_ids(text), self.vocabulary
+        ids = self._inputs.target_ids(text)
+        vocabulary = self.vocabulary
         if any(token >= len(vocabulary) for token in ids):
             return None
         is_text = all(vocabulary.spellings[token] or token == vocabulary.unk for token in ids)
         return ids if is_text else None
 
     def context(self, source: Source) -> tuple[list[int], list[int]]:
-        """What the encoder reads, if there is one, and the decoder before its first choice."""
-        read = self._read(source)
-        return (read, self._inputs.start) if self._inputs.is_seq2seq else ([], read)
+        """Returns what the encoder reads, if any, and what the decoder reads before the output."""
+        ids = self._read(source)
+        return (ids, self._inputs.start) if self._inputs.is_seq2seq else ([], ids)
 
     def source_spellings(self, source: Source) -> list[bytes]:
         ids = self._read(source)
@@ -121,10 +127,12 @@ class HuggingFace(Model):
         spellings = [b""] * len(ids)
         for index in self._inputs.source_range(ids):
             token = ids[index]
-            # The source may have a vocabulary of its own.
-            is_own = self.vocabulary.ids.get(names[index]) == token
-            spelled = self.vocabulary.spellings[token] if is_own else piece_spelling(names[index])
-            spellings[index] = UNKNOWN if token == tokenizer.unk_token_id else spelled
+            if token == tokenizer.unk_token_id:
+                spellings[index] = UNKNOWN
+            elif self.vocabulary.ids.get(names[index]) == token:
+                spellings[index] = self.vocabulary.spellings[token]
+            else:  # The source has a vocabulary of its own.
+                spellings[index] = piece_spelling(names[index])
         return spellings
 
     def _lacks(self, character: str) -> bool:
@@ -132,7 +140,9 @@ class HuggingFace(Model):
 
     def _read(self, source: Source) -> list[int]:
         ids = self._inputs.ids(self._text(source) if self._inputs.reads_source else "")
-        if len(ids) + (not self._inputs.is_seq2seq) > self._source_positions:
+        # A causal model needs a position for its output too.
+        positions = len(ids) if self._inputs.is_seq2seq else len(ids) + 1
+        if positions > self._source_positions:
             raise WfstdecError(
                 f"the source takes {len(ids)} tokens, and the model has {self._source_positions} "
                 "positions: split the line"
@@ -149,7 +159,7 @@ class HuggingFace(Model):
             )
 
 
-def _spelled(
+def _vocabulary(
     checkpoint: Checkpoint,
     size: int,
     eos: int,
@@ -157,7 +167,7 @@ def _spelled(
     is_prompted: bool,
     needs_each_stop: bool,
 ) -> tuple[Vocabulary, list[int], list[int]]:
-    """The vocabulary, the tokens that are only a stop, and those that have text before one."""
+    """Returns the vocabulary, the tokens that are only a stop, and those with text before one."""
     with checkpoint.lock:
         spellings = Spellings(checkpoint.tokenizer, size, eos)
         ends: list[int] = []
@@ -171,22 +181,22 @@ def _spelled(
         return spellings.vocabulary(follows_prompt=is_prompted), ends, last_tokens
 
 
-def _stepper(model: Any, inputs: Inputs) -> Callable[[Sequence[Sequence[int]]], Stepper]:
-    """What starts the model on a batch."""
-    if isinstance(model, Network):
-        return partial(IncrementalDecoder.of_tokens, model)
+def _stepper_factory(network: Any, inputs: Inputs) -> Callable[[Sequence[Sequence[int]]], Stepper]:
+    """Returns the function that starts the network on a batch of sources or prompts."""
+    if isinstance(network, Network):
+        return partial(IncrementalDecoder.of_tokens, network)
     if inputs.is_seq2seq:
-        return model.start
-    shared = inputs.shared_start if inputs.reads_source else []
-    if isinstance(model, CausalNetwork):
-        return CausalModel(model, shared).start
-    return partial(model.start, shared=shared)
+        return network.start
+    shared_start = inputs.shared_start if inputs.reads_source else []
+    if isinstance(network, CausalNetwork):
+        return CausalModel(network, shared_start).start
+    return partial(network.start, shared=shared_start)
 
 
-def _load(
+def _load_network(
     checkpoint: Checkpoint, placement: Placement, excluded: Sequence[int]
 ) -> tuple[Any, int, int]:
-    """The model, and how many tokens it can read and write."""
+    """Returns the network, and how many tokens it can read and write."""
     if native.is_native(checkpoint):
         network = native.load(checkpoint, placement, excluded)
         trim_heap()
@@ -204,26 +214,28 @@ def _load(
     return generic, source_size, generic.size
 
 
-def _positions(config: Any, side: str) -> int:
+def _max_positions(config: Any, side: str) -> int:
+    """Finds the limit of the encoder or the decoder, which each family names in its own way."""
     part = getattr(config, side, None) if config.is_encoder_decoder else config.get_text_config()
     names = f"max_{side}_position_embeddings", "max_position_embeddings", "max_seq_len"
     for holder, name in itertools.product(filter(None, [part, config]), names):
-        if (limit := getattr(holder, name, None) or 0) > 0:
+        limit = getattr(holder, name, None)
+        if limit and limit > 0:
             # RoBERTa counts its positions from after the padding id.
-            return limit - 2 * ("roberta" in holder.model_type)
+            return limit - 2 if "roberta" in holder.model_type else limit
     return UNLIMITED
 
 
-def _ends(tokenizer: Any, generation: Any, every: bool) -> list[int]:
-    """The end of sentence first. A language model has no other."""
+def _end_tokens(tokenizer: Any, generation: Any) -> list[int]:
+    """Lists the tokens that end an output, starting with the end of sentence."""
     listed = generation.eos_token_id
     ends = [listed] if isinstance(listed, int) else list(listed or [])
-    own = tokenizer.sep_token_id if tokenizer.eos_token_id is None else tokenizer.eos_token_id
-    if own is not None and (own in ends or not ends):
-        ends.insert(0, own)
+    eos = tokenizer.sep_token_id if tokenizer.eos_token_id is None else tokenizer.eos_token_id
+    if eos is not None and (eos in ends or not ends):
+        ends.insert(0, eos)
     if not ends:
         raise WfstdecError("the model has no end token: set eos_token_id in its generation config")
-    return ends if every else ends[:1]
+    return ends
 
 
 def _with_generation_config(rules: GenerationRules, config: Any, inputs: Inputs) -> GenerationRules:
@@ -232,12 +244,13 @@ def _with_generation_config(rules: GenerationRules, config: Any, inputs: Inputs)
             _log.warning(f"warning: the generation config's {key} is not applied")
     bad = [tuple(ids) for ids in config.bad_words_ids or () if list(ids) != [rules.eos]]
     # `min_length` counts the start tokens, and `min_new_tokens` only those that are forced.
-    whole = (config.min_length or 0) - len(inputs.start) if inputs.is_seq2seq else 0
+    min_length = (config.min_length or 0) - len(inputs.start) if inputs.is_seq2seq else 0
+    min_new_tokens = (config.min_new_tokens or 0) + 1 - len(inputs.start)
     return replace(
         rules,
         suppressed=[*(config.suppress_tokens or ()), *(ids[0] for ids in bad if len(ids) == 1)],
         suppressed_first=config.begin_suppress_tokens or (),
         bad_sequences=[ids for ids in bad if len(ids) > 1],
         no_repeat_ngram_size=config.no_repeat_ngram_size or 0,
-        min_length=max(whole, (config.min_new_tokens or 0) + 1 - len(inputs.start), 0),
+        min_length=max(min_length, min_new_tokens, 0),
     )

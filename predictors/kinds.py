@@ -6,8 +6,9 @@ A SPEC is `[NAME=]KIND[:ARGUMENT]`, and `--set NAME.KEY=VALUE` gives it keys. To
 2. If it has keys of its own, declare them as the fields of a subclass of `Keys`.
 3. Write a loader, `(argument, keys, options, shared)`. If the predictor has a vocabulary of its
    own, return the predictor, as `_load_nmt` does. If it scores in the vocabulary of others, return
-   a `Guest`, as `_load_word_count` does. Put slow work inside `shared.get`, under a key that holds
-   all that the result depends on, so that decoders which differ only in weights load it once.
+   a `Guest`, as `_load_word_count` does.
+   Put slow work inside `shared.get`, under a key that holds all that the result depends on, so
+   that decoders which differ only in their weights do it once.
 4. List the loader and the keys in `KINDS`, and test the SPEC with `testing.check_predictor`.
 
 The kinds that read text are in `text/kinds.py`. Any other kind is a user's plug-in.

@@ -23,7 +23,10 @@ class Mixture(Predictor):
         total = sum(member.weight for member in members)
         if not total:
             raise no_mixture(members[0].name, "has the weight 0, as have all the models")
-        self.log_shares = [math.log(m.weight / total) if m.weight else None for m in members]
+        # A member of weight 0 is left out of the mean, and still reports its score.
+        self.log_shares = [
+            math.log(member.weight / total) if member.weight else None for member in members
+        ]
         self.inner = Ensemble([replace(member, weight=1.0) for member in members], device)
         self.vocabulary = self.inner.vocabulary
         self.step_range = -math.inf, max(member.predictor.step_range[1] for member in members)
@@ -41,8 +44,8 @@ class _MixtureScorer(EnsembleScorer):
     def score(self, states: Tensor, candidates: Tensor | None = None, **_: object) -> Tensor:
         parts = zip(self.member_states(states), self._log_shares, strict=True)
         total, *others = (
-            scorer.score(own_states, candidates).add_(log_share)
-            for (scorer, own_states), log_share in parts
+            scorer.score(member_states, candidates).add_(log_share)
+            for (scorer, member_states), log_share in parts
             if log_share is not None
         )
         for scores in others:

@@ -15,6 +15,7 @@ from wfstdec.models.inference.slots import Stepper
 from wfstdec.predictors.own_source import OwnSource
 from wfstdec.syntax.sentences import Sentence
 
+# The columns of a state's row. `_SLOT` is where the pool caches it, or `_UNCACHED`.
 _PARENT, _TOKEN, _POSITION, _SENTENCE, _SLOT = range(5)
 _UNCACHED = -1
 _OUTPUTS = "outputs"
@@ -25,42 +26,44 @@ _GATHER_COST = 64
 
 
 class Model(Predictor):
-    """Scores with log-probabilities."""
+    """A neural model, whose scores are log-probabilities."""
 
     step_range = (-math.inf, 0.0)
     reads_source = True
-    reads_text = True  # and not the audio that a line names
+    reads_text = True  # False if an input line is the path of an audio file
 
     def __init__(self, source: OwnSource | None) -> None:
-        self._own = source
+        self._source_file = source
         self._is_unknown: dict[str, bool] = {}
         if source:
             self.aligned_files = {str(source.path): len(source.sentences)}
 
     @property
     def needs_input(self) -> bool:
-        return self.reads_source and (not self._own or self._own.annotates)
+        return self.reads_source and (not self._source_file or self._source_file.annotates)
 
     def unknown_characters(self, text: str) -> list[str]:
-        """Those of a source that its tokenizer has no token for, once each."""
+        """Lists the distinct characters of a source that the tokenizer has no token for."""
         characters = dict.fromkeys(unicodedata.normalize("NFC", text))
         for character in characters.keys() - self._is_unknown.keys():
             self._is_unknown[character] = not character.isspace() and self._lacks(character)
         return [character for character in characters if self._is_unknown[character]]
 
     def source_spellings(self, source: Source) -> list[bytes]:
-        """Of each token that it reads. One that is not of the source spells nothing."""
+        """Spells each token that the model reads. One not from the source spells nothing."""
         return []
 
     def _lacks(self, character: str) -> bool:
         return False
 
     def _sentence(self, source: Source) -> str | Sentence:
-        return self._own[source] if self._own else source.annotation or source.text
+        if self._source_file:
+            return self._source_file[source]
+        return source.annotation or source.text
 
     def _text(self, source: Source) -> str:
-        found = self._sentence(source)
-        return found if isinstance(found, str) else found.text
+        sentence = self._sentence(source)
+        return sentence if isinstance(sentence, str) else sentence.text
 
 
 class NeuralScorer(SoftmaxScorer, Capturable):
@@ -78,10 +81,12 @@ class NeuralScorer(SoftmaxScorer, Capturable):
         self._pool = stepper.pool
         self._head = stepper.head
         self._device = self._pool.paths.device
-        first = [[index, ids[0], 0, index, _UNCACHED] for index, ids in enumerate(starts)]
-        self._nodes = Table(upload(first, self._device))
+        # A first token is its own parent.
+        roots = [[index, ids[0], 0, index, _UNCACHED] for index, ids in enumerate(starts)]
+        self._nodes = Table(upload(roots, self._device))
         self._normalisers = Table(torch.full((len(starts),), math.nan, device=self._device))
         self.roots = torch.arange(len(starts), device=self._device)
+        # The roots move on over the other start tokens, such as a language tag.
         for tokens in list(zip(*starts, strict=True))[1:]:
             self._run(self.roots)
             self.roots = self.extend(self.roots, upload(tokens, self._device))
@@ -130,34 +135,37 @@ class NeuralScorer(SoftmaxScorer, Capturable):
         if not self._pool.needs_sweep:
             return
         nodes = self._nodes.rows[: len(self._nodes)]
-        states = states.to(self._device)
-        # A state that has not been run yet needs its nearest cached ancestor.
-        while True:
-            climbs = (nodes[states, _SLOT] == _UNCACHED) & (nodes[states, _POSITION] > 0)
-            states = torch.where(climbs, nodes[states, _PARENT], states)
-            if self.is_fixed or not climbs.any():
-                break
+        states = self._cached_ancestors(nodes, states.to(self._device))
         is_held = torch.zeros_like(nodes[:, _SLOT], dtype=torch.bool).index_fill_(0, states, True)
         held = nodes[where(is_held & (nodes[:, _SLOT] != _UNCACHED))]
         kept = self._pool.sweep(held[:, _SLOT], held[:, _POSITION])
         slots = nodes[:, _SLOT]
         slots.masked_fill_(~kept[slots], _UNCACHED)
 
+    def _cached_ancestors(self, nodes: Tensor, states: Tensor) -> Tensor:
+        """Replaces each state that has not been run by its nearest cached ancestor, or its root."""
+        while True:
+            goes_up = (nodes[states, _SLOT] == _UNCACHED) & (nodes[states, _POSITION] > 0)
+            states = torch.where(goes_up, nodes[states, _PARENT], states)
+            # With fixed shapes a parent is always cached, so one step is enough.
+            if self.is_fixed or not goes_up.any():
+                return states
+
     def _cache(self, states: Tensor) -> None:
         """Runs the states that are not cached, after any such ancestors."""
         nodes = self._nodes.rows
-        waiting = states[nodes[states, _SLOT] == _UNCACHED]
-        while len(waiting):
-            rows = nodes[waiting]
-            has_parent = nodes[rows[:, _PARENT], _SLOT] != _UNCACHED
-            is_ready = has_parent | (rows[:, _POSITION] == 0)
+        pending = states[nodes[states, _SLOT] == _UNCACHED]
+        while len(pending):
+            rows = nodes[pending]
+            is_parent_cached = nodes[rows[:, _PARENT], _SLOT] != _UNCACHED
+            is_ready = is_parent_cached | (rows[:, _POSITION] == 0)
             if is_ready.all():
-                self._run(waiting)
+                self._run(pending)
                 return
             if is_ready.any():
-                self._run(waiting[is_ready])
-            waiting = torch.cat([waiting[~is_ready], rows[~is_ready, _PARENT]]).unique()
-            waiting = waiting[nodes[waiting, _SLOT] == _UNCACHED]
+                self._run(pending[is_ready])
+            pending = torch.cat([pending[~is_ready], rows[~is_ready, _PARENT]]).unique()
+            pending = pending[nodes[pending, _SLOT] == _UNCACHED]
 
     @torch.no_grad()
     def _run(self, states: Tensor) -> None:
@@ -165,7 +173,7 @@ class NeuralScorer(SoftmaxScorer, Capturable):
         nodes = self._nodes.rows
         parents, tokens, positions, sentences, cached = nodes.index_select(0, states).T.contiguous()
         is_new = cached == _UNCACHED
-        # A cached state only fills a row of a fixed shape. It does so with the least attention.
+        # A cached state is here only to pad a fixed shape. At position 0 its attention costs least.
         positions = positions * is_new
         slots = self._pool.allocate(nodes[parents, _SLOT], positions)
         outputs = self._stepper.step(slots, tokens, positions, sentences)
@@ -181,11 +189,12 @@ class NeuralScorer(SoftmaxScorer, Capturable):
         return scores
 
     def _dot_products(self, states: Tensor, candidates: Tensor) -> Tensor:
-        """The log-probabilities of a few tokens, at states whose normalisers are known."""
+        """Returns the log-probabilities of a few tokens, at states whose normalisers are known."""
         logits = self._head.chosen(self._outputs(states), candidates)
         return logits.sub_(self._normalisers.rows[states, None]).clamp_(max=0)
 
     def _score_candidates(self, distinct: Tensor, inverse: Tensor, candidates: Tensor) -> Tensor:
+        """Picks the candidates out of whole rows if they are many, or else takes dot products."""
         size = self._head.outputs
         chunk = max(1, _MAX_LOGITS // size)
         if not self._head.can_choose or candidates.numel() * _GATHER_COST > len(distinct) * size:
@@ -195,6 +204,7 @@ class NeuralScorer(SoftmaxScorer, Capturable):
                 dense = self._log_probabilities(distinct[first : first + chunk])
                 scores[rows] = dense[inverse[rows, None] - first, candidates[rows]]
             return scores
+        # A state needs one whole row, to find its normaliser.
         unnormalised = distinct[self._normalisers.rows[distinct].isnan()]
         for first in range(0, len(unnormalised), chunk):
             self._log_probabilities(unnormalised[first : first + chunk])

@@ -16,7 +16,7 @@ from wfstdec.text.spreadsheets import read_sheet, title_hint
 
 
 class NGramKeys(Settings):
-    order: NonNegativeInt = 0
+    order: NonNegativeInt = 0  # Only n-grams of this order count, or all if it is 0.
 
 
 def ngramc_source(argument: str, keys: NGramKeys, model: object) -> TextSource:

@@ -1,6 +1,7 @@
 """`--no-repeat-ngram`: forbids each token that would finish an n-gram which the output has.
 
-A state is a row of the output's tokens of text, the latest first. Shapes: N rows, L tokens.
+A state is a row of the output's tokens, the latest first. Tokens that spell no text are left out.
+Shapes: N rows, L tokens.
 """
 
 from collections.abc import Iterable, Sequence
@@ -26,7 +27,7 @@ class NoRepeat(Predictor):
     def __init__(self, vocabulary: Vocabulary, size: int, device: torch.device) -> None:
         self.vocabulary = vocabulary
         self.size = size
-        self.is_text = upload([bool(each) for each in vocabulary.spellings], device).bool()
+        self.is_text = upload([bool(spelling) for spelling in vocabulary.spellings], device).bool()
 
     def start(self, sources: Sequence[Source]) -> Scorer:
         return _NoRepeatScorer(self, sources)
@@ -71,7 +72,7 @@ class _NoRepeatScorer(Scorer, Capturable):
         return [{} for _ in range(len(states))]
 
     def _banned(self, histories: Tensor) -> Tensor:
-        """The tokens that once followed what the output now ends with."""
+        """Lists the tokens that have already followed the output's last `size - 1` tokens."""
         ngrams = histories.unfold(1, self._size, 1)  # (N, L - size + 1, size)
         context = histories[:, None, : self._size - 1]
         has_context = (ngrams[:, :, 1:] == context).all(2)

@@ -15,9 +15,14 @@ class PrefixKeys(Settings):
 
 
 def prefix_source(argument: str, keys: PrefixKeys, model: object) -> TextSource:
+    """`argument` is a file with a prefix for each line. Without it, Python gives the prefixes."""
+
     def build(value: Any, text: str) -> Automata:
         start = printed(text_of(value))
         GIVEN_LENGTH.check(len(start), "the prefix")
-        return [Prefix(start, keys.whole_words or value[-1].isspace())] if start else []
+        if not start:
+            return []
+        ends_word = keys.whole_words or value[-1].isspace()
+        return [Prefix(start, ends_word)]
 
     return aligned(build, path_of(argument)) if argument else TextSource(build)

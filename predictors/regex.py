@@ -18,11 +18,11 @@ class _PatternAcceptor(Acceptor):
 
     def __init__(self, pattern: Pattern) -> None:
         super().__init__(pattern.fst, Labels("bytes"))
-        self._named = pattern.named - {" "}
+        self._characters = pattern.named - {" "}
 
     @property
     def characters(self) -> frozenset[str]:
-        return self._named
+        return self._characters
 
 
 def regex_source(argument: str, keys: object, model: Vocabulary | None) -> TextSource:

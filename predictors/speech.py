@@ -46,9 +46,11 @@ class SpeechModel(Model):
             raise WfstdecError("merge a speech model's adapter or quantised weights, and save it")
         self._checkpoint = checkpoint
         config = checkpoint.config
-        self._generation = generation = checkpoint.generation_config
+        generation = checkpoint.generation_config
+        self._generation = generation
         self._languages: dict[str, int] = {}
         if getattr(generation, "is_multilingual", False):
+            # The names look like `<|en|>`.
             self._languages = {name[2:-2]: token for name, token in generation.lang_to_id.items()}
         self._language = self._language_token(wording.source_lang)
         self._task = self._task_tokens(wording)
@@ -76,12 +78,13 @@ class SpeechModel(Model):
         first = self._checkpoint.config.decoder_start_token_id
         if not self._languages:
             starts = [[first, *self._task]] * len(sources)
+        elif self._language:
+            starts = [[first, self._language, *self._task]] * len(sources)
         else:
-            given = [self._language] * len(sources) if self._language else None
-            languages = given or self._detected(stepper, first, len(sources))
+            languages = self._detect_languages(stepper, first, len(sources))
             starts = [[first, language, *self._task] for language in languages]
-        rooms = [min(self.max_length(source), source.max_length) - 1 for source in sources]
-        return RuledScorer(NeuralScorer(stepper, starts), self._rules, starts, rooms)
+        max_tokens = [min(self.max_length(source), source.max_length) - 1 for source in sources]
+        return RuledScorer(NeuralScorer(stepper, starts), self._rules, starts, max_tokens)
 
     def source_length(self, source: Source) -> int:
         check_audio(self._path(source), self._features.chunk_length)
@@ -103,8 +106,8 @@ class SpeechModel(Model):
         samples = read_audio(self._path(source), rate)
         return self._features(samples, sampling_rate=rate, return_tensors="pt").input_features[0]
 
-    def _detected(self, stepper: Stepper, first: int, clips: int) -> list[int]:
-        """The language token that the model likes best after the first token."""
+    def _detect_languages(self, stepper: Stepper, first: int, clips: int) -> list[int]:
+        """Returns each clip's likeliest language token after the first token."""
         scorer = NeuralScorer(stepper, [[first]] * clips)
         tokens = scorer.roots.new_tensor(list(self._languages.values()))
         return tokens[scorer.logits(scorer.roots)[:, tokens].argmax(1)].tolist()
@@ -112,18 +115,17 @@ class SpeechModel(Model):
     def _language_token(self, name: str | None) -> int | None:
         if name is None:
             return None
-        code = (
-            name.lower() if name.lower() in self._languages else base_language(language_tag(name))
-        )
+        code = name.lower()
+        if code not in self._languages:
+            code = base_language(language_tag(name))
         if code not in (self._languages or ["en"]):
             raise WfstdecError(f"the model does not know the source_lang {name!r}")
         return self._languages.get(code)
 
     def _task_tokens(self, wording: Wording) -> list[int]:
-        source, target = (
-            name and base_language(language_tag(name))
-            for name in (wording.source_lang, wording.target_lang)
-        )
+        """Returns the decoder's start tokens that follow the language."""
+        source = _base_language(wording.source_lang)
+        target = _base_language(wording.target_lang)
         translates = target is not None and target != source
         if translates and target != "en":
             raise WfstdecError("a Whisper model writes the language that it hears, or English")
@@ -132,3 +134,7 @@ class SpeechModel(Model):
             return [no_timestamps]
         task = "translate" if translates else "transcribe"
         return [self._generation.task_to_id[task], no_timestamps]
+
+
+def _base_language(name: str | None) -> str | None:
+    return base_language(language_tag(name)) if name else name

@@ -17,26 +17,34 @@ class WordCount(Predictor):
     step_range = (-1.0, 0.0)
 
     def __init__(self, vocabulary: Vocabulary, count: Counted, device: torch.device) -> None:
-        self.vocabulary, self._count = vocabulary, count
-        counted = [
-            {
-                "text": bool(spelling),
-                "words": spelling.startswith(b" "),
-                "nonterminals": token in vocabulary.nonterminals,
-                "all": token != vocabulary.eos,
-            }[count]
-            for token, spelling in enumerate(vocabulary.spellings)
-        ]
+        self.vocabulary = vocabulary
+        self._count = count
+        counted = [_is_counted(vocabulary, token, count) for token in range(len(vocabulary))]
         self._scores = torch.where(torch.tensor(counted, device=device), -1.0, 0.0)
 
     def over(self, vocabulary: Vocabulary) -> "WordCount":
+        """Returns the same count over another vocabulary."""
         return WordCount(vocabulary, self._count, self._scores.device)
 
     def start(self, sources: Sequence[Source]) -> Scorer:
         return _FixedScores(self._scores, len(sources))
 
 
+def _is_counted(vocabulary: Vocabulary, token: int, count: Counted) -> bool:
+    match count:
+        case "text":
+            return bool(vocabulary.spellings[token])
+        case "words":
+            return vocabulary.spellings[token].startswith(b" ")
+        case "nonterminals":
+            return token in vocabulary.nonterminals
+        case "all":
+            return token != vocabulary.eos
+
+
 class _FixedScores(Scorer, Capturable):
+    """The scores do not depend on the prefix, so one state serves for all."""
+
     def __init__(self, scores: Tensor, sentences: int) -> None:
         self._scores = scores
         self.roots = torch.zeros(sentences, dtype=torch.long, device=scores.device)
