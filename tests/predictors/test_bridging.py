@@ -35,22 +35,26 @@ def test_a_wide_beam_finds_the_best_split_and_a_narrow_one_a_real_split(seed, le
         b" ", b"a", b"b", b"ab", b" a", b"b a", b"\xc3\xa4", leading_space=leading_space
     )
     model = random_model(inner, seed)
-    wide, narrow = bridge(outer, model, 500), bridge(outer, model, 1)
+    wide = bridge(outer, model, 500)
+    narrow = bridge(outer, model, 1)
 
     def splits(text):
         if not text:
             yield ()
         for token in text_tokens(inner):
-            if text.startswith(own := inner.spellings[token]):
-                yield from ((token, *rest) for rest in splits(text[len(own) :]))
+            spelling = inner.spellings[token]
+            if text.startswith(spelling):
+                yield from ((token, *rest) for rest in splits(text[len(spelling) :]))
 
     for ids in list(sequences(text_tokens(outer), 3))[1 + seed :: 7]:
         if outer.spellings[ids[-1]] == b" ":  # no search ends there
             continue
         text = b" ".join(b"".join(outer.spellings[token] for token in ids).split())
         starts = {True: [b" "], False: [b""], None: [b"", b" "]}[leading_space]
-        every = [each for start in starts for each in splits(start + text)] + [()] * (not text)
-        scores = [model.total("x", each) for each in every] or [-math.inf]
+        all_splits = [split for start in starts for split in splits(start + text)]
+        if not text:
+            all_splits.append(())
+        scores = [model.total("x", split) for split in all_splits] or [-math.inf]
         assert forced_score(wide, "x", ids) == pytest.approx(max(scores), abs=1e-4)
         assert forced_score(narrow, "x", ids) in [pytest.approx(s, abs=1e-4) for s in scores]
 
@@ -73,12 +77,13 @@ def test_the_inner_model_guides_each_step():
 @pytest.mark.parametrize("weight", [0, -0.5, 0.01, 30])
 def test_the_inner_split_does_not_depend_on_the_weight(weight):
     models = [random_model(RAW, 0), random_model(Vocabulary.of_pieces(["▁", "a", "aa", "▁a"]), 1)]
-    usual, weighted = (
-        Decoder(models, weights=[1, each], length_penalty=0)
-        .score(["x"], ["aaaa aaa"])[0]
-        .hypotheses[0]
-        for each in (1, weight)
-    )
+
+    def scored(inner_weight):
+        decoder = Decoder(models, weights=[1, inner_weight], length_penalty=0)
+        return decoder.score(["x"], ["aaaa aaa"])[0].hypotheses[0]
+
+    usual = scored(1)
+    weighted = scored(weight)
     first, second = weighted.predictors.values()
     assert second.tokens == usual.predictors["byprefix2"].tokens
     assert weighted.score == pytest.approx(first.score + weight * second.score, rel=1e-4)
@@ -99,11 +104,12 @@ def test_output_is_valid_utf8_on_one_line_and_distinct_as_text():
 
 
 def writing(text, vocabulary=RAW):
+    """Returns a predictor that allows only this text."""
     return language(vocabulary, [list(text)])
 
 
 STYLED = [
-    ("lowercase", "Ärger in Köln".replace("ö", "o"), "ärger in koln"),
+    ("lowercase", "Ärger in Koln", "ärger in koln"),
     ("tokenised", "I don't (Bob's).", "I do n't ( Bob 's ) ."),
     ("lowercase+tokenised", 'A "B-C", D', "a &quot; b @-@ c &quot; , d"),
 ]
@@ -113,8 +119,9 @@ STYLED = [
 @pytest.mark.parametrize("external", ["byprefix", "byprefix2"])
 @pytest.mark.slow
 def test_a_model_of_styled_text_joins_a_raw_one(style, raw, styled, external):
-    own = Vocabulary.of_characters(sorted(set(styled)))
-    models, options = [writing(raw), writing(styled, own)], {"external": external, "max_length": 50}
+    styled_vocabulary = Vocabulary.of_characters(sorted(set(styled)))
+    models = [writing(raw), writing(styled, styled_vocabulary)]
+    options = {"external": external, "max_length": 50}
 
     (unaided,) = Decoder(models, **options).decode(["x"])
     settings = {"byprefix2": {"transducer": style}}
@@ -151,10 +158,12 @@ def test_the_bridge_is_cached_on_disk_and_a_damaged_cache_is_rebuilt(tmp_path, m
         spelled._spelling_table.cache_clear()
         return Decoder(models).decode(["x"])
 
-    first, (path,) = decode(), tmp_path.iterdir()
-    whole, made = path.read_bytes(), path.stat().st_ino
+    first = decode()
+    (path,) = tmp_path.iterdir()
+    whole = path.read_bytes()
+    inode = path.stat().st_ino
     assert decode() == first
-    assert path.stat().st_ino == made
+    assert path.stat().st_ino == inode
     for damaged in (whole[:50], whole[:-1] + bytes([whole[-1] ^ 1])):
         path.write_bytes(damaged)
         assert decode() == first

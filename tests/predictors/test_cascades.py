@@ -1,4 +1,4 @@
-"""Stages of `rewrite` that read each other, against enumeration of their ways."""
+"""Stages of `rewrite` that read each other, against enumeration of their paths."""
 
 import random
 
@@ -17,7 +17,7 @@ def random_rows(rng):
 
 
 def with_words(rows):
-    """The same mapping with a symbol for each word."""
+    """Builds the rows' transducer with a symbol for each word."""
     table = pynini.SymbolTable()
     for word in ("<eps>", "ab", "b", "a"):
         table.add_symbol(word)
@@ -26,21 +26,24 @@ def with_words(rows):
     return fst.set_input_symbols(table).set_output_symbols(table)
 
 
-def ways(stages, text):
-    """Each way's output, and its cost in each stage."""
+def paths(stages, text):
+    """Lists each path's output, and its cost in each stage."""
     if not stages:
         return [(text, ())]
     return [
         (output, (cost, *costs))
         for read, written, cost in stages[0]
         if read == text
-        for output, costs in ways(stages[1:], written)
+        for output, costs in paths(stages[1:], written)
     ]
 
 
 def texts(decoder, line, **given):
+    """Returns each output's score, or the error if the line fails."""
     (result,) = decoder.decode([line], **{name: [value] for name, value in given.items()})
-    return result.error or {each.text: round(each.score, 3) for each in result.hypotheses}
+    if result.error:
+        return result.error
+    return {hypothesis.text: round(hypothesis.score, 3) for hypothesis in result.hypotheses}
 
 
 @pytest.mark.parametrize("seed", range(6))
@@ -66,14 +69,15 @@ def test_each_stage_has_its_own_weight_and_score(seed):
     def weighted(costs):
         return sum(weight * cost for weight, cost in zip(weights, costs, strict=True))
 
-    best = dict(sorted(ways(stages, "a b"), key=lambda way: -weighted(way[1])))
-    assert {each.text for each in result.hypotheses} == best.keys()
-    for each in result.hypotheses:
-        costs = best[each.text]
-        total = best_total(model, "a b", each.text) - weighted(costs)
-        assert each.score == pytest.approx(total, abs=1e-3)
-        assert [-each.predictors[name].score for name in names] == pytest.approx(costs, abs=1e-3)
-        assert each.predictors["rewrite3"].tokens == each.text.split()
+    best = dict(sorted(paths(stages, "a b"), key=lambda path: -weighted(path[1])))
+    assert {hypothesis.text for hypothesis in result.hypotheses} == best.keys()
+    for hypothesis in result.hypotheses:
+        costs = best[hypothesis.text]
+        total = best_total(model, "a b", hypothesis.text) - weighted(costs)
+        assert hypothesis.score == pytest.approx(total, abs=1e-3)
+        reported_costs = [-hypothesis.predictors[name].score for name in names]
+        assert reported_costs == pytest.approx(costs, abs=1e-3)
+        assert hypothesis.predictors["rewrite3"].tokens == hypothesis.text.split()
     (scored,) = decoder.score(["a b"], [result.text], **given)
     assert scored.hypotheses[0].score == pytest.approx(result.hypotheses[0].score, abs=1e-3)
 
@@ -129,10 +133,15 @@ def test_a_cascade_that_makes_no_sense_is_refused(settings, weights, message):
 )
 def test_within_text_rewrites_whole_words_and_copies_the_rest(line, expected, is_second):
     rules = fsts.table([("1", "one", 1), ("4", "four", 2), ("1/4", "a quarter", 0.5), ("uh", "")])
-    keys = {"within_text": True} | ({"input": "forced"} if is_second else {})
-    specs = ["forced"] * is_second + ["rewrite"]
+    keys = {"within_text": True}
+    specs = ["rewrite"]
+    given = {"rewrite": rules}
+    if is_second:
+        keys["input"] = "forced"
+        specs.insert(0, "forced")
+        given["forced"] = line
     decoder = Decoder(specs, settings={"rewrite": keys}, nbest=4, length_penalty=0)
-    assert texts(decoder, line, rewrite=rules, **{"forced": line} if is_second else {}) == expected
+    assert texts(decoder, line, **given) == expected
 
 
 def test_within_text_takes_a_transducer_of_words():

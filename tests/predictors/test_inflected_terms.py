@@ -21,6 +21,7 @@ def inflected(source_lang, target_lang):
 
 
 def matches(entry, source, **keys):
+    """An entry that matches asks for a term that the forced output lacks, so the line fails."""
     decoder = Decoder("forced,glossary", settings={"glossary": keys})
     (result,) = decoder.decode([source], forced=["nothing"], glossary=[{entry: "wanted"}])
     return result.error is not None
@@ -90,14 +91,21 @@ def test_a_term_is_held_in_its_forms(language, term, held, not_held):
 def test_the_table_of_forms_agrees_with_a_regular_expression(seed):
     rng = random.Random(seed)
 
-    def some(count):
+    def random_phrases(count):
         words = ("".join(rng.choices("aé", k=rng.randint(1, 4))) for _ in range(count))
         return frozenset(rng.choice([word, word, f"{word} a"]) for word in words)
 
-    urged = some(2)
-    forms = Forms(urged, urged | some(1), some(seed % 2), some(2), some(1), some(1))
+    proposed = random_phrases(2)
+    forms = Forms(
+        proposed,
+        proposed | random_phrases(1),
+        random_phrases(seed % 2),
+        random_phrases(2),
+        random_phrases(1),
+        random_phrases(1),
+    )
     frames = [r"\b(%s)\b"] * 2 + [r"\b(%s)", r"\w{3}(%s)\b", r"\b(%s)\w{3}", r"\w{3}(%s)\w{3}"]
-    parts = [frame % "|".join(each) for frame, each in zip(frames, forms, strict=True) if each]
+    parts = [frame % "|".join(words) for frame, words in zip(frames, forms, strict=True) if words]
     term = InflectedTerm(forms)
     for _ in range(400):
         text = " ".join("".join(rng.choices("aaééñ ,", k=rng.randrange(12))).split())
@@ -108,9 +116,9 @@ def test_a_model_chooses_the_form():
     source = ["私は犬が好きです。"]
     exact, free = Decoder("nmt:demo-plain").decode(source * 2, terms=[["dog"], None])
     decoder = Decoder("nmt:demo-plain,glossary", settings={"glossary": inflected("ja", "en")})
-    dog, hound = decoder.decode(source * 2, glossary=[{"犬": "dog"}, {"犬": "cat"}])
+    dog, cat = decoder.decode(source * 2, glossary=[{"犬": "dog"}, {"犬": "cat"}])
     assert dog.text == free.text != exact.text
-    assert re.search(r"\bcats?\b", hound.text)
+    assert re.search(r"\bcats?\b", cat.text)
     allowed = decoder.constraint_fst(source[0], glossary={"犬": "dog"})
     assert pynini.compose("two dogs", allowed).num_states()
     assert not pynini.compose("two dogmas", allowed).num_states()
@@ -118,7 +126,8 @@ def test_a_model_chooses_the_form():
 
 def test_a_morphology_of_ones_own(tmp_path):
     plural = fsts.pattern("[a-z]+") + pynini.cross("", "mey")
-    plural.write(str(path := tmp_path / "plural.fst"))
+    path = tmp_path / "plural.fst"
+    plural.write(str(path))
     keys = {"match": "inflected", "source_morphology": plural, "target_morphology": str(path)}
     assert matches("duj", "two dujmey", **keys)
     assert not matches("duj", "two dujpu", **keys)

@@ -52,7 +52,8 @@ def inside(model, inner_beam, scorer_type):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_syntax_inside_equals_enumeration(seed):
-    outside, model = random_model(PLAIN, -seed - 1), syntax_model(seed)
+    outside = random_model(PLAIN, -seed - 1)
+    model = syntax_model(seed)
     options = {"beam": 16, "nbest": 16, "max_length": 3, "length_penalty": 0, "stop": "safe"}
     predictors = [outside, inside(model, 64, InsertionScorer)]
     lines = ["first", "second"]
@@ -70,7 +71,8 @@ def test_syntax_inside_equals_enumeration(seed):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_paths_that_cannot_enter_a_narrow_outer_beam_change_nothing(seed):
-    outside, model = random_model(PLAIN, -seed - 1), syntax_model(seed)
+    outside = random_model(PLAIN, -seed - 1)
+    model = syntax_model(seed)
 
     def best(bridge):
         results = Decoder([outside, bridge], beam=2, max_length=4).decode(["x", "y", "z"])
@@ -88,7 +90,7 @@ def test_a_narrow_inner_beam_scores_one_real_derivation(seed):
     for ids in sequences(text_tokens(PLAIN), 2):
         real = [model.total("x", derivation) for derivation in derivations(ids)]
         score = forced_score(narrow, "x", ids)
-        assert min(abs(score - each) for each in real) < 1e-4
+        assert min(abs(score - total) for total in real) < 1e-4
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -101,7 +103,8 @@ def test_a_bridge_between_tokenizers_never_scores_above_its_bounds(seed):
 
     states = scorer.roots
     for _ in range(3):
-        bounds, scores = scorer.upper_bounds(states)[:, tokens], scorer.score(states)[:, tokens]
+        bounds = scorer.upper_bounds(states)[:, tokens]
+        scores = scorer.score(states)[:, tokens]
         assert (scores <= bounds + 1e-4).all()
         assert (bounds[scores > -math.inf] < -0.1).any()
         rows, columns = (scores > -math.inf).nonzero().unbind(1)
@@ -131,8 +134,13 @@ def test_the_rows_that_syntax_inside_runs_grow_in_step_with_the_length(monkeypat
 @pytest.mark.parametrize("order", ["plain", "derivation,plain", "plain,derivation"])
 def test_a_batchs_caches_are_freed_without_the_garbage_collector(monkeypatch, request, order):
     pools = weakref.WeakSet()
-    start = SlotPool.__init__
-    monkeypatch.setattr(SlotPool, "__init__", lambda *given: pools.add(given[0]) or start(*given))
+    original_init = SlotPool.__init__
+
+    def watched_init(pool, *arguments):
+        pools.add(pool)
+        original_init(pool, *arguments)
+
+    monkeypatch.setattr(SlotPool, "__init__", watched_init)
     decoder = Decoder([f"nmt:demo-{name}" for name in order.split(",")], threads=1)
     gc.disable()
     request.addfinalizer(gc.enable)

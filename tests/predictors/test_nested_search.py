@@ -28,7 +28,8 @@ WIDE = 2000
 def test_wide_beams_equal_enumeration(seed):
     outer, inner = words(2, "o"), words(3, "i")
     fst = random_transducer(seed, inner, outer)
-    outside, inside = random_model(outer, seed), random_model(inner, -seed - 1)
+    outside = random_model(outer, seed)
+    inside = random_model(inner, -seed - 1)
     predictors = [outside, Transduced(inside, fst, outer, WIDE)]
     options = {"beam": 40, "nbest": 40, "max_length": 5, "length_penalty": 0, "stop": "safe"}
     lines = ["first", "second"]
@@ -64,14 +65,15 @@ def test_a_narrow_inner_beam_still_scores_one_real_path(seed):
             inside.total("x", i) - cost for i, _, cost in paths(pynini.compose(fst, chain(ids)))
         ]
         score = forced_score(narrow, "x", ids)
-        assert score == -math.inf or score in [pytest.approx(each, abs=1e-4) for each in real]
+        assert score == -math.inf or score in [pytest.approx(total, abs=1e-4) for total in real]
 
 
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.slow
 def test_transduced_predictors_nest(seed):
     outer, middle, inner = words(2, "o"), words(2, "m"), words(2, "i")
-    first, second = random_transducer(seed, inner, middle), random_transducer(-seed, middle, outer)
+    first = random_transducer(seed, inner, middle)
+    second = random_transducer(-seed, middle, outer)
     model = random_model(inner, seed)
     nested = Transduced(Transduced(model, first, middle, WIDE), second, outer, WIDE)
 
@@ -122,7 +124,7 @@ def test_predictors_of_one_representation_agree_on_one_tree():
     assert scores["byprefix2"].score == pytest.approx(model.total("x", [4, 3, 2]), abs=1e-4)
 
 
-def test_a_cycle_that_emits_nothing_ends_at_the_depth_limit():
+def test_a_cycle_of_epsilons_ends_at_the_depth_limit():
     vocabulary = words(1)
     fst = chain([2])
     fst.add_arc(0, pynini.Arc(0, 0, -1, 0))  # each turn gains 1

@@ -14,7 +14,7 @@ from wfstdec.fsts.io import arpa
 from wfstdec.fsts.runtime.automata.backoff import BackoffModel
 
 WORDS = ["a", "b", "ab", "é", "7", "\\x", "c\xa0d"]
-SOUND = """\\data\\
+VALID_ARPA = """\\data\\
 ngram 1=4
 ngram 2=2
 
@@ -39,12 +39,13 @@ def sentences(rng, count, words=WORDS):
 def random_arpa(rng, order, changes):
     model = estimate(sentences(rng, 150), order)
     if "pruned" in changes:  # an n-gram may lack its suffix, as after SRILM's pruning
-        for ngram in [own for own in model if len(own) > 1 and rng.random() < 0.1]:
-            model = {own: model[own] for own in model if own[: len(ngram)] != ngram}
+        pruned = [ngram for ngram in model if len(ngram) > 1 and rng.random() < 0.1]
+        for start in pruned:
+            model = {ngram: model[ngram] for ngram in model if ngram[: len(start)] != start}
     if "no contexts" in changes:
-        model = {own: model[own] for own in model if len(own) == 1 or rng.random() < 0.6}
+        model = {ngram: model[ngram] for ngram in model if len(ngram) == 1 or rng.random() < 0.6}
     if "gains" in changes:
-        model = {own: (model[own][0] - 3, rng.uniform(-0.5, 0.5)) for own in model}
+        model = {ngram: (model[ngram][0] - 3, rng.uniform(-0.5, 0.5)) for ngram in model}
     if "no unk" in changes:
         del model[("<unk>",)]
     if "capital unk" in changes:
@@ -97,7 +98,7 @@ def test_models_that_kenlm_refuses_back_off_by_the_definition(
     rng = random.Random(order)
     ngrams = random_arpa(rng, order, changes)
     model = automaton(write_arpa(ngrams, tmp_path / "lm.gz"))
-    listed = [" ".join(word for word in own if "s>" not in word) for own in list(ngrams)[:200]]
+    listed = [" ".join(word for word in ngram if "s>" not in word) for ngram in list(ngrams)[:200]]
     for text in [*listed, *sentences(rng, 100, [*WORDS, "new"])]:
         assert model.score(text) == pytest.approx(by_definition(ngrams, text), abs=1e-4)
 
@@ -112,9 +113,9 @@ def test_the_estimated_model_is_a_distribution_in_every_state(tmp_path):
 
 def test_a_back_off_that_gains_is_within_the_declared_range(tmp_path):
     path = tmp_path / "lm"
-    path.write_text(SOUND)
+    path.write_text(VALID_ARPA)
     assert automaton(path).space_range[1] == 0
-    path.write_text(SOUND.replace("a -0.25", "a 2"))
+    path.write_text(VALID_ARPA.replace("a -0.25", "a 2"))
     model = automaton(path)
     node, _ = model.root().read(b"a a")
     assert 0 < node.step(ord(" "))[1] <= model.space_range[1]
@@ -155,13 +156,13 @@ def test_it_needs_no_model_and_takes_the_keys_of_kenlm(tmp_path, caplog):
 @pytest.mark.parametrize(
     "saved",
     [
-        ("\ufeff" + SOUND.replace("\n", "\r\n").rstrip()).encode(),
-        gzip.compress(SOUND.encode()),
-        f"Made by a toolkit\n\\note\n\n{SOUND}\n\n".encode(),
-        SOUND.replace("\n\n", "\n").replace(" ", " \t").replace("=", " = ").encode(),
-        SOUND.replace("\n", "\n\n").replace("-99", "-inf").replace("grams", "GRAMS").encode(),
-        SOUND.replace("1=4", "1=5").replace("-1 <unk>", "-1 <unk>\n-2 x\fy").encode(),
-        SOUND.replace("2=2", "2=2\nngram 3=0").replace("\\end", "\\3-grams:\n\\end").encode(),
+        ("\ufeff" + VALID_ARPA.replace("\n", "\r\n").rstrip()).encode(),
+        gzip.compress(VALID_ARPA.encode()),
+        f"Made by a toolkit\n\\note\n\n{VALID_ARPA}\n\n".encode(),
+        VALID_ARPA.replace("\n\n", "\n").replace(" ", " \t").replace("=", " = ").encode(),
+        VALID_ARPA.replace("\n", "\n\n").replace("-99", "-inf").replace("grams", "GRAMS").encode(),
+        VALID_ARPA.replace("1=4", "1=5").replace("-1 <unk>", "-1 <unk>\n-2 x\fy").encode(),
+        VALID_ARPA.replace("2=2", "2=2\nngram 3=0").replace("\\end", "\\3-grams:\n\\end").encode(),
     ],
     ids=range(7),
 )
@@ -198,7 +199,7 @@ def test_a_file_reads_alike_however_it_was_saved(saved, tmp_path):
 def test_a_malformed_file_gets_its_line(old, new, message, block_size, tmp_path, monkeypatch):
     monkeypatch.setattr(arpa, "_BLOCK_SIZE", block_size)
     path = tmp_path / "lm"
-    path.write_text(SOUND.replace(old, new))
+    path.write_text(VALID_ARPA.replace(old, new))
     with pytest.raises(WfstdecError) as raised:
         Decoder(f"ngram:{path}")
     assert str(raised.value).startswith(f"ngram: {path}{message}")

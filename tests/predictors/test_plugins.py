@@ -17,7 +17,8 @@ from wfstdec import PrefixPredictor, Vocabulary
 class Says(PrefixPredictor):
     def __init__(self, text="the dog", fault="None"):
         self.vocabulary = Vocabulary.of_characters(sorted(set(text)))
-        self.ids, self.fault = [*map(self.vocabulary.ids.get, text), self.vocabulary.eos], fault
+        self.ids = [*map(self.vocabulary.ids.get, text), self.vocabulary.eos]
+        self.fault = fault
 
     def log_probs(self, source, prefix):
         scores = [-math.inf] * len(self.vocabulary)
@@ -25,18 +26,21 @@ class Says(PrefixPredictor):
             scores[self.ids[len(prefix)]] = -0.5
         return eval(self.fault) or scores
 
-ready, number = Says(), 3
+ready = Says()
+number = 3
 """
 
 
 @pytest.fixture
 def plugin(tmp_path):
-    (path := tmp_path / "my_plugin.py").write_text(PLUGIN)
+    path = tmp_path / "my_plugin.py"
+    path.write_text(PLUGIN)
     return path
 
 
 def test_a_file_a_module_and_an_entry_point(run, plugin, toy_model, monkeypatch):
-    (info := plugin.parent / "says-1.dist-info").mkdir()
+    info = plugin.parent / "says-1.dist-info"
+    info.mkdir()
     (info / "METADATA").write_text("Name: says\nVersion: 1\n")
     (info / "entry_points.txt").write_text("[wfstdec.predictors]\nsays = my_plugin:Says\n")
     monkeypatch.syspath_prepend(plugin.parent)
@@ -79,23 +83,27 @@ def test_a_fault_names_the_predictor_and_the_remedy(refused, plugin, argument, k
 
 
 def test_an_error_gives_the_line_of_the_users_code(refused, tmp_path):
-    (path := tmp_path / "bad.py").write_text("import json\n\njson.loads('{')\n")
+    path = tmp_path / "bad.py"
+    path.write_text("import json\n\njson.loads('{')\n")
     assert f"{path}, line 3" in refused("decode", "--predictors", f"py:{path}:X", stdin="x\n")
 
 
 def test_a_batch_method_gets_many_prefixes_and_each_only_once():
     class Batched(PrefixPredictor):
         def __init__(self):
-            self.vocabulary, self.calls = words(3), []
+            self.vocabulary = words(3)
+            self.calls = []
 
         def batch_log_probs(self, sources, prefixes):
             self.calls.append(list(zip(sources, map(tuple, prefixes), strict=True)))
             return torch.tensor([oracle.function(*pair) for pair in self.calls[-1]])
 
-    oracle, mine = random_model(words(3), 0), Batched()
-    found, expected = (Decoder([each]).decode(["a", "b"]) for each in (mine, oracle))
+    oracle = random_model(words(3), 0)
+    mine = Batched()
+    results = Decoder([mine]).decode(["a", "b"])
+    expected = Decoder([oracle]).decode(["a", "b"])
 
-    assert [result.text for result in found] == [result.text for result in expected]
+    assert [result.text for result in results] == [result.text for result in expected]
     asked = [pair for call in mine.calls for pair in call]
     assert len(set(asked)) == len(asked) > 2 * len(mine.calls)
     check_predictor(mine)
@@ -112,7 +120,8 @@ def test_a_predictor_is_never_asked_past_its_max_length():
             assert len(prefix) < 3
             return [-1.0] * 6
 
-    decoder = Decoder([random_model(words(2), 0), short := Short()], nbest=4, min_length=1)
+    short = Short()
+    decoder = Decoder([random_model(words(2), 0), short], nbest=4, min_length=1)
 
     assert {h.text for h in decoder.decode(["x"])[0].hypotheses} == {"w0", "w1"}
     assert decoder.score(["x"], ["w0 w1"])[0].error
@@ -132,7 +141,8 @@ class Lengths(Predictor, Scorer):
     vocabulary = words(3)
 
     def __init__(self, fault=None, size=0):
-        self.fault, self.roots = fault, torch.zeros(size, dtype=torch.long)
+        self.fault = fault
+        self.roots = torch.zeros(size, dtype=torch.long)
         self.table = -torch.arange(50.0).view(10, 5)
 
     def start(self, sources):
@@ -149,7 +159,9 @@ class Lengths(Predictor, Scorer):
         scores = self.table[states]
         if candidates is None:
             return scores
-        return scores.gather(1, candidates * (self.fault != "candidates"))
+        if self.fault == "candidates":
+            candidates = torch.zeros_like(candidates)
+        return scores.gather(1, candidates)
 
     def retain(self, states):
         if self.fault == "retain":
@@ -175,7 +187,9 @@ def test_check_predictor_finds_each_fault(fault, cause):
 @pytest.mark.parametrize("forms", [["plain"], ["plain", "derivation"], ["tree", "pos"]], ids=str)
 @pytest.mark.slow
 def test_the_built_in_predictors_keep_the_protocol(toy_model, toy_lines, forms):
-    specs = [*map(toy_model, forms), "wc", *["wellformed"] * (len(forms) > 1)]
+    specs = [*map(toy_model, forms), "wc"]
+    if len(forms) > 1:
+        specs.append("wellformed")
     check_predictor(",".join(specs), toy_lines[:2], steps=3)
 
 

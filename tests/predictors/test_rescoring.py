@@ -26,17 +26,22 @@ ARPA = {
 def arpa(tmp_path):
     pytest.importorskip("kenlm")
     orders = [[ngram for ngram in ARPA if ngram.count(" ") == n] for n in range(3)]
-    lines = ["\\data\\", *(f"ngram {n}={len(own)}" for n, own in enumerate(orders, 1))]
-    for n, own in enumerate(orders, 1):
-        rows = ([ARPA[ngram][0], ngram, ARPA[ngram][1]][: 2 + (n < 3)] for ngram in own)
-        lines += ["", f"\\{n}-grams:", *("\t".join(map(str, row)) for row in rows)]
-    (path := tmp_path / "lm.arpa").write_text("\n".join([*lines, "", "\\end\\", ""]))
+    lines = ["\\data\\", *(f"ngram {n}={len(ngrams)}" for n, ngrams in enumerate(orders, 1))]
+    for n, ngrams in enumerate(orders, 1):
+        lines += ["", f"\\{n}-grams:"]
+        for ngram in ngrams:
+            log_probability, backoff = ARPA[ngram]
+            entry = f"{log_probability}\t{ngram}"
+            lines.append(entry if backoff is None else f"{entry}\t{backoff}")
+    path = tmp_path / "lm.arpa"
+    path.write_text("\n".join([*lines, "", "\\end\\", ""]))
     return path
 
 
 def arpa_score(text):
     def backed_off(ngram):
-        if (name := " ".join(ngram)) in ARPA:
+        name = " ".join(ngram)
+        if name in ARPA:
             return ARPA[name][0]
         return ARPA.get(" ".join(ngram[:-1]), (0, 0))[1] + backed_off(ngram[1:])
 
@@ -58,8 +63,9 @@ def test_kenlm_gives_the_arpa_scores_of_words_whatever_the_tokens(vocabulary, we
     (result,) = decoder.decode(["x"], nbest=[TEXTS])
     expected = {text: best_total(model, "x", text) + weight * arpa_score(text) for text in TEXTS}
     assert scores(result) == pytest.approx(expected, abs=1e-3)
-    own = result.hypotheses[0].predictors["kenlm"]
-    assert (own.score, own.tokens) == (pytest.approx(arpa_score(result.text)), result.text.split())
+    reported = result.hypotheses[0].predictors["kenlm"]
+    assert reported.score == pytest.approx(arpa_score(result.text))
+    assert reported.tokens == result.text.split()
 
 
 def test_kenlm_reads_other_styles_and_reports_words_that_it_lacks(arpa, caplog):
@@ -103,9 +109,8 @@ def test_lattices_are_rescored_by_a_language_model_alone(run, arpa, tmp_path):
 @pytest.mark.parametrize("vocabulary", [PIECES, WORDS])
 def test_ngram_rewards_count_every_use(vocabulary, tmp_path):
     values = {"a": 0.5, "a b": 2.0, "<s> a a": 1.5, "b </s>": -0.7, "ab c a": 4.0, "c": 0.25}
-    (path := tmp_path / "1.txt").write_text(
-        "".join(f"{k} : {v}\r\n\r\n" for k, v in values.items())
-    )
+    path = tmp_path / "1.txt"
+    path.write_text("".join(f"{k} : {v}\r\n\r\n" for k, v in values.items()))
     model = random_model(vocabulary, 1)
 
     def reward(text):
@@ -123,7 +128,8 @@ def test_ngram_rewards_count_every_use(vocabulary, tmp_path):
 
 @pytest.mark.parametrize("vocabulary", [PIECES, WORDS])
 def test_a_bag_gives_every_order_of_its_words(vocabulary):
-    model, words = random_model(vocabulary, 2), ["a", "ab", "a", "c"]
+    model = random_model(vocabulary, 2)
+    words = ["a", "ab", "a", "c"]
     (result,) = Decoder(model, **WIDE).decode(["x"], bow=[words])
     orders = set(map(" ".join, itertools.permutations(words)))
     assert scores(result) == pytest.approx({t: best_total(model, "x", t) for t in orders}, abs=1e-3)
@@ -142,7 +148,8 @@ def test_forced_decoding_scores_as_score_does(toy_model, toy_data, toy_lines):
 
 
 def test_our_own_nbest_lists_read_back(run, refused, toy_model, toy_lines, tmp_path):
-    source, path = "".join(f"{line}\n" for line in toy_lines[:3]), tmp_path / "lists"
+    source = "".join(f"{line}\n" for line in toy_lines[:3])
+    path = tmp_path / "lists"
     model = "--predictors", toy_model("plain")
     run("decode", *model, "--format", "nbest", "-o", path, stdin=source)
     alone = "decode", "--no-source", "--predictors", f"nbest:{path}", "--length-penalty", 0
@@ -161,8 +168,10 @@ def test_our_own_nbest_lists_read_back(run, refused, toy_model, toy_lines, tmp_p
 
 def test_a_model_picks_among_a_transducers_outputs(tmp_path):
     rewriting = fsts.table([("1", "a"), ("1", "ab", 0.5), ("um", "", 0.2)], within_text=True)
-    rewriting.write(path := str(tmp_path / "rules.fst"))
-    model, source = random_model(PIECES, 3), "b um 1"
+    path = str(tmp_path / "rules.fst")
+    rewriting.write(path)
+    model = random_model(PIECES, 3)
+    source = "b um 1"
     (result,) = Decoder([model, f"rewrite:{path}"], **WIDE).decode([source])
     costs = {"b a": 0.2, "b ab": 0.7}
     found = {text: score for text, score in scores(result).items() if text in costs}
@@ -171,7 +180,8 @@ def test_a_model_picks_among_a_transducers_outputs(tmp_path):
 
 
 def test_a_source_that_the_transducer_cannot_read_names_its_line_and_symbol(run, tmp_path):
-    fsts.pattern("[a-z ]+").write(path := str(tmp_path / "copy.fst"))
+    path = str(tmp_path / "copy.fst")
+    fsts.pattern("[a-z ]+").write(path)
     result = run("decode", "--predictors", f"rewrite:{path}", stdin="ok\n\nsee <p>\n", status=3)
     assert result.stdout == "ok\n\n\n"
     assert (
@@ -189,7 +199,8 @@ def test_any_script_goes_through_either_kind_of_label(text, labels):
 
 
 def test_what_needs_a_source_or_a_model_says_so(refused, toy_model, tmp_path):
-    (path := tmp_path / "lines").write_text("a\n")
+    path = tmp_path / "lines"
+    path.write_text("a\n")
     for extra, message in [(toy_model("plain"), "nmt reads the source"), ("copy", "copy reads")]:
         assert message in refused("decode", "--no-source", "--predictors", f"forced:{path},{extra}")
     assert "add a model" in refused("decode", "--predictors", f"terms:{path}", stdin="x\n")

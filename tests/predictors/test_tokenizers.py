@@ -18,8 +18,9 @@ tokenizer = cache(checkpoints.tokenizer)
 
 @cache
 def vocabulary(family):
-    own = tokenizer(family)
-    return Spellings(own, len(own) + 2, own.eos_token_id).vocabulary(follows_prompt=False)
+    splitter = tokenizer(family)
+    spellings = Spellings(splitter, len(splitter) + 2, splitter.eos_token_id)
+    return spellings.vocabulary(follows_prompt=False)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -31,9 +32,9 @@ def test_a_tokenizers_own_split_spells_its_text(family):
 
 
 def test_a_byte_tokenizer_spells_its_text():
-    own = checkpoints.transformers.ByT5Tokenizer()
-    found = Spellings(own, len(own), own.eos_token_id).vocabulary(follows_prompt=False)
-    assert found.text(target_ids(own, "một 🙂")) == "một 🙂"
+    byt5 = checkpoints.transformers.ByT5Tokenizer()
+    byte_vocabulary = Spellings(byt5, len(byt5), byt5.eos_token_id).vocabulary(follows_prompt=False)
+    assert byte_vocabulary.text(target_ids(byt5, "một 🙂")) == "một 🙂"
 
 
 @pytest.mark.parametrize(("outer", "inner"), list(itertools.permutations(FAMILIES, 2)))
@@ -46,11 +47,11 @@ def test_any_two_are_bridged(outer, inner):
 
     assert len({hypothesis.text for hypothesis in result.hypotheses}) == len(result.hypotheses) > 0
     for hypothesis in result.hypotheses:
-        own = hypothesis.predictors["byprefix2"]
-        ids = [models[1].vocabulary.ids[token] for token in own.tokens]
-        assert own.score == pytest.approx(models[1].total("x", ids), abs=1e-3)
+        reported = hypothesis.predictors["byprefix2"]
+        ids = [models[1].vocabulary.ids[token] for token in reported.tokens]
+        assert reported.score == pytest.approx(models[1].total("x", ids), abs=1e-3)
         assert "\ufffd" not in hypothesis.text
-        if "<unk>" not in own.tokens and "wordpiece" not in (outer, inner):
+        if "<unk>" not in reported.tokens and "wordpiece" not in (outer, inner):
             assert tokenizer(inner).decode(ids).strip() == hypothesis.text
 
 
