@@ -16,16 +16,18 @@ from wfstdec.core.kernels.triton_trials import Trials, has_triton
 
 __all__ = ["Attend", "BlockTable", "attention"]
 
-# Takes queries, which are a matrix's first W columns, and a memory, which ends in 2W columns.
+# It takes queries and a memory. The queries are the first W columns of their matrix, and the keys
+# and values are the last 2W columns of the memory.
 Attend = Callable[[Tensor, Tensor], Tensor]
 
 
 def attention(
     table: BlockTable, heads: int, size: int, bias: Tensor | None, fixed_shape: bool = False
 ) -> Attend:
-    """Prepares what all layers share. Queries are scaled already, and the result has their dtype.
+    """Returns a function that attends through the table, and that all layers can share.
 
-    `bias` is (2R + 1, H), by the key's position less the query's, from -R to R.
+    Its queries must be scaled already, and its result has their dtype. `size` is D. `bias` is
+    (2R + 1, H), with a row for each position of a key relative to its query, from -R to R.
     With `fixed_shape` nothing waits for the device, so the calls can be captured in a graph.
     """
     gather = GatherByRow if fixed_shape else GatherByList
@@ -64,9 +66,8 @@ def _by_triton(
         if memory.data_ptr() % 16 or memory.stride(1) != 1 or memory.stride(0) < memory.shape[1]:
             memory = memory.clone(memory_format=torch.contiguous_format)
         dtypes = (queries.dtype, memory.dtype, lists.dtype)
-        if not _TRIALS.passes(
-            queries.device, heads, size, bias is not None, memory.stride(0), *dtypes
-        ):
+        variant = (heads, size, bias is not None, memory.stride(0), *dtypes)
+        if not _TRIALS.passes(queries.device, *variant):
             return twin()(queries, memory)
         return _launch(table, heads, size, bias, queries, memory)
 
@@ -101,14 +102,20 @@ def _compare_with_twin(
     lists = torch.randint(1, 40, (2, 37), generator=generator, dtype=list_dtype)
     lists[1, 3:] = 0
     memory[0] = torch.nan
-    table = BlockTable(lists, *torch.tensor([[1, 0, 1], [3, 37, 3], [2, 20, 0]]))
+    table = BlockTable(
+        lists,
+        rows=torch.tensor([1, 0, 1]),
+        counts=torch.tensor([3, 37, 3]),
+        positions=torch.tensor([2, 20, 0]),
+    )
     expected = GatherByRow(table, heads, size, bias)(queries, memory[:, : 2 * width])
 
     table = BlockTable(*(column.to(device) for column in table))
     bias = None if bias is None else bias.to(device)
-    found = _launch(table, heads, size, bias, queries.to(device), memory.to(device)[:, : 2 * width])
+    memory = memory.to(device)[:, : 2 * width]
+    actual = _launch(table, heads, size, bias, queries.to(device), memory)
     tolerance = max(1e-4, 2 * torch.finfo(query_dtype).eps)
-    torch.testing.assert_close(found.cpu(), expected, atol=tolerance, rtol=tolerance)
+    torch.testing.assert_close(actual.cpu(), expected, atol=tolerance, rtol=tolerance)
 
 
 _TRIALS = Trials("attention", _compare_with_twin)

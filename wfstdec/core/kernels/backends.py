@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def kernels_for(device: torch.device) -> ModuleType | None:
-    """The compiled loops, if Numba is installed."""
+    """Returns the module `cpu` if the device is the CPU and Numba is installed."""
     return _kernels() if _may_be_fast(device) else None
 
 
@@ -26,7 +26,9 @@ def has_panels(device: torch.device, dtype: torch.dtype, outputs: int) -> bool:
 def panels(
     weight: torch.Tensor, bias: torch.Tensor | None, scales: torch.Tensor | None
 ) -> "Panels":
-    return _panels().Panels(_panels().instruction_sets()[0], weight, bias, scales)
+    """Packs a matrix for the best instruction set that this CPU has."""
+    module = _panels()
+    return module.Panels(module.instruction_sets()[0], weight, bias, scales)
 
 
 def has_onednn(device: torch.device, dtype: torch.dtype) -> bool:
@@ -51,6 +53,7 @@ def _panels() -> ModuleType:
 
 
 def pack(weight: torch.Tensor) -> torch.Tensor:
+    """Reorders a matrix for oneDNN, as `float_product` and `integer_product` need it."""
     # The layout for this many rows is as good for few, and much better for many.
     rows = 256
     if weight.dtype == torch.int8:
@@ -61,8 +64,10 @@ def pack(weight: torch.Tensor) -> torch.Tensor:
 def float_product(
     states: torch.Tensor, packed: torch.Tensor, bias: torch.Tensor | None, relu: bool = False
 ) -> torch.Tensor:
-    after = "relu" if relu else "none"
-    products = torch.ops.mkldnn._linear_pointwise(_rounded(states), packed, bias, after, [], "")
+    activation = "relu" if relu else "none"
+    products = torch.ops.mkldnn._linear_pointwise(
+        _pad_rows(states), packed, bias, activation, [], ""
+    )
     return products[: len(states)]
 
 
@@ -70,20 +75,25 @@ def integer_product(
     codes: torch.Tensor, packed: torch.Tensor, scales: torch.Tensor, zeros: torch.Tensor
 ) -> torch.Tensor:
     products = torch.ops.onednn.qlinear_pointwise(
-        _rounded(codes), 1.0, 0, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+        _pad_rows(codes), 1.0, 0, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
     )
     return products[: len(codes)]
 
 
-def _rounded(rows: torch.Tensor) -> torch.Tensor:
+def _pad_rows(rows: torch.Tensor) -> torch.Tensor:
     """Pads to one of a few sizes, since oneDNN compiles and keeps a megabyte or so for each."""
-    step = 1 << max(len(rows).bit_length() - 4, 2 * (len(rows) > 8))
-    return F.pad(rows, (0, 0, 0, missing)) if (missing := -len(rows) % step) else rows
+    count = len(rows)
+    # Between two powers of two there are at most eight sizes.
+    step = 1 << max(count.bit_length() - 4, 0)
+    if count > 8:
+        step = max(step, 4)
+    missing = -count % step
+    return F.pad(rows, (0, 0, 0, missing)) if missing else rows
 
 
 @cache
 def highest_exact_code() -> int:
-    """255, or 127 on a CPU without VNNI, whose sums of two products saturate at 16 bits."""
+    """Returns 255, or 127 on a CPU without VNNI, whose sums of two products saturate at 16 bits."""
     return 255 if _integer_product_is_exact(255) else 127
 
 
@@ -101,5 +111,5 @@ def _onednn_works(dtype: torch.dtype) -> bool:
 def _integer_product_is_exact(code: int) -> bool:
     codes = torch.full((64, 64), code, dtype=torch.uint8)
     packed = pack(torch.full((64, 64), 127, dtype=torch.int8))
-    found = integer_product(codes, packed, torch.ones(64), torch.zeros(64, dtype=torch.long))
-    return bool((found == code * 127 * 64).all())
+    products = integer_product(codes, packed, torch.ones(64), torch.zeros(64, dtype=torch.long))
+    return bool((products == code * 127 * 64).all())

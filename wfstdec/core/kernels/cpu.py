@@ -16,6 +16,9 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Kernel = TypeVar("Kernel", bound=Callable[..., Any])
 
+_LOG2_E = 1.4426950408889634
+_LN_2 = 0.6931471805599453
+
 
 def compiled(function: Kernel, fast_math: Set[str] = frozenset()) -> Kernel:
     """Compiles on the first call, and keeps the code on disk if there is a place to write it.
@@ -53,35 +56,42 @@ def _sum_of_squares(values: Array) -> Any:
 
 @partial(compiled, fast_math={"contract"})
 def exp(value: Any) -> Any:
-    """For values up to 0. A call of the C library's `exp` would not be vectorised."""
-    exponent = max(value * f32(1.4426950408889634), f32(-126))
+    """Computes `exp` of a value up to 0, as a whole power of two times a series for the rest.
+
+    A call of the C library's `exp` would not be vectorised.
+    """
+    exponent = max(value * f32(_LOG2_E), f32(-126))
     whole = np.floor(exponent + f32(0.5))
-    rest = (exponent - whole) * f32(0.6931471805599453)
+    rest = (exponent - whole) * f32(_LN_2)
     series = f32(1 / 120) + rest * f32(1 / 720)
     series = f32(1 / 6) + rest * (f32(1 / 24) + rest * series)
     series = f32(1) + rest * (f32(1) + rest * (f32(1 / 2) + rest * series))
+    # A float keeps its exponent, plus 127, above 23 bits of fraction.
     return series * np.int32((np.int32(whole) + 127) << 23).view(f32)
 
 
 @compiled
-def ordered(bits: Any) -> Any:
-    """Swaps a float's bits with an integer that sorts alike. Float maxima are not vectorised."""
+def _sort_key(bits: Any) -> Any:
+    """Maps a float's bits to an integer that sorts as the float does. It is its own inverse."""
     return np.int32(bits ^ ((bits >> 31) & 0x7FFFFFFF))
 
 
 @compiled
-def extremes(values: Array) -> tuple[Any, Any]:
-    bits, low, high = values.view(np.int32), np.int32(2**31 - 1), np.int32(-(2**31))
+def _min_and_max(values: Array) -> tuple[Any, Any]:
+    """Compares the floats as integers, since LLVM does not vectorise a maximum of floats."""
+    bits = values.view(np.int32)
+    low = np.int32(2**31 - 1)
+    high = np.int32(-(2**31))
     for index in range(len(bits)):
-        key = ordered(bits[index])
+        key = _sort_key(bits[index])
         low = min(low, key)
         high = max(high, key)
-    return np.int32(ordered(low)).view(f32), np.int32(ordered(high)).view(f32)
+    return np.int32(_sort_key(low)).view(f32), np.int32(_sort_key(high)).view(f32)
 
 
 @compiled
 def normalise_row(state: Array, gains: Array, bias: Array, epsilon: Any, normalised: Array) -> None:
-    """Layer normalisation; with an empty `bias`, RMS norm; with empty `gains` too, a copy."""
+    """Applies layer normalisation, or RMS norm if `bias` is empty. Empty `gains` make it a copy."""
     width = len(state)
     if not len(gains):
         for index in range(width):
@@ -106,7 +116,7 @@ def normalise_by_rms(states: Array, gains: Array, epsilon: float, normalised: Ar
 @compiled
 def quantise_row(state: Array, levels: int, codes: Array, grid: Array) -> None:
     """Writes a row as `lowest + step * code`. `grid` gets the step and the lowest."""
-    lowest, highest = extremes(state)
+    lowest, highest = _min_and_max(state)
     step = max((highest - lowest) / f32(levels), f32(1e-30))
     grid[0] = step
     grid[1] = lowest
@@ -123,9 +133,11 @@ def quantise(states: Array, levels: int, codes: Array, grids: Array) -> None:
 
 @compiled
 def dequantise(products: Array, grids: Array, sums: Array, bias: Array, floor: float) -> None:
+    """Turns products of codes into those of the values, in place, and clamps them at `floor`."""
     least = f32(floor)
     for row in range(len(products)):
-        step, lowest = grids[row, 0], grids[row, 1]
+        step = grids[row, 0]
+        lowest = grids[row, 1]
         for index in range(len(sums)):
             value = products[row, index] * step + (sums[index] * lowest + bias[index])
             products[row, index] = max(value, least)
@@ -133,14 +145,15 @@ def dequantise(products: Array, grids: Array, sums: Array, bias: Array, floor: f
 
 @compiled
 def log_softmax(logits: Array, normalisers: Array) -> None:
-    """In place. Each row's normaliser is what was subtracted from it."""
+    """Subtracts each row's log-sum-exp from it in place, and writes that to `normalisers`."""
     exponentials = np.empty(logits.shape[1], f32)
     for row in range(len(logits)):
         values = logits[row]
-        _, peak = extremes(values)
+        _, peak = _min_and_max(values)
         for index in range(len(values)):
             exponentials[index] = exp(values[index] - peak)
-        normalisers[row] = normaliser = peak + np.log(_sum(exponentials))
+        normaliser = peak + np.log(_sum(exponentials))
+        normalisers[row] = normaliser
         for index in range(len(values)):
             values[index] -= normaliser
 
@@ -159,7 +172,7 @@ def walk(
     tokens: Array,
     scores: Array,
 ) -> None:
-    """`walking.walk`, which changes `states` and `scores` in place."""
+    """Does the work of `walking.walk`, and changes `states` and `scores` in place."""
     for row, token in enumerate(tokens):
         for offset in range(starts[token], starts[token + 1]):
             symbol = symbols[states[row, 0], text[offset]]
@@ -168,7 +181,7 @@ def walk(
                 continue
             for column in range(1, states.shape[1]):
                 state = states[row, column]
-                number = classes[tables[state], symbol]
-                states[row, column] = targets[state, number]
+                symbol_class = classes[tables[state], symbol]
+                states[row, column] = targets[state, symbol_class]
                 if len(arc_scores):
-                    scores[row] += arc_scores[state, number]
+                    scores[row] += arc_scores[state, symbol_class]

@@ -20,11 +20,11 @@ from wfstdec.core.kernels.portable_attention import BlockTable
 from wfstdec.core.kernels.vectors import add_scaled, dots
 
 # Each float of a key takes about as long as this many multiplications in a matrix product.
-_COST = 16
+_KEY_FLOAT_COST = 16
 
 
 class AttentionJob(ctypes.Structure):
-    """Arrays are addresses."""
+    """The arguments of one call of the kernel. An array is given by its address."""
 
     _fields_ = (
         *jobs.HEADER,
@@ -48,17 +48,18 @@ ATTENTION_JOB = np.dtype(AttentionJob)
 
 
 class Attention:
-    """A job with what all layers share, and the tensors that it points to."""
+    """Holds a job that all layers can share, and keeps alive the tensors that it points to."""
 
     def __init__(self, table: BlockTable, heads: int, size: int, bias: Tensor | None) -> None:
         count = table.rows.shape[0]
         self._width = heads * size
         self._lists = checked(table.lists, *table.lists.shape, dtype=torch.int32)
         self._columns = [checked(column, count, dtype=torch.long) for column in table[1:]]
-        self.job = job = AttentionJob(kernel=_kernel(heads, size).address, count=count)
+        job = AttentionJob(kernel=_kernel(heads, size).address, count=count)
+        self.job = job
         job.lists = self._lists.data_ptr()
         job.list_count, job.longest = self._lists.shape
-        job.row_cost = _COST * self._width * job.longest
+        job.row_cost = _KEY_FLOAT_COST * self._width * job.longest
         job.rows, job.counts, job.positions = (column.data_ptr() for column in self._columns)
         if bias is not None:
             job.reach = bias.shape[0] // 2
@@ -81,6 +82,7 @@ class Attention:
 
 @cache
 def _kernel(heads: int, size: int) -> Any:
+    """Compiles the kernel for one shape of heads, which its loops then have as constants."""
     width = heads * size
     head_bytes = 4 * size
     key_bytes = 4 * width
@@ -95,7 +97,8 @@ def _kernel(heads: int, size: int) -> Any:
         mixed = numba.carray(pointer(job.mixed), (job.count, width), f32)
         slot_bytes = 4 * job.memory_stride
         first_key = job.memory + slot_bytes - 2 * key_bytes
-        # Keys are read four at a time. A list is padded with its last key, at a weight of 0.
+        # These are the addresses of a row's keys. They are read four at a time, so a list is padded
+        # with its last key, at a weight of 0.
         keys = np.empty(job.longest + 3, np.int64)
         weights = np.empty((job.longest + 3, heads), f32)
         peaks = np.empty(heads, f32)
@@ -104,29 +107,32 @@ def _kernel(heads: int, size: int) -> Any:
         while first >= 0:
             for row in range(first, end):
                 count = counts[row]
-                for place in range(count + 3):
-                    keys[place] = first_key + lists[rows[row], min(place, count - 1)] * slot_bytes
+                for position in range(count + 3):
+                    slot = lists[rows[row], min(position, count - 1)]
+                    keys[position] = first_key + slot * slot_bytes
                 query = job.queries + 4 * row * job.query_stride
-                for place in range(0, count, 4):
-                    four_keys = _four(keys, place)
+                for position in range(0, count, 4):
+                    four_keys = _four(keys, position)
                     for head in range(heads):
                         scores = dots(size, query, four_keys, head * head_bytes)
                         for step in range(4):
-                            weights[place + step, head] = scores[step]
-                for place in range(count if job.bias else 0):
-                    distance = min(max(place - positions[row], -job.reach), job.reach)
-                    for head in range(heads):
-                        weights[place, head] += bias[job.reach + distance, head]
+                            weights[position + step, head] = scores[step]
+                if job.bias:
+                    for position in range(count):
+                        distance = min(max(position - positions[row], -job.reach), job.reach)
+                        for head in range(heads):
+                            weights[position, head] += bias[job.reach + distance, head]
                 _exponentiate(weights, count, heads, peaks, totals)
                 for index in range(width):
                     mixed[row, index] = 0
-                for place in range(0, count, 4):
-                    four_keys = _four(keys, place)
+                for position in range(0, count, 4):
+                    four_keys = _four(keys, position)
                     for head in range(heads):
                         sums = job.mixed + row * key_bytes + head * head_bytes
                         # A value follows its key.
                         offset = key_bytes + head * head_bytes
-                        add_scaled(size, sums, four_keys, offset, _four(weights[:, head], place))
+                        four_weights = _four(weights[:, head], position)
+                        add_scaled(size, sums, four_keys, offset, four_weights)
                 for head in range(heads):
                     scale = f32(1) / totals[head]
                     for index in range(size):
@@ -143,21 +149,24 @@ def _four(values: Array, start: int) -> tuple[Any, ...]:
 
 @numba.njit(inline="always")
 def _exponentiate(scores: Array, count: int, heads: int, peaks: Array, totals: Array) -> None:
-    """A softmax down each column of `count` scores, in place, but for the division by `totals`."""
+    """Takes a softmax down each column, in place, but leaves the division by `totals` undone.
+
+    The three rows of padding after the first `count` become 0.
+    """
     for head in range(heads):
         peaks[head] = -np.inf
         totals[head] = 0
-    for place in range(count):
+    for position in range(count):
         for head in range(heads):
-            peaks[head] = max(peaks[head], scores[place, head])
-    for place in range(count):
+            peaks[head] = max(peaks[head], scores[position, head])
+    for position in range(count):
         for head in range(heads):
-            scores[place, head] -= peaks[head]
+            scores[position, head] -= peaks[head]
     flat = numba.carray(pointer(np.int64(scores.ctypes.data)), (count + 3) * heads, f32)
     for index in range(count * heads):
         flat[index] = exp(flat[index])
     for index in range(3 * heads):
         flat[count * heads + index] = 0
-    for place in range(count):
+    for position in range(count):
         for head in range(heads):
-            totals[head] += scores[place, head]
+            totals[head] += scores[position, head]

@@ -6,6 +6,7 @@ Shapes: N rows, L layers, B blocks in each, W width, A = H * D the width of atte
 
 import ctypes
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import numba
@@ -39,23 +40,25 @@ class CompiledLayers:
         self._size = size
         self._bias = bias
         self._width = layers[0][0][1].inputs
-        self._inner_width = max(first.outputs for layer in layers for _, first, _ in layer)
+        self._inner_width = max(first.outputs for _, first, _ in chain.from_iterable(layers))
         jobs = []
         for layer in layers:
             for number, (norm, first, second) in enumerate(layer):
-                is_last = number == len(layer) - 1
-                middle = first.outputs if is_last else heads * size
+                is_feed_forward = number == len(layer) - 1
+                middle = first.outputs if is_feed_forward else heads * size
+                # Self-attention projects to queries, keys and values at once.
                 projected = 3 * middle if number == 0 else middle
                 sizes = first.inputs, first.outputs, second.inputs, second.outputs
                 if sizes != (self._width, projected, middle, self._width):
                     raise ValueError(f"the products of a block do not fit together: {sizes}")
-                jobs += [first.job(relu=is_last, norm=norm), second.job()]
+                jobs += [first.job(relu=is_feed_forward, norm=norm), second.job()]
         self._jobs = b"".join(map(bytes, jobs))
 
     def encode(self, states: Tensor, table: BlockTable) -> Tensor:
         """Each row attends to the rows that the table lists for it."""
         attention = Attention(table, self._heads, self._size, self._bias)
-        return self._run(states, [attention], [[0]] * len(self._layers), 0)
+        no_memories = [[0] for _ in self._layers]
+        return self._run(states, [attention], no_memories, slots=0)
 
     def step(
         self,
@@ -96,7 +99,7 @@ class CompiledLayers:
         jobs = ctypes.create_string_buffer(self._jobs)
         last = _run_blocks(
             ctypes.addressof(jobs),
-            np.array([ctypes.addressof(each.job) for each in attentions]),
+            np.array([ctypes.addressof(attention.job) for attention in attentions]),
             np.array(memories),
             slots,
             states.data_ptr(),
@@ -114,17 +117,17 @@ def _run_blocks(
     products: int,  # the address of (L, B, 2) jobs
     attentions: Array,  # (B - 1,) addresses of jobs
     memories: Array,  # (L, B - 1) addresses, or 0 where the rows attend to each other
-    slots: int,  # in a cache
+    slots: int,  # how many a cache has
     states: int,  # (N, W)
     results: int,  # (2, N, W)
-    inner: int,
+    inner: int,  # room for the outputs of a block's first product
     mixed: int,  # (N, A)
     threads: int,
-    parallel: int,
+    parallel: int,  # see `jobs.openmp`
 ) -> int:
     """Blocks write to the two `results` in turn. Returns the one that was written last."""
     count = numba.carray(pointer(attentions[0]), 1, ATTENTION_JOB)[0].count
-    turn = 1
+    result_index = 1
     for layer in range(len(memories)):
         for block in range(len(attentions) + 1):
             first, second = numba.carray(pointer(products), 2, PRODUCT_JOB)
@@ -145,14 +148,14 @@ def _run_blocks(
                     _write_cache(attention, slots)
                 launch(attentions[block], threads, parallel)
                 second.states = mixed
-            turn = 1 - turn
+            result_index = 1 - result_index
             second.count = count
             second.residual = states
-            second.products = results + 4 * turn * count * second.outputs
+            second.products = results + 4 * result_index * count * second.outputs
             launch(products + _JOB_BYTES, threads, parallel)
             states = second.products
             products += 2 * _JOB_BYTES
-    return turn
+    return result_index
 
 
 @numba.njit(inline="always")

@@ -16,10 +16,12 @@ from numpy import float32 as f32
 
 from wfstdec.core.kernels.cpu import Array, compiled
 from wfstdec.core.kernels.logits import BLOCK
+from wfstdec.core.kernels.vectors import broadcast, call, prefetch
 
 _FLOATS = ir.VectorType(ir.FloatType(), BLOCK)
 _INTEGERS = ir.VectorType(ir.IntType(32), BLOCK)
 _BYTES = ir.VectorType(ir.IntType(8), BLOCK)
+_ADDRESS = ir.IntType(64)
 _CACHE_LINE = 64
 # Asking this far ahead lets the exponentials be worked out while memory is read.
 _BLOCKS_AHEAD = 16
@@ -29,9 +31,11 @@ _LOWEST_EXPONENT = -100.0
 _SERIES = [math.log(2) ** power / math.factorial(power) for power in range(6, -1, -1)]
 
 
-def _block_pointer(context: Any, builder: Any, kind: Any, array: Any, block: Any, of: Any) -> Any:
-    data = context.make_array(kind)(context, builder, array).data
-    return builder.gep(builder.bitcast(data, of.as_pointer()), [block])
+def _block_pointer(
+    context: Any, builder: Any, array_type: Any, array: Any, block: Any, block_type: Any
+) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.gep(builder.bitcast(data, block_type.as_pointer()), [block])
 
 
 def _maximum(builder: Any, vector: Any) -> Any:
@@ -42,13 +46,11 @@ def _maximum(builder: Any, vector: Any) -> Any:
 
 
 def _exp(builder: Any, vector: Any) -> Any:
-    """For values up to 0: a whole power of two, times a series for the rest."""
+    """Computes `exp` of values up to 0, as a whole power of two times a series for the rest."""
     exponent = builder.fmul(vector, _FLOATS(math.log2(math.e)))
     lowest = _FLOATS(_LOWEST_EXPONENT)
     exponent = builder.select(builder.fcmp_ordered("<", exponent, lowest), lowest, exponent)
-    signature = ir.FunctionType(_FLOATS, [_FLOATS])
-    nearest = cgutils.get_or_insert_function(builder.module, signature, f"llvm.rint.v{BLOCK}f32")
-    whole = builder.call(nearest, [exponent])
+    whole = call(builder, f"llvm.rint.v{BLOCK}f32", _FLOATS, exponent)
     rest = builder.fsub(exponent, whole)
     series = _FLOATS(_SERIES[0])
     for coefficient in _SERIES[1:]:
@@ -64,15 +66,10 @@ def _prefetch(typing: Any, values: Any, block: Any) -> Any:
     """Starts to load a block into the cache. One that lies past the array's end does no harm."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        integer = ir.IntType(32)
         start = _block_pointer(context, builder, values, arguments[0], arguments[1], _FLOATS)
-        start = builder.bitcast(start, cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [start.type, integer, integer, integer])
-        prefetch = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        address = builder.ptrtoint(start, _ADDRESS)
         for offset in range(0, 4 * BLOCK, _CACHE_LINE):
-            # The flags say: to be read, to be kept in every cache, and data.
-            flags = [integer(0), integer(3), integer(1)]
-            builder.call(prefetch, [builder.gep(start, [integer(offset)]), *flags])
+            prefetch(builder, builder.add(address, _ADDRESS(offset)), cache_level=1)
         return context.get_dummy_value()
 
     return types.void(values, types.intp), generate
@@ -107,8 +104,7 @@ def _add_exponentials(typing: Any, sums: Any, values: Any, block: Any, peak: Any
         zero = ir.IntType(32)(0)
         totals = _block_pointer(context, builder, sums, arguments[0], zero, _FLOATS)
         floats = _block_pointer(context, builder, values, arguments[1], arguments[2], _FLOATS)
-        first = builder.insert_element(_FLOATS(None), arguments[3], zero)
-        peaks = builder.shuffle_vector(first, first, _INTEGERS(None))
+        peaks = broadcast(builder, arguments[3], BLOCK)
         terms = _exp(builder, builder.fsub(builder.load(floats, align=4), peaks))
         added = builder.fadd(builder.load(totals, align=4), terms)
         builder.store(added, totals, align=4)
@@ -172,14 +168,14 @@ def reduce_rows(
 
 @compiled
 def _insert(best: Array, indices: Array, value: Any, index: int) -> None:
-    """Into a list that is sorted best first, and whose last entry it beats."""
-    place = len(best) - 1
-    while place and best[place - 1] < value:
-        best[place] = best[place - 1]
-        indices[place] = indices[place - 1]
-        place -= 1
-    best[place] = value
-    indices[place] = index
+    """Inserts a value into a list that is sorted best first, and drops the last entry."""
+    rank = len(best) - 1
+    while rank and best[rank - 1] < value:
+        best[rank] = best[rank - 1]
+        indices[rank] = indices[rank - 1]
+        rank -= 1
+    best[rank] = value
+    indices[rank] = index
 
 
 @compiled
@@ -191,11 +187,14 @@ def top_of_rows(
     best: Array,  # (N, C), full of minus infinity
     tokens: Array,  # (N, C)
 ) -> None:
+    """Fills `best` and `tokens` with each row's C best allowed tokens, from its C best blocks."""
     count = best.shape[1]
     best_maxima = np.empty(count, f32)
     blocks = np.zeros(count, np.int64)
     for row in range(len(values)):
-        mask, row_best, row_tokens = masks[mask_ids[row]], best[row], tokens[row]
+        mask = masks[mask_ids[row]]
+        row_best = best[row]
+        row_tokens = tokens[row]
         best_maxima[:] = -np.inf
         for block, maximum in enumerate(maxima[row]):
             if maximum > best_maxima[-1]:

@@ -33,11 +33,12 @@ HEADER = (
 _HEADER = np.dtype(list(HEADER))
 # A job that costs less than this is over before a second thread is of use.
 _MIN_SHARED_COST = 2**19
-_ADDRESS, _COUNT = ir.IntType(64), ir.IntType(32)
+_ADDRESS = ir.IntType(64)
+_COUNT = ir.IntType(32)
 
 
 def compile_kernel(work: Callable[[Any], None]) -> Any:
-    """The result has the function's `address`, which is valid for as long as the result is kept."""
+    """Compiles a C function. The result's `address` is valid for as long as the result is kept."""
     kernel = CFunc(work, ((types.int64,), types.void), {}, {"error_model": "numpy"})
     with suppress(RuntimeError):  # Numba found no folder that it may write to.
         kernel.enable_caching()
@@ -62,15 +63,19 @@ def openmp() -> int:
 
 
 def checked(tensor: Tensor, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
-    """A kernel sees only an address, and would read past the end of anything smaller."""
+    """Returns the tensor as a contiguous one of that dtype, and raises if its shape differs.
+
+    A kernel sees only an address, and would read past the end of anything smaller.
+    """
     if tensor.shape != shape or not tensor.is_cpu:
-        found = f"{tuple(tensor.shape)} on {tensor.device}"
-        raise ValueError(f"expected shape {shape} on the CPU, not {found}")
+        actual = f"{tuple(tensor.shape)} on {tensor.device}"
+        raise ValueError(f"expected shape {shape} on the CPU, not {actual}")
     return (tensor if tensor.dtype is dtype else tensor.to(dtype)).contiguous()
 
 
 @compiled
 def launch(address: int, threads: int, parallel: int) -> None:
+    """Runs the job at `address`. `parallel` is the result of `openmp`."""
     job = numba.carray(pointer(address), 1, _HEADER)[0]
     is_shared = threads > 1 and parallel != 0 and job.count * job.row_cost >= _MIN_SHARED_COST
     job.shares = threads if is_shared else 1
@@ -83,16 +88,16 @@ def launch(address: int, threads: int, parallel: int) -> None:
 
 @numba.njit(inline="always")
 def take_share(address: int, tasks: int) -> tuple[int, int]:
-    """The start and end of a run of tasks that no thread has taken. The start is -1 if none is."""
+    """Claims a range of tasks, and returns its start and end. The start is -1 if none is left."""
     shares = numba.carray(pointer(address), 1, _HEADER)[0].shares
-    share = _count_up(address)
+    share = _fetch_and_increment(address)
     start = tasks * share // shares if share < shares else -1
     return start, tasks * (share + 1) // shares
 
 
 @intrinsic
 def pointer(typing: Any, address: Any) -> Any:
-    """What `numba.carray` needs, to see an array at an address."""
+    """Casts an address to the pointer that `numba.carray` takes."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.inttoptr(arguments[0], context.get_value_type(types.voidptr))
@@ -101,7 +106,7 @@ def pointer(typing: Any, address: Any) -> Any:
 
 
 @intrinsic
-def _count_up(typing: Any, address: Any) -> Any:
+def _fetch_and_increment(typing: Any, address: Any) -> Any:
     """Adds 1 atomically, and gives the value before."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
@@ -131,5 +136,5 @@ def _call_in_parallel(typing: Any, parallel: Any, kernel: Any, job: Any, threads
 
 
 def _call_address(builder: Any, address: Any, *arguments: Any) -> None:
-    kind = ir.FunctionType(ir.VoidType(), [each.type for each in arguments])
+    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
     builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)

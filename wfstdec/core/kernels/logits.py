@@ -15,7 +15,7 @@ from wfstdec.core.kernels.backends import kernels_for
 from wfstdec.core.kernels.triton_trials import Trials, has_triton
 
 BLOCK = 64
-_LONGEST_LIST = 32
+_MAX_QUICK_TOP = 32
 
 
 def reduce_rows(
@@ -47,8 +47,8 @@ def reduce_rows(
 
 
 def has_quick_top(device: torch.device, count: int) -> bool:
-    """The kernel sorts by insertion, which suits only short lists."""
-    return count <= _LONGEST_LIST and kernels_for(device) is not None
+    """Whether `quick_top` may be called. It sorts by insertion, which suits only short lists."""
+    return count <= _MAX_QUICK_TOP and kernels_for(device) is not None
 
 
 def quick_top(
@@ -91,6 +91,7 @@ def _reduce_on_cpu(
 
 
 def _arrays(values: Tensor, masks: Tensor | None, mask_ids: Tensor | None) -> tuple[Any, Any, Any]:
+    """Converts the inputs for Numba. One mask of no tokens stands for none."""
     if masks is None or mask_ids is None:
         masks = torch.zeros(1, 0, dtype=torch.bool)
         mask_ids = torch.zeros(len(values), dtype=torch.long)
@@ -118,13 +119,13 @@ def _compare_with_twin(
     mask_ids = torch.tensor([0, 1, 0])
     if is_masked:
         expected = portable_reduce_rows(values, masks, mask_ids, normalise)
-        found = _reduce_by_triton(
+        actual = _reduce_by_triton(
             values.to(device), masks.to(device), mask_ids.to(device), normalise
         )
     else:
         expected = portable_reduce_rows(values, None, None, normalise)
-        found = _reduce_by_triton(values.to(device), None, None, normalise)
-    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0, check_device=False)
+        actual = _reduce_by_triton(values.to(device), None, None, normalise)
+    torch.testing.assert_close(actual, expected, atol=1e-4, rtol=0, check_device=False)
 
 
 _TRIALS = Trials("logits", _compare_with_twin)

@@ -32,7 +32,7 @@ class Normalisation(Protocol):
 
 
 def suits(dtype: torch.dtype, outputs: int) -> bool:
-    """False where these kernels cannot run, or oneDNN has a faster instruction than they use."""
+    """Whether these kernels can run the product, and oneDNN has no faster instruction for it."""
     if dtype not in _STORAGES or not instruction_sets() or not jobs.openmp():
         return False
     if _FASTER_FEATURES.get(dtype) in _features():
@@ -41,21 +41,22 @@ def suits(dtype: torch.dtype, outputs: int) -> bool:
 
 
 def instruction_sets() -> list[str]:
-    """Those that this CPU has, best first."""
+    """Lists the instruction sets that this CPU has, best first."""
     return [name for name in INSTRUCTION_SETS if {name, "fma"} <= _features()]
 
 
 @cache
 def _features() -> set[str]:
-    """Of the CPU that Numba compiles for."""
+    """Returns the features of the CPU that Numba compiles for."""
     *_, listed = cpu_target.target_context.codegen().magic_tuple()
     return {name[1:] for name in listed.split(",") if name.startswith("+")}
 
 
 class Panels:
-    """An (O, I) matrix of at least a panel's outputs. An int8 one has (O,) `scales`.
+    """An (O, I) matrix, cut along O into panels, whose layout `tiles` describes.
 
-    The last panel overlaps the one before it, so that no tile has a ragged edge.
+    O is at least the width of a panel. The last panel overlaps the one before it, so that no tile
+    has a ragged edge. An int8 matrix has (O,) `scales`.
     """
 
     def __init__(
@@ -65,13 +66,17 @@ class Panels:
         self.levels = INSTRUCTION_SETS[instructions].levels
         self._dtype = weight.dtype
         self._width = INSTRUCTION_SETS[instructions].panel_width
-        if missing := -self.inputs % (4 // weight.itemsize):
+        weights_per_word = 4 // weight.itemsize
+        missing = -self.inputs % weights_per_word
+        if missing:
             weight = torch.nn.functional.pad(weight, (0, missing))
         words = weight.contiguous().view(torch.int32)
-        whole = self.outputs // self._width
-        self._panels = _allocate(math.ceil(self.outputs / self._width), words.shape[1], self._width)
-        self._panels[:whole] = words[: whole * self._width].unflatten(0, (whole, -1)).mT
-        self._panels[whole:] = words[-self._width :].T
+        panel_count = math.ceil(self.outputs / self._width)
+        self._panels = torch.empty(panel_count, words.shape[1], self._width, dtype=torch.int32)
+        full_panels = self.outputs // self._width
+        by_panel = words[: full_panels * self._width].unflatten(0, (full_panels, -1))
+        self._panels[:full_panels] = by_panel.mT
+        self._panels[full_panels:] = words[-self._width :].T
         bias = torch.zeros(self.outputs, dtype=torch.float32) if bias is None else bias
         sums = None
         if scales is not None:
@@ -91,7 +96,7 @@ class Panels:
             setattr(self._job, name, _vector_address(vector, self.outputs))
 
     def job(self, relu: bool = False, norm: Normalisation | None = None) -> ProductJob:
-        """Lacks only its rows. The norm, whose tensors are float32, must outlive it."""
+        """Returns a job that lacks only its rows. The norm must be float32, and must outlive it."""
         job = ProductJob.from_buffer_copy(self._job)
         job.floor = 0.0 if relu else -math.inf
         if norm:
@@ -107,7 +112,7 @@ class Panels:
         norm: Normalisation | None = None,
         residual: Tensor | None = None,
     ) -> Tensor:
-        """`residual + relu(norm(states) @ weight.T + bias)`, in float32."""
+        """Computes `residual + relu(norm(states) @ weight.T + bias)`, in float32."""
         count = states.shape[0]
         states = checked(states, count, self.inputs)
         products = torch.empty(count, self.outputs, dtype=torch.float32)
@@ -122,16 +127,12 @@ class Panels:
         return products
 
     def rows(self, outputs: Tensor) -> Tensor:
-        """The (N, I) weights of (N,) outputs, as they were given."""
+        """Unpacks the (N, I) weights of (N,) outputs, in the dtype that they were given in."""
         words = torch.empty(len(outputs), self._panels.shape[1], dtype=torch.int32)
         _unpack(
             self._panels.numpy(), self.outputs, outputs.long().contiguous().numpy(), words.numpy()
         )
         return words.view(self._dtype)[:, : self.inputs]
-
-
-def _allocate(*shape: int) -> Tensor:
-    return torch.empty(shape, dtype=torch.int32)
 
 
 def _vector_address(vector: Tensor | None, size: int) -> int:

@@ -13,10 +13,12 @@ from wfstdec.core.tensors import places_in_groups
 
 
 class BlockTable(NamedTuple):
+    """Says which slots of a memory each row attends to."""
+
     lists: Tensor  # (lists, T): slots, which past a row's count may be unwritten
     rows: Tensor  # (N,): each row's list
     counts: Tensor  # (N,): the list's length, at least 1
-    positions: Tensor  # (N,)
+    positions: Tensor  # (N,): each query's position, for a relative bias
 
 
 class _Gather:
@@ -47,7 +49,7 @@ class _Gather:
             self._mask = (self._mask + shifts).contiguous()  # (G, H, Q, T)
 
     def _attend(self, queries: Tensor, memory: Tensor) -> Tensor:
-        """From (G, Q, W) queries to (G * Q, W) results."""
+        """Takes (G, Q, W) queries, and returns (G * Q, W) results."""
         query = queries.float().unflatten(2, (self._heads, self._size)).transpose(1, 2)
         gathered = memory.index_select(0, self._slots.flatten())[:, -2 * self._width :]
         listed = gathered.float().view(*self._slots.shape, 2, self._heads, self._size)
@@ -74,23 +76,26 @@ class GatherByList(_Gather):
     """
 
     def __init__(self, table: BlockTable, heads: int, size: int, bias: Tensor | None) -> None:
+        # The rows go into a (G, Q) grid. A row's group is its list among those in use, and its rank
+        # is its number among the rows of that list.
         lists, order = table.rows.sort(stable=True)
         sorted_ranks = places_in_groups(lists)
         ranks = torch.empty_like(order).index_copy_(0, order, sorted_ranks)
-        groups = torch.empty_like(order).index_copy_(0, order, (sorted_ranks == 0).cumsum(0) - 1)
+        sorted_groups = (sorted_ranks == 0).cumsum(0) - 1
+        groups = torch.empty_like(order).index_copy_(0, order, sorted_groups)
         # All three sizes come from the device in one wait.
         last_group, last_rank, length = torch.stack([groups, ranks, table.counts]).amax(1).tolist()
         self._grid = (last_group + 1, last_rank + 1)
         self._cells = groups * self._grid[1] + ranks
-        present = table.rows.new_empty(self._grid[0]).scatter_(0, groups, table.rows)
+        used_lists = table.rows.new_empty(self._grid[0]).scatter_(0, groups, table.rows)
         counts = table.counts.new_empty(self._grid[0]).scatter_(0, groups, table.counts)
-        positions = self._laid_out(table.positions)
-        super().__init__(table.lists[present, :length], counts, positions, heads, size, bias)
+        positions = self._to_grid(table.positions)
+        super().__init__(table.lists[used_lists, :length], counts, positions, heads, size, bias)
 
     def __call__(self, queries: Tensor, memory: Tensor) -> Tensor:
-        mixed = self._attend(self._laid_out(queries[:, : self._width]), memory)
+        mixed = self._attend(self._to_grid(queries[:, : self._width]), memory)
         return mixed.index_select(0, self._cells)
 
-    def _laid_out(self, rows: Tensor) -> Tensor:
+    def _to_grid(self, rows: Tensor) -> Tensor:
         grid = rows.new_zeros(self._grid[0] * self._grid[1], *rows.shape[1:])
         return grid.index_copy_(0, self._cells, rows).unflatten(0, self._grid)

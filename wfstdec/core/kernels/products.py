@@ -30,10 +30,15 @@ _BLOCK_ROWS = 192
 
 @cache
 def product_kernel(instructions: str, storage: str) -> Any:
+    """Compiles the kernel for one instruction set and one dtype of weights.
+
+    A task is one block of rows times one panel. In bfloat16, a task's first tall tile also writes
+    the panel out in float32, and the later tiles read that copy.
+    """
     width = INSTRUCTION_SETS[instructions].panel_width
     levels = INSTRUCTION_SETS[instructions].levels if storage == "int8" else 0
-    is_narrow = storage == "bfloat16"
-    wide_storage = "float32" if is_narrow else storage
+    is_bfloat16 = storage == "bfloat16"
+    wide_storage = "float32" if is_bfloat16 else storage
 
     def work(address: Any) -> None:
         job = numba.carray(pointer(address), 1, PRODUCT_JOB)[0]
@@ -43,13 +48,15 @@ def product_kernel(instructions: str, storage: str) -> Any:
         tiles = (job.count + blocks * TALL - 1) // (blocks * TALL)
         block_rows = tiles * TALL
         # A last tile may overhang its block. After that there is room for a widened panel.
-        room = block_rows + TALL
-        row_words = 2 * job.depth if is_narrow else job.depth
-        rows = np.empty((room + (width + CACHE_LINE if is_narrow else 0), row_words), f32)
-        widened = _address(rows, room) + CACHE_LINE & -CACHE_LINE
-        grids = np.empty((room, 2), f32)
+        row_capacity = block_rows + TALL
+        row_words = 2 * job.depth if is_bfloat16 else job.depth
+        panel_rows = width + CACHE_LINE if is_bfloat16 else 0
+        rows = np.empty((row_capacity + panel_rows, row_words), f32)
+        # The mask aligns the address to a cache line.
+        widened = (_address(rows, row_capacity) + CACHE_LINE) & -CACHE_LINE
+        grids = np.empty((row_capacity, 2), f32)
         normalised = np.empty(job.inputs, f32)
-        # The tiles of one panel fetch the next one between them.
+        # Each tile of a panel prefetches a part of the next panel.
         stride = min(4 * width // tiles, CACHE_LINE)
         prepared_block = -1
         start, end = take_share(address, blocks * panels)
@@ -80,7 +87,8 @@ def product_kernel(instructions: str, storage: str) -> Any:
                         upcoming=upcoming,
                         upcoming_stride=stride,
                     )
-                    if is_narrow and panel != widened:
+                    # A tile's height must be a literal, so each height has a call of its own.
+                    if is_bfloat16 and panel != widened:
                         if height == TALL:
                             multiply_tile(instructions, storage, TALL, tile)
                             panel = widened
@@ -100,7 +108,7 @@ def product_kernel(instructions: str, storage: str) -> Any:
 
 @numba.njit(inline="always")
 def _tile_height(rows_left: int) -> int:
-    """Seven or eight rows take two tiles anyway, so both are short."""
+    """Chooses the next tile. Seven or eight rows take two tiles anyway, so both are short."""
     return TALL if rows_left > 2 * SHORT or SHORT < rows_left <= TALL else SHORT
 
 
@@ -110,13 +118,13 @@ def _address(matrix: Array, row: int) -> Any:
 
 
 @numba.njit(inline="always")
-def _prepare(job: Any, source: int, levels: int, row: Array, grid: Array, spare: Array) -> None:
+def _prepare(job: Any, source: int, levels: int, row: Array, grid: Array, scratch: Array) -> None:
     """Copies a state into `row`, through the job's norm, and as codes if there are `levels`."""
     state = numba.carray(pointer(job.states + 4 * source * job.inputs), job.inputs, f32)
     gains = numba.carray(pointer(job.norm_gains), job.inputs if job.norm_gains else 0, f32)
     bias = numba.carray(pointer(job.norm_bias), job.inputs if job.norm_bias else 0, f32)
     # An odd number of inputs leaves half a word of bfloat16 over.
     row[-1] = 0
-    normalise_row(state, gains, bias, job.norm_epsilon, spare if levels else row)
+    normalise_row(state, gains, bias, job.norm_epsilon, scratch if levels else row)
     if levels:
-        quantise_row(spare, levels, row.view(np.uint8), grid)
+        quantise_row(scratch, levels, row.view(np.uint8), grid)

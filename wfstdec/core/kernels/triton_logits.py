@@ -17,7 +17,7 @@ _CHUNKS_AT_ONCE = 32
 
 @triton.jit
 def _finite_or_zero(peak: tl.tensor) -> tl.tensor:
-    """What to subtract before `exp`. Minus infinity less itself would be NaN."""
+    """Returns what to subtract before `exp`. Minus infinity less itself would be NaN."""
     return tl.where(peak == -float("inf"), 0.0, peak)
 
 

@@ -11,14 +11,15 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-_FLOAT, _WORD = ir.FloatType(), ir.IntType(32)
+_FLOAT = ir.FloatType()
+_WORD = ir.IntType(32)
 _FAST = ("contract",)
 _WIDEST = 16  # floats in a register
 
 
 def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     """Calls one of LLVM's own functions."""
-    signature = ir.FunctionType(result, [each.type for each in arguments])
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, arguments)
 
@@ -31,15 +32,17 @@ def store(builder: Any, value: Any, address: Any) -> None:
     builder.store(value, builder.inttoptr(address, value.type.as_pointer()), align=4)
 
 
-def spread(builder: Any, value: Any, lanes: int) -> Any:
+def broadcast(builder: Any, value: Any, lanes: int) -> Any:
     first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _WORD(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_WORD, lanes)(None))
 
 
-def fetch_line(builder: Any, address: Any, cache_level: int) -> None:
+def prefetch(builder: Any, address: Any, cache_level: int) -> None:
     """Starts to load a line into that cache. An address past an array's end does no harm."""
     target = builder.inttoptr(address, cgutils.voidptr_t)
-    for_reading, locality, is_data = _WORD(0), _WORD(4 - cache_level), _WORD(1)
+    for_reading = _WORD(0)
+    locality = _WORD(4 - cache_level)
+    is_data = _WORD(1)
     call(builder, "llvm.prefetch.p0", ir.VoidType(), target, for_reading, locality, is_data)
 
 
@@ -53,13 +56,14 @@ def dots(typing: Any, size: Any, query: Any, keys: Any, offset: Any) -> Any:
         left, *rights = _load_all(builder, length, addresses, arguments[3])
         terms = [builder.fmul(left, right, flags=_FAST) for right in rights]
         if length % _WIDEST == 0:
-            terms = [_fold(builder, each, length, length // _WIDEST) for each in terms]
+            terms = [_fold(builder, term, length, length // _WIDEST) for term in terms]
             length = _WIDEST
         # Sums share a vector as soon as they fit one, so that they share its shuffles too.
         while len(terms) > 1:
-            terms = [_join(builder, *pair) for pair in zip(terms[::2], terms[1::2], strict=True)]
+            pairs = zip(terms[::2], terms[1::2], strict=True)
+            terms = [_concatenate(builder, *pair) for pair in pairs]
             if length % 2 == 0:
-                terms = [_fold(builder, each, length, 2) for each in terms]
+                terms = [_fold(builder, term, length, 2) for term in terms]
                 length //= 2
         sums = _fold(builder, terms[0], length, length)
         results = [builder.extract_element(sums, _WORD(index)) for index in range(len(keys))]
@@ -79,7 +83,7 @@ def add_scaled(typing: Any, size: Any, sums: Any, values: Any, offset: Any, scal
         addresses = cgutils.unpack_tuple(builder, arguments[2])
         vectors = _load_all(builder, length, addresses, arguments[3])
         for vector, scale in zip(vectors, cgutils.unpack_tuple(builder, arguments[4]), strict=True):
-            scaled = builder.fmul(vector, spread(builder, scale, length), flags=_FAST)
+            scaled = builder.fmul(vector, broadcast(builder, scale, length), flags=_FAST)
             total = builder.fadd(total, scaled, flags=_FAST)
         store(builder, total, arguments[1])
         return context.get_dummy_value()
@@ -93,19 +97,24 @@ def _load_all(builder: Any, length: int, addresses: list[Any], offset: Any) -> l
 
 
 def _fold(builder: Any, vector: Any, length: int, parts: int) -> Any:
-    """Cuts each run of `length` lanes into equal parts, and adds those up."""
+    """Cuts each run of `length` lanes into equal parts, and adds those up.
+
+    With a length of 4 and 2 parts, [a, b, c, d] becomes [a + c, b + d].
+    """
     shorter = length // parts
     starts = range(0, vector.type.count, length)
     pieces = []
     for cut in range(0, length, shorter):
-        lanes = [start + cut + lane for start in starts for lane in range(shorter)]
-        pieces.append(_pick(builder, vector, vector, lanes))
+        lanes: list[int] = []
+        for start in starts:
+            lanes += range(start + cut, start + cut + shorter)
+        pieces.append(_shuffle(builder, vector, vector, lanes))
     return reduce(partial(builder.fadd, flags=_FAST), pieces)
 
 
-def _join(builder: Any, first: Any, second: Any) -> Any:
-    return _pick(builder, first, second, list(range(2 * first.type.count)))
+def _concatenate(builder: Any, first: Any, second: Any) -> Any:
+    return _shuffle(builder, first, second, list(range(2 * first.type.count)))
 
 
-def _pick(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(_WORD, len(lanes))(lanes))
