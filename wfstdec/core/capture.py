@@ -1,7 +1,8 @@
-"""What lets a step of the search keep its shapes, so that a GPU can replay it as a graph.
+"""Lets a step of the search keep fixed shapes, so that a GPU can replay it as a CUDA graph.
 
 A CPU works only on the rows that are live. A GPU would have to tell the host how many there are,
-so there every row is worked on, and the results of the dead ones are ignored.
+so there every row is worked on, and the results of the dead ones are ignored. A "wait", here and
+elsewhere, is such a synchronisation of the host with the device.
 """
 
 import weakref
@@ -43,7 +44,7 @@ class Capturable:
         return ()
 
     def fix_shapes(self, rows: int) -> None:
-        """`rows` is the number of hypotheses in a step, by which stores can be sized."""
+        """Switches to fixed shapes. `rows` is the number of hypotheses in a step."""
         self.is_fixed = True
 
     def live_rows(self, is_live: Tensor) -> Tensor:
@@ -53,7 +54,7 @@ class Capturable:
         return is_live.nonzero().squeeze(1)
 
     def may_have(self, mask: Tensor) -> bool:
-        """False lets a CPU skip some work. With fixed shapes, asking would be a wait."""
+        """Whether any of the mask may be set. With fixed shapes it says yes, to avoid a wait."""
         return self.is_fixed or bool(mask.any())
 
 
@@ -63,10 +64,12 @@ class Capacity:
     def __init__(self, size: int, grow: Callable[[int], None]) -> None:
         self.used = size
         self.size = size
-        # The store holds this. A cycle would keep a batch's memory until the next full collection.
+        # The store holds this object, so a strong reference to its method would make a cycle. That
+        # would keep a batch's memory until the next full garbage collection.
         self._grow = weakref.WeakMethod(grow)
 
     def reserve(self, count: int) -> None:
+        """Makes room for `count` more entries, without counting them as used."""
         if self.used + count > self.size:
             size = power_of_two(self.used + count)
             grow = self._grow()
@@ -87,7 +90,7 @@ def all_parts(whole: object) -> Iterator[object]:
 
 
 def can_capture(whole: object) -> bool:
-    """Anything unknown, such as a user's scorer, makes the answer no."""
+    """Whether every part can be captured. An unknown one, such as a user's scorer, cannot."""
     return all(
         part.can_capture if isinstance(part, Capturable) else isinstance(part, Tensor | Capacity)
         for part in all_parts(whole)
@@ -95,7 +98,7 @@ def can_capture(whole: object) -> bool:
 
 
 def power_of_two(count: int) -> int:
-    """The least that is not below `count`."""
+    """Rounds `count` up to a power of two."""
     return 1 << max(count - 1, 0).bit_length()
 
 

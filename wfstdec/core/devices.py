@@ -28,12 +28,15 @@ def resolve_device(name: str) -> torch.device:
 
 
 def keeps_shapes(device: torch.device) -> bool:
-    """A CPU pays for each dead row. Any other device would pay more for finding them."""
+    """Whether a search on this device works on all rows, and not only on the live ones.
+
+    A CPU pays for each dead row. Any other device would pay more for finding them.
+    """
     return device.type != "cpu"
 
 
 def is_out_of_memory(error: BaseException | None) -> bool:
-    """PyTorch has a type of error for that on a GPU, but not on the CPU."""
+    """Looks at the error and its causes. On the CPU, only PyTorch's message tells."""
     if error is None:
         return False
     if isinstance(error, MemoryError | torch.OutOfMemoryError):

@@ -1,4 +1,7 @@
-"""The weighted sum of predictors that share a vocabulary."""
+"""The weighted sum of predictors that share a vocabulary.
+
+Shapes: B sentences, K hypotheses of each, N rows, V tokens.
+"""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -13,10 +16,12 @@ from wfstdec.core.guide import Guide, GuidingPredictor
 from wfstdec.core.protocol import FORBIDDEN, Predictor, Scorer, Source
 from wfstdec.core.results import PredictorScore
 from wfstdec.core.shortcuts import InnerSearch, SoftmaxScorer
-from wfstdec.core.tensors import Table, where
+from wfstdec.core.state_tree import StateTree, TreePath
+from wfstdec.core.tensors import where
 from wfstdec.text.vocabulary import Vocabulary
 
-_PARENT, _TOKEN, _MEMBERS = 0, 1, 2
+# Each predictor's score and tokens for one output, by the predictor's name.
+_Report = dict[str, PredictorScore]
 
 
 @dataclass(frozen=True)
@@ -28,21 +33,19 @@ class Member:
 
     @property
     def step_range(self) -> tuple[float, float]:
-        """The predictor's range after weighting, which may turn it round."""
-        weights = self.weight, self.weight * self.nonterminal_factor
-        ends = [w * end if w else 0.0 for w in weights for end in self.predictor.step_range]
+        """The predictor's range after weighting. A negative weight swaps its ends."""
+        ends = []
+        for weight in (self.weight, self.weight * self.nonterminal_factor):
+            # Zero times an infinite end would be NaN.
+            ends += [weight * end if weight else 0.0 for end in self.predictor.step_range]
         return min(ends), max(ends)
 
     @property
     def highest_costly(self) -> float:
+        """An upper bound on what this member adds to `EnsembleScorer.costly_scores`."""
         if isinstance(self.predictor, GuidingPredictor):
             return self.predictor.highest_remainder
         return self.step_range[1]
-
-
-class _Path(NamedTuple):
-    states: list[int]  # from the root on
-    tokens: list[int]  # between the states
 
 
 class InnerItems(NamedTuple):
@@ -55,7 +58,7 @@ class InnerItems(NamedTuple):
 
 
 @runtime_checkable
-class Nesting(Protocol):
+class _HasInnerBeam(Protocol):
     """A scorer that may have an inner beam to show."""
 
     def inner_items(self, states: Tensor) -> InnerItems | None: ...
@@ -68,10 +71,13 @@ class Ensemble(Predictor):
         self.members = members
         self.device = device
         self.vocabulary = vocabulary or members[0].predictor.vocabulary
-        lowest, highest = zip((0, 0), *(member.step_range for member in members), strict=True)
-        self.step_range = sum(lowest), sum(highest)
-        self.costly = any(member.predictor.costly for member in members)
-        self.highest_costly_step = sum(m.highest_costly for m in members if m.predictor.costly)
+        self.step_range = (
+            sum(member.step_range[0] for member in members),
+            sum(member.step_range[1] for member in members),
+        )
+        costly_members = [member for member in members if member.predictor.costly]
+        self.costly = bool(costly_members)
+        self.highest_costly_step = sum(member.highest_costly for member in costly_members)
         self.weightings = [_Weighting(member, device) for member in members]
 
     def start(self, sources: Sequence[Source]) -> "EnsembleScorer":
@@ -99,7 +105,7 @@ class _Weighting:
 
 
 class EnsembleScorer(Scorer, Capturable):
-    """Its states are the nodes of a prefix tree. The roots come first, so 0 is always a state."""
+    """Adds up the members' weighted scores. Its states are the nodes of a `StateTree`."""
 
     # Whether equal prefixes get equal states. That takes a dictionary, and so a wait.
     merges_prefixes = True
@@ -109,9 +115,9 @@ class EnsembleScorer(Scorer, Capturable):
         self.sources = sources
         self._scorers = [member.predictor.start(sources) for member in ensemble.members]
         self.roots = torch.arange(len(sources), device=ensemble.device)
-        none = torch.full_like(self.roots, -1)
-        roots = [scorer.roots.to(ensemble.device) for scorer in self._scorers]
-        self._nodes = Table(torch.stack([none, none, *roots], 1))
+        member_roots = [scorer.roots.to(ensemble.device) for scorer in self._scorers]
+        self._tree = StateTree(self.roots, member_roots)
+        # The key of a child is `parent * V + token`.
         self._children: dict[int, int] = {}
 
     @property
@@ -119,7 +125,7 @@ class EnsembleScorer(Scorer, Capturable):
         return not self.ensemble.costly
 
     def parts(self) -> Iterable[object]:
-        return self._nodes, *self._scorers
+        return self._tree, *self._scorers
 
     def fix_shapes(self, rows: int) -> None:
         super().fix_shapes(rows)
@@ -127,13 +133,15 @@ class EnsembleScorer(Scorer, Capturable):
 
     @property
     def lone_model(self) -> SoftmaxScorer | None:
-        """The only member but for guides, if that is a model whose scores are used as they are."""
-        if not self._scorers or not all(isinstance(each, Guide) for each in self._scorers[1:]):
+        """The first member, if it is a cheap model with a weight of 1 and all others are guides."""
+        if not self._scorers:
             return None
-        scorer = self._scorers[0]
-        is_as_it_is = self.ensemble.weightings[0].is_identity
-        is_cheap = not self.ensemble.members[0].predictor.costly
-        return scorer if isinstance(scorer, SoftmaxScorer) and is_as_it_is and is_cheap else None
+        model, *others = self._scorers
+        if not all(isinstance(scorer, Guide) for scorer in others):
+            return None
+        if self.ensemble.members[0].predictor.costly or not self.ensemble.weightings[0].is_identity:
+            return None
+        return model if isinstance(model, SoftmaxScorer) else None
 
     @property
     def last_search(self) -> InnerSearch | None:
@@ -148,13 +156,14 @@ class EnsembleScorer(Scorer, Capturable):
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
         if not self.merges_prefixes:
             return self._add_nodes(states, tokens)
-        size, children = len(self.ensemble.vocabulary), self._children
+        size = len(self.ensemble.vocabulary)
+        children = self._children
         keys = (states * size + tokens).tolist()
         new_keys = [key for key in dict.fromkeys(keys) if key not in children]
         if new_keys:
-            children.update(zip(new_keys, itertools.count(len(self._nodes))))
-            new = states.new_tensor(new_keys)
-            self._add_nodes(new // size, new % size)
+            children.update(zip(new_keys, itertools.count(len(self._tree))))
+            packed = states.new_tensor(new_keys)
+            self._add_nodes(packed // size, packed % size)
         return states.new_tensor([children[key] for key in keys])
 
     def score(
@@ -165,9 +174,10 @@ class EnsembleScorer(Scorer, Capturable):
         cheap_only: bool = False,
         without: Scorer | None = None,
     ) -> Tensor:
+        """`cheap_only` leaves out guides and costly members, and `without` leaves out one."""
         total = None
         for member, weighting, (scorer, member_states) in zip(
-            self.ensemble.members, self.ensemble.weightings, self._each(states), strict=True
+            self.ensemble.members, self.ensemble.weightings, self.member_states(states), strict=True
         ):
             is_cheap = not (member.predictor.costly or isinstance(scorer, Guide))
             is_left_out = scorer is without or (cheap_only and not is_cheap)
@@ -180,8 +190,8 @@ class EnsembleScorer(Scorer, Capturable):
         return total
 
     def logits(self, states: Tensor) -> Tensor:
-        """Those of the lone model."""
-        scorer, member_states = self._each(states)[0]
+        """Returns the (N, V) logits of the `lone_model`."""
+        scorer, member_states = self.member_states(states)[0]
         assert isinstance(scorer, SoftmaxScorer)
         return scorer.logits(member_states)
 
@@ -191,10 +201,10 @@ class EnsembleScorer(Scorer, Capturable):
         """Adds the last search's scores to the (B, K, V) scores of the other members."""
         index = self._scorers.index(search)
         weight = self.ensemble.members[index].weight
-        search_states = self._nodes.rows[states, _MEMBERS + index]
-        relative = scores if weight == 1 else scores / weight
-        found = search.score_against(search_states, totals / weight, relative, run)
-        return scores.add_(found, alpha=weight)
+        search_states = self._tree.states_of_member(index, states)
+        relative_scores = scores if weight == 1 else scores / weight
+        search_scores = search.score_against(search_states, totals / weight, relative_scores, run)
+        return scores.add_(search_scores, alpha=weight)
 
     def costly_scores(
         self,
@@ -211,21 +221,21 @@ class EnsembleScorer(Scorer, Capturable):
         Guides come first, since they are quick and may forbid, and give only their remainders.
         """
         members = self.ensemble.members
-        parts = self._each(states)
-        costly = [index for index, member in enumerate(members) if member.predictor.costly]
-        costly = [i for i in costly if with_guides or not isinstance(parts[i][0], Guide)]
-        costly.sort(key=lambda index: not isinstance(parts[index][0], Guide))
-        highest = [(upper_bounds or {}).get(i, members[i].highest_costly) for i in costly]
+        scorers_and_states = self.member_states(states)
+        order = self._costly_order(with_guides)
+        upper_bounds = upper_bounds or {}
+        bounds = [upper_bounds.get(index, members[index].highest_costly) for index in order]
         total = torch.zeros_like(floors)
-        for number, index in enumerate(costly):
+        for turn, index in enumerate(order):
             member = members[index]
-            scorer, member_states = parts[index]
+            scorer, member_states = scorers_and_states[index]
             rows = where(total > FORBIDDEN)
             if not len(rows):
                 break
             member_floors = torch.full_like(floors, FORBIDDEN)
             if member.weight > 0 and member.nonterminal_factor == 1:
-                member_floors = (floors - total - sum(highest[number + 1 :])) / member.weight
+                # The member must score this much, even if all the later ones reach their bounds.
+                member_floors = (floors - total - sum(bounds[turn + 1 :])) / member.weight
             if isinstance(scorer, Guide):
                 scores = scorer.remainder(member_states[rows], tokens[rows])
             else:
@@ -234,106 +244,118 @@ class EnsembleScorer(Scorer, Capturable):
         return total
 
     def member_states(self, states: Tensor) -> list[tuple[Scorer, Tensor]]:
-        return self._each(states)
+        """Pairs each member's scorer with its states at these nodes."""
+        return list(zip(self._scorers, self._tree.member_states(states), strict=True))
+
+    _each = member_states  # SGNMT's `CombinedScorer` calls it by this name.
 
     def retain(self, states: Tensor) -> None:
-        for scorer, own in self._each(states):
-            scorer.retain(own)
+        for scorer, member_states in self.member_states(states):
+            scorer.retain(member_states)
 
     def guides(self, states: Tensor) -> list[tuple[Member, Guide, Tensor]]:
-        """The members that guide a search, each with its scorer and its own states."""
-        members = zip(self.ensemble.members, self._each(states), strict=True)
-        return [(m, scorer, at) for m, (scorer, at) in members if isinstance(scorer, Guide)]
+        """Lists the members that guide a search, each with its scorer and its states."""
+        members = zip(self.ensemble.members, self.member_states(states), strict=True)
+        return [
+            (member, scorer, member_states)
+            for member, (scorer, member_states) in members
+            if isinstance(scorer, Guide)
+        ]
 
     def member_scores(self, states: Tensor, tokens: Tensor) -> Tensor:
-        """The (N, members) unweighted scores of one token each."""
-        return torch.cat([own.score(at, tokens[:, None]) for own, at in self._each(states)], 1)
+        """Returns the (N, members) unweighted scores of one token each."""
+        columns = [
+            scorer.score(member_states, tokens[:, None])
+            for scorer, member_states in self.member_states(states)
+        ]
+        return torch.cat(columns, 1)
 
     def member_items(self, states: Tensor) -> list[InnerItems | None]:
-        """The inner beams of each member that has any."""
-        each = self._each(states)
-        return [own.inner_items(at) if isinstance(own, Nesting) else None for own, at in each]
+        """Returns each member's inner beams, or None for a member that has none."""
+        return [
+            scorer.inner_items(member_states) if isinstance(scorer, _HasInnerBeam) else None
+            for scorer, member_states in self.member_states(states)
+        ]
 
     def last_steps(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """Each state's parent and last token. A root's are -1."""
-        return self._nodes.rows[states, _PARENT], self._nodes.rows[states, _TOKEN]
+        """Returns each state's parent and last token. A root's are -1."""
+        return self._tree.last_steps(states)
 
     def prefixes(self, states: Tensor) -> list[list[int]]:
-        """The tokens that lead to each state."""
-        return [path.tokens for path in self._paths(states)]
+        """Returns the tokens that lead to each state."""
+        return [path.tokens for path in self._tree.paths(states)]
 
-    def inner_scores(self, states: Tensor) -> list[dict[str, PredictorScore]]:
+    def inner_scores(self, states: Tensor) -> list[_Report]:
         return [report for _, report in self.reports(states)]
 
     def reports(
         self, states: Tensor, totals: Sequence[float] | None = None
-    ) -> list[tuple[list[int], dict[str, PredictorScore]]]:
-        """The tokens of outputs that end at these states, and each member's score and tokens.
+    ) -> list[tuple[list[int], _Report]]:
+        """Returns the tokens of outputs that end at these states, and a report on each output.
 
-        A wrapper gives way to the predictors inside it. If the outputs' `totals` are given, a lone
-        model need not score them again.
+        A wrapper is reported as the predictors inside it. If the outputs' `totals` are given, a
+        lone model need not score them again: its score is what the guides leave of the total.
         """
         if not len(states):
             return []
-        paths = self._paths(states)
-        tokens = self.ensemble.vocabulary.tokens
-        names = [[tokens[token] for token in path.tokens] for path in paths]
-        eos = self.ensemble.vocabulary.eos
-        guides = self.guides(states)
-        guided = {guide: guide.totals(at, eos).tolist() for _, guide, at in guides}
-        for member, guide, _ in guides if totals else ():
-            pairs = zip(totals or (), guided[guide], strict=True)
-            totals = [total - member.weight * score for total, score in pairs]
-        reports: list[dict[str, PredictorScore]] = [{} for _ in paths]
-        for index, (scorer, ends) in enumerate(self._each(states)):
-            found = scorer.inner_scores(ends)
+        paths = self._tree.paths(states)
+        guide_totals: dict[Scorer, list[float]] = {}
+        for member, guide, guide_states in self.guides(states):
+            guide_totals[guide] = guide.totals(guide_states, self.ensemble.vocabulary.eos).tolist()
+            if totals:
+                pairs = zip(totals, guide_totals[guide], strict=True)
+                totals = [total - member.weight * score for total, score in pairs]
+
+        reports: list[_Report] = [{} for _ in paths]
+        for index, (scorer, final_states) in enumerate(self.member_states(states)):
+            member_reports = scorer.inner_scores(final_states)
             if isinstance(scorer, Guide):
-                # A guide's own tokens are the words of the text.
-                texts = (self.ensemble.vocabulary.text(path.tokens) for path in paths)
-                words = (text.split(" ") if text else [] for text in texts)
-                found = [{"": PredictorScore(*p)} for p in zip(guided[scorer], words, strict=True)]
-            elif found is None:
+                member_reports = self._leaf_reports(index, paths, guide_totals[scorer])
+            elif member_reports is None:
                 scores = totals if totals and self.lone_model else self._member_totals(index, paths)
-                found = [{"": PredictorScore(*pair)} for pair in zip(scores, names, strict=True)]
-            for report, parts in zip(reports, found, strict=True):
-                for name, part in parts.items():
-                    report.setdefault(name or self.ensemble.members[index].name, part)
+                member_reports = self._leaf_reports(index, paths, scores)
+            for report, member_report in zip(reports, member_reports, strict=True):
+                for name, entry in member_report.items():
+                    # A predictor with no name takes that of the member that wraps it.
+                    report.setdefault(name or self.ensemble.members[index].name, entry)
         return [(path.tokens, report) for path, report in zip(paths, reports, strict=True)]
 
     def _add_nodes(self, parents: Tensor, tokens: Tensor) -> Tensor:
-        members = [scorer.extend(states, tokens) for scorer, states in self._each(parents)]
-        return self._nodes.append(torch.stack([parents, tokens, *members], 1))
+        extended = [scorer.extend(states, tokens) for scorer, states in self.member_states(parents)]
+        return self._tree.add(parents, tokens, extended)
 
-    def _each(self, states: Tensor) -> list[tuple[Scorer, Tensor]]:
-        """Each member's scorer, with its own states."""
-        columns = self._nodes.rows.index_select(0, states).T[_MEMBERS:].contiguous()
-        return list(zip(self._scorers, columns, strict=True))
+    def _costly_order(self, with_guides: bool) -> list[int]:
+        """Lists the indices of the costly members, with any guides first."""
+        members = self.ensemble.members
+        costly = [index for index, member in enumerate(members) if member.predictor.costly]
+        guides = [index for index in costly if isinstance(self._scorers[index], Guide)]
+        others = [index for index in costly if index not in guides]
+        return guides + others if with_guides else others
 
-    def _paths(self, states: Tensor) -> list[_Path]:
-        """The tree is walked on the host, after one copy, since each step up would be a wait."""
-        count = len(self._nodes)
-        links = self._nodes.rows[:count, :_MEMBERS]
-        packed = torch.cat([links.flatten(), states]).cpu().numpy()
-        parents, tokens = packed[: 2 * count].reshape(count, 2).T
-        roots = len(self.roots)
-        paths = []
-        for state in packed[2 * count :].tolist():
-            visited = [state]
-            while visited[-1] >= roots:
-                visited.append(parents.item(visited[-1]))
-            visited.reverse()
-            paths.append(_Path(visited, tokens[visited[1:]].tolist()))
-        return paths
+    def _leaf_reports(
+        self, index: int, paths: list[TreePath], scores: Sequence[float]
+    ) -> list[_Report]:
+        """Reports on a member that wraps no other. A guide's tokens are the words of the text."""
+        vocabulary = self.ensemble.vocabulary
+        is_guide = isinstance(self._scorers[index], Guide)
+        reports = []
+        for path, score in zip(paths, scores, strict=True):
+            if is_guide:
+                text = vocabulary.text(path.tokens)
+                tokens = text.split(" ") if text else []
+            else:
+                tokens = [vocabulary.tokens[token] for token in path.tokens]
+            reports.append({self.ensemble.members[index].name: PredictorScore(score, tokens)})
+        return reports
 
-    def _member_totals(self, index: int, paths: list[_Path]) -> list[float]:
-        """One member's unweighted score for each path, with the end of sentence."""
+    def _member_totals(self, index: int, paths: list[TreePath]) -> list[float]:
+        """Returns one member's unweighted score for each path, with the end of sentence."""
         eos = self.ensemble.vocabulary.eos
-        steps = [
-            (row, state, token)
-            for row, path in enumerate(paths)
-            for state, token in zip(path.states, [*path.tokens, eos], strict=True)
-        ]
+        steps = []
+        for row, path in enumerate(paths):
+            for state, token in zip(path.states, [*path.tokens, eos], strict=True):
+                steps.append((row, state, token))
         rows, states, tokens = upload(steps, self.ensemble.device).T.contiguous()
-        scorer, member_states = self._each(states)[index]
+        scorer, member_states = self.member_states(states)[index]
         scores = scorer.score(member_states, tokens[:, None])[:, 0]
         return scores.new_zeros(len(paths)).index_add_(0, rows, scores).tolist()

@@ -67,7 +67,7 @@ class GraphCache:
     def __init__(self, make_recorder: Callable[[], Recorder] | None) -> None:
         self._make_recorder = make_recorder
         self._lock = threading.Lock()
-        self._graphs: _Graphs | None = None
+        self._graphs: _GraphSet | None = None
 
     @classmethod
     def for_device(cls, device: torch.device) -> Self:
@@ -76,9 +76,9 @@ class GraphCache:
 
     @contextmanager
     def serving(self, batch: Capturable, kind: Hashable) -> Iterator[Run]:
-        """Gives the way to run the batch's steps. Batches of one `kind` run the same code.
+        """Yields the function that runs the batch's steps. Batches of one `kind` share graphs.
 
-        The batch's tensors are its own only until the block ends.
+        Once the block ends, the next batch may overwrite this one's tensors.
         """
         make_recorder = self._make_recorder
         if make_recorder is None or not batch.is_fixed:
@@ -86,7 +86,7 @@ class GraphCache:
             return
         with self._lock:
             if self._graphs is None or self._graphs.kind != kind:
-                self._graphs = _Graphs(kind, make_recorder)
+                self._graphs = _GraphSet(kind, make_recorder)
             graphs = self._graphs
             # If the batch fails, the graphs go with it, so that a smaller one has their memory.
             self._graphs = None
@@ -97,7 +97,7 @@ class GraphCache:
                 self._graphs = graphs
 
 
-class _Graphs:
+class _GraphSet:
     """A graph for each function and shape of its inputs, all over one set of buffers."""
 
     def __init__(self, kind: Hashable, make_recorder: Callable[[], Recorder]) -> None:
@@ -107,24 +107,27 @@ class _Graphs:
         self._recorder = make_recorder()
         self._buffers: list[Tensor] = []
         self._graphs: dict[Hashable, _Graph] = {}
-        # What a call takes of each capacity. A replay runs no Python, so cannot count that itself.
-        self._demands: dict[Hashable, list[int]] = {}
+        # How much of each capacity a call uses. A replay runs no Python, so it cannot count that.
+        self._usage: dict[Hashable, list[int]] = {}
 
     def run(self, batch: Capturable, function: Callable[..., Any], inputs: Sequence[Any]) -> Any:
+        """Runs a call eagerly the first time, captures it the second time, and then replays it."""
         if self.have_failed:
             return function(*inputs)
         tensors, structure = pytree.tree_flatten(inputs)
         key = (function.__qualname__, *(tensor.shape for tensor in tensors))
         capacities = [part for part in all_parts(batch) if isinstance(part, Capacity)]
-        if key not in self._demands:
+        if key not in self._usage:
             before = [capacity.used for capacity in capacities]
             result = function(*inputs)
-            self._demands[key] = [c.used - used for c, used in zip(capacities, before, strict=True)]
+            self._usage[key] = [
+                capacity.used - used for capacity, used in zip(capacities, before, strict=True)
+            ]
             return result
 
-        for capacity, demand in zip(capacities, self._demands[key], strict=True):
-            capacity.reserve(demand)
-        self._move_in([part for part in all_parts(batch) if isinstance(part, Tensor)])
+        for capacity, usage in zip(capacities, self._usage[key], strict=True):
+            capacity.reserve(usage)
+        self._move_into_buffers([part for part in all_parts(batch) if isinstance(part, Tensor)])
         if key not in self._graphs:
             graph = self._try_to_capture(function, tensors, structure, capacities)
             if graph is None:
@@ -134,12 +137,15 @@ class _Graphs:
         graph = self._graphs[key]
         _copy(graph.inputs, tensors)
         outputs = [output.clone() for output in graph.replay()]
-        for capacity, demand in zip(capacities, self._demands[key], strict=True):
-            capacity.used += demand
+        for capacity, usage in zip(capacities, self._usage[key], strict=True):
+            capacity.used += usage
         return pytree.tree_unflatten(outputs, graph.output_structure)
 
-    def _move_in(self, tensors: list[Tensor]) -> None:
-        """Makes each tensor one with its buffer. A buffer that must grow outdates the graphs."""
+    def _move_into_buffers(self, tensors: list[Tensor]) -> None:
+        """Copies each tensor into its buffer, and makes it a view of that buffer.
+
+        A buffer that must grow gets another address, so the graphs are dropped.
+        """
         if not self._buffers:
             self._buffers = [tensor.new_empty(0) for tensor in tensors]
         for index, (tensor, buffer) in enumerate(zip(tensors, self._buffers, strict=True)):
@@ -148,7 +154,8 @@ class _Graphs:
             shape = _shape_to_hold(tensor, buffer)
             if shape != buffer.shape:
                 self._forget_graphs()
-                buffer = self._buffers[index] = tensor.new_empty(shape)
+                buffer = tensor.new_empty(shape)
+                self._buffers[index] = buffer
             buffer.zero_()
             buffer[tuple(map(slice, tensor.shape))] = tensor
             tensor.set_(buffer.untyped_storage(), 0, buffer.shape, buffer.stride())
@@ -187,7 +194,7 @@ class _Graphs:
                 undo()
                 replay = self._recorder.record(lambda: pytree.tree_leaves(call()))
                 undo()
-                if not _agree(replay(), expected):
+                if not _all_close(replay(), expected):
                     raise RuntimeError("its first replay differs from the step itself")
             return _Graph(replay, inputs, output_structure)
         except RuntimeError as error:
@@ -214,9 +221,9 @@ def _copy(targets: list[Tensor], sources: list[Tensor]) -> None:
         target.copy_(source)
 
 
-def _agree(found: list[Tensor], expected: list[Tensor]) -> bool:
+def _all_close(actual: list[Tensor], expected: list[Tensor]) -> bool:
     matches = [
         torch.isclose(one, other, atol=1e-4) if one.is_floating_point() else one == other
-        for one, other in zip(found, expected, strict=True)
+        for one, other in zip(actual, expected, strict=True)
     ]
     return bool(torch.stack([match.all() for match in matches]).all())

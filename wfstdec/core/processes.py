@@ -1,4 +1,4 @@
-"""The processes that torchrun starts for one job. Without torchrun, a team of one."""
+"""Joins the processes that torchrun starts for one job. Without torchrun, there is only one."""
 
 import gc
 import os
@@ -20,11 +20,12 @@ Value = TypeVar("Value")
 
 # One process may learn subwords or decode for hours while the rest wait. A dead one is noticed
 # by its closed connection.
-_PATIENCE = timedelta(days=30)
+_TIMEOUT = timedelta(days=30)
 _POLL_SECONDS = 0.05
 
 
 def is_launched() -> bool:
+    """Whether torchrun started this process."""
     return "TORCHELASTIC_RUN_ID" in os.environ
 
 
@@ -35,6 +36,8 @@ def _restarts() -> int:
 
 @dataclass(frozen=True)
 class Team:
+    """The process group of a job, as one of its processes sees it. Rank 0 is the leader."""
+
     rank: int = 0
     size: int = 1
     # Whether torchrun has started the job again. All processes agree on it.
@@ -45,25 +48,27 @@ class Team:
         return self.rank == 0
 
     def led(self, work: Callable[[], Value]) -> Value:
-        """Only the leader works. All get its answer, or its error."""
+        """Runs `work` on the leader alone. Every process returns its result or raises its error."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None, None]
         if self.leads:
             try:
-                outcome[0] = work()
+                outcome = [work(), None]
             except (WfstdecError, OSError) as error:
-                outcome[1] = error
+                outcome = [None, error]
         distributed.broadcast_object_list(outcome, device=torch.device("cpu"))
-        if outcome[1]:
-            raise outcome[1]
-        return outcome[0]
+        result, failure = outcome
+        if failure:
+            raise failure
+        return result
 
     def sum(self, value: float) -> float:
-        """Waits for all."""
+        """Adds up a value from every process, and so waits for them all."""
         if self.size == 1:
             return value
-        distributed.all_reduce(total := torch.tensor(value, dtype=torch.float64, device="cpu"))
+        total = torch.tensor(value, dtype=torch.float64, device="cpu")
+        distributed.all_reduce(total)
         return total.item()
 
 
@@ -72,18 +77,19 @@ ALONE = Team()
 
 @contextmanager
 def joined(backend: str = "gloo") -> Iterator[Team]:
+    """Joins the job's process group for the length of the block."""
     if not is_launched() or os.environ.get("WORLD_SIZE") == "1":
         yield Team(is_restarted=_restarts() > 0)
         return
-    # Imported later, as AdamW would, this keeps the group in its default arguments. Gloo's
-    # threads then outlive the job, and can abort the interpreter as it exits.
+    # AdamW imports this module. If that came after the group was made, the module would keep the
+    # group in its default arguments, and Gloo's threads could abort the interpreter as it exits.
     import_module("torch.distributed.nn.functional")
-    store, rank, size = next(rendezvous("env://", timeout=_PATIENCE))
+    store, rank, size = next(rendezvous("env://", timeout=_TIMEOUT))
     # The store outlives a restart, and still holds the addresses of the dead processes.
     attempt = _open_attempt(store, size) if rank == 0 else _join_attempt(store, rank, size)
-    own = distributed.PrefixStore(f"attempt{attempt}", store)  # type: ignore[attr-defined]
+    attempt_store = distributed.PrefixStore(f"attempt{attempt}", store)  # type: ignore[attr-defined]
     distributed.init_process_group(
-        backend, store=own, rank=rank, world_size=size, timeout=_PATIENCE
+        backend, store=attempt_store, rank=rank, world_size=size, timeout=_TIMEOUT
     )
     try:
         # Some launchers make a new store for each attempt, and then only the counts can tell.

@@ -13,7 +13,7 @@ class PredictorScore:
 
     score: float
     tokens: list[str]
-    # If they were asked for: one for each token, and then one for the end.
+    # These are given on request. There is one for each token, and then one for the end.
     token_scores: list[float] | None = None
 
 

@@ -19,9 +19,9 @@ class RowCache:
     def scores(
         self, states: Tensor, candidates: Tensor | None, compute: Callable[[Tensor], Tensor]
     ) -> Tensor:
-        """As `Scorer.score`. `compute` gives the whole rows of distinct states that are missing."""
-        listed = states.tolist()
-        distinct = dict.fromkeys(listed)
+        """Answers as `Scorer.score` does. `compute` gives the (N, V) rows of uncached states."""
+        requested = states.tolist()
+        distinct = dict.fromkeys(requested)
         if len(self._row_of_state) > self._max_rows:
             kept = [state for state in distinct if state in self._row_of_state]
             self._store = self._store.index_select(0, self._rows_of(kept, states))
@@ -31,7 +31,7 @@ class RowCache:
         if missing:
             self._add(missing, compute(states.new_tensor(missing)))
 
-        rows = self._rows_of(listed, states)
+        rows = self._rows_of(requested, states)
         if candidates is None:
             return self._store.index_select(0, rows)
         return self._store[rows[:, None], candidates]

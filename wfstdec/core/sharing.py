@@ -1,4 +1,4 @@
-"""What has been loaded, so that it is not loaded again."""
+"""A cache of loaded models and files, so that none is loaded twice."""
 
 import threading
 from collections.abc import Callable, Hashable, Mapping
@@ -9,18 +9,21 @@ Value = TypeVar("Value")
 
 
 class Shared:
-    """A decoder has one, and shares it with all that `replace` makes of it."""
+    """A decoder has one such cache, and shares it with the decoders that `replace` returns."""
 
     def __init__(self) -> None:
         self._values: dict[Hashable, tuple[object, Any]] = {}
         self._lock = threading.RLock()
 
     def get(self, key: object, make: Callable[[], Value]) -> Value:
-        """The key may hold lists and dicts. An object such as an FST counts by its identity."""
+        """Returns the key's value, which `make` builds the first time.
+
+        The key may hold lists and dicts. An object such as an FST counts by its identity.
+        """
         frozen = _frozen(key)
         with self._lock:
             if frozen not in self._values:
-                # Holding the key keeps the identities in it from being used again.
+                # The key is kept alive, so that no other object can get the `id` of one in it.
                 self._values[frozen] = key, make()
             return self._values[frozen][1]
 

@@ -64,12 +64,13 @@ class DistinctRows(Table):
         self._numbers: dict[tuple[int, ...], int] = {}
 
     def numbers(self, rows: Tensor) -> Tensor:
+        """Returns each row's number, and adds the rows that the table lacks."""
         known = self._numbers
-        found = rows.new_tensor([known.setdefault(tuple(row), len(known)) for row in rows.tolist()])
-        first = len(self)
-        self.append(rows.new_empty(len(known) - first, rows.shape[1]))
-        self.rows[found] = rows
-        return found
+        listed = [known.setdefault(tuple(row), len(known)) for row in rows.tolist()]
+        numbers = rows.new_tensor(listed)
+        self.append(rows.new_empty(len(known) - len(self), rows.shape[1]))
+        self.rows[numbers] = rows
+        return numbers
 
 
 def where(mask: Tensor) -> Tensor:
@@ -78,14 +79,17 @@ def where(mask: Tensor) -> Tensor:
 
 
 def spans(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """Lists the ranges `start, ..., start + count - 1`: each member's range, and its value."""
+    """Concatenates ranges. Returns which range each element is from, and the elements.
+
+    Starts [10, 20] with counts [2, 3] give [0, 0, 1, 1, 1] and [10, 11, 20, 21, 22].
+    """
     owners = torch.repeat_interleave(counts)
     shifts = starts - counts.cumsum(0) + counts
     return owners, torch.arange(len(owners), device=starts.device) + shifts[owners]
 
 
 def places_in_groups(sorted_groups: Tensor) -> Tensor:
-    """Counts from 0 within each run of equal values."""
+    """Counts from 0 within each run of equal values: [4, 4, 7, 7, 7] gives [0, 1, 0, 1, 2]."""
     firsts = torch.searchsorted(sorted_groups, sorted_groups)
     return torch.arange(len(firsts), device=firsts.device) - firsts
 
@@ -100,9 +104,12 @@ def best_in_groups(groups: Tensor, scores: Tensor, count: int) -> Tensor:
 def best_of_equals(columns: Sequence[Tensor], scores: Tensor) -> Tensor:
     """The index of the best of each set of rows that agree in all the columns."""
     groups = torch.zeros_like(columns[0])
-    for column in columns if len(scores) else ():
-        lowest, highest = column.aminmax()
-        _, groups = (groups * (highest - lowest + 1) + column).unique(return_inverse=True)
+    if len(scores):
+        for column in columns:
+            lowest, highest = column.aminmax()
+            # The groups are renumbered after each column, so that the keys cannot overflow.
+            keys = groups * (highest - lowest + 1) + column
+            _, groups = keys.unique(return_inverse=True)
     return best_in_groups(groups, scores, 1)
 
 

@@ -36,5 +36,6 @@ _share: ContextVar[ThreadShare | None] = ContextVar("share", default=None)
 
 
 def kernel_threads() -> int:
+    """How many threads the current batch may give to a kernel."""
     share = _share.get()
     return share.per_batch if share else torch.get_num_threads()

@@ -17,8 +17,10 @@ from wfstdec.core.tensors import where
 
 
 class Moves(NamedTuple):
-    row: Tensor  # (M,): of the state that it leaves
-    state: Tensor
+    """Arcs of the search graph. Each field is (M,)."""
+
+    row: Tensor  # the row of the source state
+    state: Tensor  # the target state
     score: Tensor
 
     def take(self, index: Tensor) -> "Moves":
@@ -29,12 +31,14 @@ class Moves(NamedTuple):
 
     @staticmethod
     def joined(parts: Sequence["Moves"], device: torch.device) -> "Moves":
-        none = torch.zeros(0, dtype=torch.long, device=device)
-        return Moves(*map(torch.cat, zip(Moves(none, none, none.float()), *parts, strict=True)))
+        # Empty moves come first, since `torch.cat` needs at least one part.
+        empty = torch.zeros(0, dtype=torch.long, device=device)
+        columns = zip(Moves(empty, empty, empty.float()), *parts, strict=True)
+        return Moves(*(torch.cat(column) for column in columns))
 
 
 class Unfolded(ABC):
-    """A path moves by reading a token, or silently, as when it inserts a non-terminal.
+    """A path moves by reading a token, or by an epsilon move, as when it inserts a non-terminal.
 
     It is complete once it has read the end of sentence and is settled.
     """
@@ -47,22 +51,23 @@ class Unfolded(ABC):
 
     @abstractmethod
     def expand(self, states: Tensor, floors: Tensor) -> tuple[Tensor, Moves]:
-        """(N, V) upper bounds on reading each token next, and the silent moves.
+        """Returns (N, V) upper bounds on reading each token next, and the epsilon moves.
 
-        A silent move may be left out if no path through it can score above its row's floor.
+        An epsilon move may be left out if no path through it can score above its row's floor.
         """
 
     @abstractmethod
     def step(self, states: Tensor, tokens: Tensor) -> Moves:
-        """Every way for settled states to read their tokens."""
+        """Returns every move by which settled states can read their tokens."""
 
     @abstractmethod
     def is_settled(self, states: Tensor) -> Tensor:
-        """False where a token is still being read, so that only silent moves are possible."""
+        """Whether each path has read all of its last token. If not, it has only epsilon moves."""
 
     @abstractmethod
-    def retain(self, states: Tensor) -> None: ...
+    def retain(self, states: Tensor) -> None:
+        """Says which states still need their caches, as `Scorer.retain` does."""
 
     @abstractmethod
     def reports(self, states: Tensor) -> list[dict[str, PredictorScore]]:
-        """Each predictor's own score and tokens, on complete paths."""
+        """Returns each predictor's score and tokens on these complete paths."""
