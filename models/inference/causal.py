@@ -1,6 +1,6 @@
 """Runs a decoder-only Transformer with rotary positions and grouped keys, a token at a time.
 
-A batch's prompts lie in reserved slots of the pool. The start that all prompts share, such as
+A batch's prompts lie in reserved slots of the pool. The prefix that all prompts share, such as
 few-shot examples, is computed once for the model, and held once in each batch.
 
 Shapes: N rows, H heads of keys, G heads of queries for each of those, D head size, T positions.
@@ -26,8 +26,11 @@ from wfstdec.models.inference.slots import SlotPool, Stepper
 
 @dataclass(frozen=True)
 class CausalNetwork:
-    """`stack.heads` is H. A layer's queries are laid out as (G, H, D), and in each head the two
-    numbers that turn together are neighbours."""
+    """A decoder-only Transformer. `stack.heads` is H, and `groups` is G.
+
+    A layer's queries are laid out as (G, H, D). In each head, the two numbers that rotate together
+    are neighbours, so that they can be viewed as one complex number.
+    """
 
     stack: Stack
     head: Linear
@@ -40,67 +43,84 @@ class CausalNetwork:
         return self.stack.heads * self.stack.head_size
 
     def phases(self, positions: Tensor) -> Tensor:
-        """What a layer's (N, (G + 1) * H, D / 2) queries and keys are multiplied by."""
+        """Returns the (N, (G + 1) * H, D / 2) complex factors that rotate queries and keys.
+
+        The factors of the queries also scale them for attention.
+        """
         angles = positions[:, None, None].float() * self.frequencies
         scales = angles.new_ones((self.groups + 1) * self.stack.heads, 1)
         scales[: -self.stack.heads] = self.stack.head_size**-0.5
         return torch.polar(torch.ones_like(angles), angles) * scales
 
     def rotated(self, projected: Tensor, phases: Tensor) -> tuple[Tensor, Tensor]:
-        """The (N, G * H * D) queries, and the (N, 2 * H * D) keys and values."""
+        """Returns (N, G * H * D) queries, and (N, 2 * H * D) keys and values, after rotation."""
         rows = projected.float()
         pairs = rows[:, : -self.key_width].unflatten(1, (*phases.shape[1:], 2))
         torch.view_as_complex(pairs).mul_(phases)
-        return rows.to(projected.dtype).tensor_split([self.groups * self.key_width], 1)  # type: ignore[return-value]
+        queries, memory = rows.to(projected.dtype).tensor_split([self.groups * self.key_width], 1)
+        return queries, memory
 
 
-class _Start(NamedTuple):
+class _SharedPrefix(NamedTuple):
     tokens: Sequence[int]
     memories: list[Tensor]  # each layer's (T, 2 * H * D) keys and values
 
 
+class _Suffix(NamedTuple):
+    """The tokens of a prompt that follow its first `shared` ones, which are the shared prefix's."""
+
+    shared: int
+    tokens: Sequence[int]
+
+
 class CausalModel:
-    """`shared` are the tokens that most prompts start with."""
+    """Starts a decoder for each batch. `shared` are the tokens that most prompts start with."""
 
     def __init__(self, network: CausalNetwork, shared: Sequence[int]) -> None:
         self._network = network
         self._shared = shared
-        self._start: _Start | None = None
+        self._prefix: _SharedPrefix | None = None
         self._lock = threading.Lock()
 
     def start(self, prompts: Sequence[Sequence[int]]) -> Stepper:
         with self._lock:
-            if self._start is None:
-                memories = _read(self._network, _Start([], []), [(0, self._shared)])
-                self._start = _Start(self._shared, memories)
-        return _CausalDecoder(self._network, self._start, prompts)
+            if self._prefix is None:
+                no_prefix = _SharedPrefix([], [])
+                memories = _prefill(self._network, no_prefix, [_Suffix(0, self._shared)])
+                self._prefix = _SharedPrefix(self._shared, memories)
+        return _CausalDecoder(self._network, self._prefix, prompts)
 
 
 class _CausalDecoder(Stepper):
+    """The pool's reserved slots hold the shared prefix, and then each prompt's suffix in turn."""
+
     def __init__(
-        self, network: CausalNetwork, start: _Start, prompts: Sequence[Sequence[int]]
+        self, network: CausalNetwork, prefix: _SharedPrefix, prompts: Sequence[Sequence[int]]
     ) -> None:
         self._network = network
         self.head = network.head
-        # A tokenizer may join the start's last token to a line's first, so a line may share less.
-        shared = [Prefix.similarity(start.tokens, prompt) for prompt in prompts]
-        rests = [(count, prompt[count:]) for count, prompt in zip(shared, prompts, strict=True)]
         slots = torch.zeros(len(prompts), max(1, *map(len, prompts)), dtype=torch.int32)
-        used = len(start.tokens)
-        for row, (count, rest) in enumerate(rests):
-            slots[row, :count] = torch.arange(count)
-            slots[row, count : count + len(rest)] = torch.arange(used, used + len(rest))
-            used += len(rest)
+        used = len(prefix.tokens)
+        suffixes = []
+        for row, prompt in enumerate(prompts):
+            # A tokenizer may join the prefix's last token to a line's first, so it may share less.
+            shared = Prefix.similarity(prefix.tokens, prompt)
+            suffix = prompt[shared:]
+            suffixes.append(_Suffix(shared, suffix))
+            slots[row, :shared] = torch.arange(shared)
+            slots[row, shared : len(prompt)] = torch.arange(used, used + len(suffix))
+            used += len(suffix)
         self._prompt_slots = upload(slots, network.device)
         self._lengths = upload([len(prompt) for prompt in prompts], network.device)
 
         self.pool = SlotPool(network.device, reserved=used)
-        numbers = torch.arange(used, device=network.device).tensor_split([len(start.tokens)])
-        for part, memories in zip(
-            numbers, (start.memories, _read(network, start, rests)), strict=True
-        ):
-            for layer, memory in enumerate(memories):
-                self.pool.write(layer, part, memory)
+        reserved = torch.arange(used, device=network.device)
+        prefix_slots, suffix_slots = reserved.tensor_split([len(prefix.tokens)])
+        suffix_memories = _prefill(network, prefix, suffixes)
+        for layer, memory in enumerate(prefix.memories):
+            self.pool.write(layer, prefix_slots, memory)
+        for layer, memory in enumerate(suffix_memories):
+            self.pool.write(layer, suffix_slots, memory)
 
     @property
     def can_capture(self) -> bool:
@@ -113,6 +133,7 @@ class _CausalDecoder(Stepper):
         network = self._network
         stack = network.stack
         lengths = self._lengths[sentences]
+        # A row attends to its prompt's slots, and then to those of its output so far.
         written = self.pool.paths.index_select(0, slots)
         columns = lengths[:, None] + torch.arange(written.shape[1], device=slots.device)
         lists = F.pad(self._prompt_slots.index_select(0, sentences), (0, written.shape[1]))
@@ -132,29 +153,34 @@ class _CausalDecoder(Stepper):
         return stack.run(tokens, positions, attend_to_prefix)
 
 
-def _read(
-    network: CausalNetwork, start: _Start, texts: Sequence[tuple[int, Sequence[int]]]
+def _prefill(
+    network: CausalNetwork, prefix: _SharedPrefix, suffixes: Sequence[_Suffix]
 ) -> list[Tensor]:
-    """Each layer's keys and values for some texts, each of which follows so much of the start."""
-    texts = [(count, text) for count, text in texts if text]
-    if not texts:
+    """Returns each layer's keys and values for the tokens of all suffixes, one after another."""
+    suffixes = [suffix for suffix in suffixes if suffix.tokens]
+    if not suffixes:
         return []
-    device = network.device
-    tokens = upload([token for _, text in texts for token in text], device)
-    positions = upload([count + n for count, text in texts for n in range(len(text))], device)
+    all_tokens: list[int] = []
+    all_positions: list[int] = []
+    for suffix in suffixes:
+        all_tokens += suffix.tokens
+        all_positions += range(suffix.shared, suffix.shared + len(suffix.tokens))
+    tokens = upload(all_tokens, network.device)
+    positions = upload(all_positions, network.device)
     phases = network.phases(positions)
-    sizes = [len(text) for _, text in texts]
-    masks = [_causal_mask(count, len(text), network) for count, text in texts]
+    sizes = [len(suffix.tokens) for suffix in suffixes]
+    masks = [_causal_mask(suffix.shared, len(suffix.tokens), network) for suffix in suffixes]
     memories: list[Tensor] = []
 
     def attend(layer: int, projected: Tensor) -> Tensor:
         queries, memory = network.rotated(projected, phases)
         memories.append(memory.contiguous())
         mixed = []
-        parts = zip(texts, queries.split(sizes), memory.split(sizes), masks, strict=True)
-        for (count, _), own_queries, own_memory, mask in parts:
-            whole = torch.cat([start.memories[layer][:count], own_memory]) if count else own_memory
-            mixed.append(_attend_densely(own_queries, whole, mask, network))
+        by_suffix = zip(suffixes, queries.split(sizes), memory.split(sizes), masks, strict=True)
+        for suffix, suffix_queries, visible, mask in by_suffix:
+            if suffix.shared:
+                visible = torch.cat([prefix.memories[layer][: suffix.shared], visible])
+            mixed.append(_attend_densely(suffix_queries, visible, mask, network))
         return torch.cat(mixed)
 
     network.stack.run(tokens, positions, attend)
@@ -162,6 +188,7 @@ def _read(
 
 
 def _causal_mask(before: int, count: int, network: CausalNetwork) -> Tensor:
+    """Says which keys each of `count` tokens may see, if `before` tokens precede them."""
     keys = torch.arange(before + count, device=network.device)
     return (keys <= keys[before:, None]).repeat_interleave(network.groups, 0)
 

@@ -4,6 +4,7 @@ Keys and values are stored once: a source's for its sentence, and an output toke
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from typing import Self
 
 import torch
@@ -30,12 +31,13 @@ class IncrementalDecoder(Stepper):
 
     @classmethod
     def of_tokens(cls, network: Network, sources: Sequence[Sequence[int]]) -> Self:
+        """Encodes the sources, and starts a decoder on them."""
         # The layout is worked out on the host, where its sizes cost no wait.
         lengths = torch.tensor([len(ids) for ids in sources])
         sentences, positions = spans(torch.zeros_like(lengths), lengths)
         columns = _source_rows(lengths), sentences, lengths[sentences], positions
         table = BlockTable(*(upload(column, network.device) for column in columns))
-        tokens = upload([token for ids in sources for token in ids], network.device)
+        tokens = upload(list(chain.from_iterable(sources)), network.device)
         return cls(network, network.encoder.encode(tokens, table), lengths)
 
     @property
@@ -47,7 +49,8 @@ class IncrementalDecoder(Stepper):
 
     def step(self, slots: Tensor, tokens: Tensor, positions: Tensor, sentences: Tensor) -> Tensor:
         decoder = self._decoder
-        heads, size = decoder.heads, decoder.head_size
+        heads = decoder.heads
+        size = decoder.head_size
         prefixes = BlockTable(self.pool.paths, slots, positions + 1, positions)
         sources = BlockTable(self._sources, sentences, self._lengths[sentences], positions)
         if decoder.compiled:

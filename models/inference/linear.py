@@ -17,18 +17,20 @@ from wfstdec.models.inference.quantising import quantise_rows, quantise_weights
 if TYPE_CHECKING:
     from wfstdec.models.inference.network import Norm
 
-# From (N,) token ids to their (N, I) float32 rows.
+# An embedding takes (N,) token ids, and returns their (N, I) float32 rows.
 Lookup = Callable[[Tensor], Tensor]
 
 
 class Linear(ABC):
+    """A matrix and its bias. A subclass may fuse the norm or the residual into the product."""
+
     outputs: int
     # Whether `chosen` rounds as the whole product does.
     can_choose = False
 
     @abstractmethod
     def __call__(self, states: Tensor, relu: bool = False) -> Tensor:
-        """(N, I) to (N, O): float32, but for a 16-bit product off the CPU, which stays so."""
+        """Maps (N, I) to (N, O) in float32. Off the CPU, a 16-bit product stays in 16 bits."""
 
     def after_norm(self, norm: "Norm", states: Tensor, relu: bool = False) -> Tensor:
         return self(norm(states), relu)
@@ -37,17 +39,18 @@ class Linear(ABC):
         return residual + self(states)
 
     def chosen(self, states: Tensor, columns: Tensor) -> Tensor:
-        """Only the (N, K) `columns` of the product."""
+        """Returns only the (N, K) `columns` of the product."""
         return self(states).gather(1, columns).float()
 
     def log_softmax(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        """The product less the (N,) normalisers that make it log-probabilities; and those."""
+        """Returns the (N, O) log-softmax of the product, and the (N,) log-sum-exp of each row."""
         logits = self(states).float()
         normalisers = logits[:, 0].clone()
         if kernels := backends.kernels_for(logits.device):
             kernels.log_softmax(logits.numpy(), normalisers.numpy())
             return logits, normalisers
         torch.log_softmax(logits, 1, out=logits)
+        # Any column, before and after, differs by the normaliser.
         return logits, normalisers.sub_(logits[:, 0])
 
 
@@ -59,13 +62,14 @@ class Placement:
     dtype: torch.dtype = torch.float32
 
     def tensor(self, values: Tensor) -> Tensor:
+        """Moves a tensor to the device, in float32 at any precision."""
         return values.detach().to(self.device, torch.float32).contiguous()
 
     def linear(self, weight: Tensor, bias: Tensor | None) -> Linear:
-        return self._made(self.tensor(weight), bias, is_head=False)
+        return self._linear(self.tensor(weight), bias, is_head=False)
 
     def head(self, weight: Tensor, bias: Tensor | None) -> Linear:
-        """An output layer, whose logits may all be shifted alike. It can choose a few tokens.
+        """Makes an output layer, which may shift all of a row's logits by one constant.
 
         Embeddings share a large mean, which changes no probability and would use up the bits.
         In int8, `quantise_weights` takes it out.
@@ -73,22 +77,22 @@ class Placement:
         weight = self.tensor(weight)
         if self.dtype in (torch.float16, torch.bfloat16):
             weight = weight - weight.mean(0)
-        return self._made(weight, bias, is_head=True)
+        return self._linear(weight, bias, is_head=True)
 
     def embedding(self, weight: Tensor) -> Lookup:
         table = self.tensor(weight)
         if table.is_cpu:
-            table = _narrowed(table)
+            table = _bfloat16_if_exact(table)
         return lambda tokens: F.embedding(tokens, table).float()
 
     def tied(self, weight: Tensor, bias: Tensor | None) -> tuple[Lookup, Linear]:
-        """An embedding and an output layer that share their weights."""
+        """Makes an embedding and an output layer from one matrix, which they share if they can."""
         head = self.head(weight, bias)
         if isinstance(head, PanelLinear) and self.dtype == torch.float32:
             return head.look_up, head
         return self.embedding(weight), head
 
-    def _made(self, weight: Tensor, bias: Tensor | None, is_head: bool) -> Linear:
+    def _linear(self, weight: Tensor, bias: Tensor | None, is_head: bool) -> Linear:
         bias = None if bias is None else self.tensor(bias).flatten()
         if backends.has_panels(self.device, self.dtype, len(weight)):
             return PanelLinear(weight, bias, self.dtype, is_head)
@@ -106,11 +110,14 @@ class PanelLinear(Linear):
         self.outputs = len(weight)
         self.can_choose = is_head
         self._bias = bias
-        self._scales = self._gains = None
+        self._scales: Tensor | None = None
+        self._gains: Tensor | None = None
         if dtype == torch.int8:
             weight, self._scales, self._gains = quantise_weights(weight, is_head)
+        elif dtype == torch.float32:
+            weight = _bfloat16_if_exact(weight)
         else:
-            weight = _narrowed(weight) if dtype == torch.float32 else weight.to(dtype)
+            weight = weight.to(dtype)
         self.panels = backends.panels(weight, bias, self._scales)
 
     def __call__(self, states: Tensor, relu: bool = False) -> Tensor:
@@ -129,20 +136,22 @@ class PanelLinear(Linear):
 
     def chosen(self, states: Tensor, columns: Tensor) -> Tensor:
         if self._scales is None:
-            products = _dot_products(states, self._plain, columns)
+            products = _dot_products(states, self._unpacked, columns)
         else:
             codes, grids = quantise_rows(_scaled(states, self._gains), self.panels.levels)
             rounded = torch.addcmul(grids[:, 1:], codes, grids[:, :1])
-            products = _dot_products(rounded, self._plain, columns).mul_(self._scales[columns])
+            products = _dot_products(rounded, self._unpacked, columns).mul_(self._scales[columns])
         return products if self._bias is None else products.add_(self._bias[columns])
 
     @cached_property
-    def _plain(self) -> Tensor:
-        """A panel scatters an output's weights. Only a model that chooses pays for this copy."""
+    def _unpacked(self) -> Tensor:
+        """A copy with a row for each output. It is made only if `chosen` is called."""
         return self.panels.rows(torch.arange(self.outputs))
 
 
 class _FloatLinear(Linear):
+    """Runs on oneDNN's packed weights where it can, and otherwise on `F.linear`."""
+
     def __init__(
         self, weight: Tensor, bias: Tensor | None, dtype: torch.dtype, is_head: bool
     ) -> None:
@@ -154,7 +163,7 @@ class _FloatLinear(Linear):
         self._bias = None if bias is None else bias.to(dtype)
         # In 16 bits, a dot product rounds differently from the matrix product.
         self.can_choose = is_head and dtype == torch.float32
-        self._plain = weight if self.can_choose or (is_head and not weight.is_cpu) else None
+        self._unpacked = weight if self.can_choose or (is_head and not weight.is_cpu) else None
 
     def __call__(self, states: Tensor, relu: bool = False) -> Tensor:
         states = states.to(self._dtype)
@@ -165,13 +174,19 @@ class _FloatLinear(Linear):
         return products.relu_() if relu else products
 
     def chosen(self, states: Tensor, columns: Tensor) -> Tensor:
-        if self._plain is None:
+        if self._unpacked is None:
             return super().chosen(states, columns)
-        products = _dot_products(states, self._plain, columns)
+        products = _dot_products(states, self._unpacked, columns)
         return products if self._bias is None else products.add_(self._bias[columns])
 
 
 class _IntegerLinear(Linear):
+    """Multiplies 8-bit codes, on oneDNN where it can, and otherwise as floats.
+
+    An input is `lowest + step * code`, so an output is `step` times the product of the codes, plus
+    `lowest` times the sum of its weights.
+    """
+
     def __init__(self, weight: Tensor, bias: Tensor | None, is_head: bool) -> None:
         self.outputs = len(weight)
         self.can_choose = is_head
@@ -184,7 +199,7 @@ class _IntegerLinear(Linear):
         self._is_packed = backends.has_onednn(weight.device, torch.int8)
         self._levels = backends.highest_exact_code() if self._is_packed else 255
         self._weight = backends.pack(codes) if self._is_packed else codes
-        self._plain = codes if is_head else None
+        self._unpacked = codes if is_head else None
 
     def __call__(self, states: Tensor, relu: bool = False) -> Tensor:
         codes, grids = quantise_rows(_scaled(states, self._gains), self._levels)
@@ -200,16 +215,16 @@ class _IntegerLinear(Linear):
         return products.relu_() if relu else products
 
     def chosen(self, states: Tensor, columns: Tensor) -> Tensor:
-        if self._plain is None:
+        if self._unpacked is None:
             return super().chosen(states, columns)
         codes, grids = quantise_rows(_scaled(states, self._gains), self._levels)
-        products = _dot_products(codes, self._plain, columns)
+        products = _dot_products(codes, self._unpacked, columns)
         products *= self._scales[columns] * grids[:, :1]
         return products.addcmul_(grids[:, 1:], self._sums[columns]).add_(self._bias[columns])
 
 
-def _narrowed(weight: Tensor) -> Tensor:
-    """In bfloat16 if that loses nothing, as when a float32 checkpoint was trained in bfloat16."""
+def _bfloat16_if_exact(weight: Tensor) -> Tensor:
+    """Narrows the weights if that loses nothing, as when a checkpoint was trained in bfloat16."""
     bits_in_use = np.bitwise_or.reduce(weight.view(torch.int32).numpy(), axis=None)
     return weight if bits_in_use & 0xFFFF else weight.bfloat16()
 

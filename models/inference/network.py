@@ -34,7 +34,8 @@ class Norm:
     def __call__(self, states: Tensor) -> Tensor:
         if self.bias is not None:
             return F.layer_norm(states, self.gains.shape, self.gains, self.bias, self.epsilon)
-        if not (kernels := kernels_for(states.device)):
+        kernels = kernels_for(states.device)
+        if not kernels:
             return F.rms_norm(states, self.gains.shape, self.gains, self.epsilon)
         result = torch.empty_like(states)
         kernels.normalise_by_rms(states.numpy(), self.gains.numpy(), self.epsilon, result.numpy())
@@ -65,7 +66,9 @@ class Layer:
 
 @dataclass(frozen=True)
 class Stack:
-    embed: Callable[[Tensor, Tensor], Tensor]  # of tokens and their positions
+    """An encoder or a decoder. Its caller supplies the attention, and so holds any cache."""
+
+    embed: Callable[[Tensor, Tensor], Tensor]  # takes tokens and their positions
     layers: Sequence[Layer]
     heads: int
     head_size: int
@@ -84,7 +87,8 @@ class Stack:
         for layer in self.layers:
             blocks = []
             for block in layer.blocks:
-                first, second = block.first, block.second
+                first = block.first
+                second = block.second
                 if not (isinstance(first, PanelLinear) and isinstance(second, PanelLinear)):
                     return None
                 blocks.append((block.norm, first.panels, second.panels))
@@ -97,7 +101,8 @@ class Stack:
     def encode(self, tokens: Tensor, table: BlockTable) -> Tensor:
         """Each row attends to the rows that the table lists for it."""
         if self.compiled:
-            return self.finish(self.compiled.encode(self.embed(tokens, table.positions), table))
+            states = self.embed(tokens, table.positions)
+            return self.finish(self.compiled.encode(states, table))
         attend = attention(table, self.heads, self.head_size, self.relative_bias)
         return self.run(tokens, table.positions, lambda _, rows: attend(rows, rows))
 
@@ -105,34 +110,38 @@ class Stack:
         self,
         tokens: Tensor,
         positions: Tensor,
-        attend_to_own: Callable[[int, Tensor], Tensor],
+        attend_to_self: Callable[[int, Tensor], Tensor],
         attend_to_source: Attend | None = None,
         source_memories: Sequence[Tensor] = (),
     ) -> Tensor:
-        """`attend_to_own` takes a layer's number, and its (N, 3W) queries, keys and values."""
+        """`attend_to_self` takes a layer's number, and its (N, 3W) queries, keys and values."""
         states = self.embed(tokens, positions)
         for number, layer in enumerate(self.layers):
             block = layer.self_attention
-            states = self._leave(block, states, attend_to_own(number, self._enter(block, states)))
-            if attend_to_source and (cross := layer.cross_attention):
-                mixed = attend_to_source(self._enter(cross, states), source_memories[number])
-                states = self._leave(cross, states, mixed)
+            mixed = attend_to_self(number, self._project_in(block, states))
+            states = self._project_out(block, states, mixed)
+
+            if attend_to_source and layer.cross_attention:
+                block = layer.cross_attention
+                mixed = attend_to_source(self._project_in(block, states), source_memories[number])
+                states = self._project_out(block, states, mixed)
+
             block = layer.feed_forward
-            inner = self._enter(block, states, relu=self.activation is None)
-            states = self._leave(
-                block, states, self.activation(inner) if self.activation else inner
-            )
+            inner = self._project_in(block, states, relu=self.activation is None)
+            if self.activation:
+                inner = self.activation(inner)
+            states = self._project_out(block, states, inner)
         return self.finish(states)
 
     def finish(self, states: Tensor) -> Tensor:
         return self.last_norm(states) if self.last_norm else states
 
-    def _enter(self, block: Block, states: Tensor, relu: bool = False) -> Tensor:
+    def _project_in(self, block: Block, states: Tensor, relu: bool = False) -> Tensor:
         if self.norm_first:
             return block.first.after_norm(block.norm, states, relu)
         return block.first(states, relu)
 
-    def _leave(self, block: Block, states: Tensor, inner: Tensor) -> Tensor:
+    def _project_out(self, block: Block, states: Tensor, inner: Tensor) -> Tensor:
         states = block.second.added_to(states, inner)
         return states if self.norm_first else block.norm(states)
 

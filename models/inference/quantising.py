@@ -10,31 +10,31 @@ _CHUNK = 2**18
 
 
 def quantise_weights(weight: Tensor, is_head: bool) -> tuple[Tensor, Tensor, Tensor | None]:
-    """Symmetric (O, I) codes, their (O,) scales, and (I,) gains for a head's inputs.
+    """Returns symmetric (O, I) codes, their (O,) scales, and (I,) gains for a head's inputs.
 
     A head loses its mean row, which shifts all logits alike. Its largest inputs meet its smallest
     weights, and would make most of the model's error, so its columns are also evened out.
     """
     rows = max(1, _CHUNK // weight.shape[1])
-    parts = weight.split(rows)
+    chunks = weight.split(rows)
     gains = None
     if is_head:
         mean = weight.mean(0)
-        squares = torch.stack([(part - mean).square_().sum(0) for part in parts])
+        squares = torch.stack([(chunk - mean).square_().sum(0) for chunk in chunks])
         gains = squares.sum(0).sqrt_().clamp_(min=1e-20)
     codes = torch.empty_like(weight, dtype=torch.int8)
     scales = weight.new_empty(len(weight))
-    for part, its_codes, its_scales in zip(
-        parts, codes.split(rows), scales.split(rows), strict=True
+    for chunk, chunk_codes, chunk_scales in zip(
+        chunks, codes.split(rows), scales.split(rows), strict=True
     ):
-        evened = part if gains is None else (part - mean).div_(gains)
-        its_scales.copy_(evened.abs().amax(1).clamp_(min=1e-30) / 127)
-        its_codes.copy_((evened / its_scales[:, None]).round_())
+        evened = chunk if gains is None else (chunk - mean).div_(gains)
+        chunk_scales.copy_(evened.abs().amax(1).clamp_(min=1e-30) / 127)
+        chunk_codes.copy_((evened / chunk_scales[:, None]).round_())
     return codes, scales, gains
 
 
 def quantise_rows(states: Tensor, levels: int) -> tuple[Tensor, Tensor]:
-    """The (N, I) codes from 0 to `levels`, and (N, 2): each row's step and lowest value.
+    """Returns (N, I) codes from 0 to `levels`, and (N, 2) grids: each row's step and lowest value.
 
     Each row is spread over the codes from its own lowest value to its highest, so it does not
     depend on its batch, and a row that follows a ReLU wastes no code on negative values.

@@ -16,10 +16,11 @@ _STATES = "states"
 class RecurrentDecoder(Stepper):
     def __init__(self, network: Rnn, head: Linear, sources: PaddedSources) -> None:
         self._network = network
-        self._memory, first = network.encode(*sources)
-        # The reserved slots hold each sentence's first state.
-        self.pool, self.head = SlotPool(first.device, reserved=len(first)), head
-        self.pool.write(_STATES, torch.arange(len(first), device=first.device), first)
+        self._memory, initial = network.encode(*sources)
+        self.head = head
+        # The reserved slots hold each sentence's initial state.
+        self.pool = SlotPool(initial.device, reserved=len(initial))
+        self.pool.write(_STATES, torch.arange(len(initial), device=initial.device), initial)
 
     @property
     def can_capture(self) -> bool:
@@ -32,8 +33,8 @@ class RecurrentDecoder(Stepper):
     def step(self, slots: Tensor, tokens: Tensor, positions: Tensor, sentences: Tensor) -> Tensor:
         network = self._network
         parents = self.pool.paths[slots, (positions - 1).clamp(min=0)]
-        before = self.pool.stores[_STATES][torch.where(positions > 0, parents, sentences)]
+        previous = self.pool.stores[_STATES][torch.where(positions > 0, parents, sentences)]
         memory = self._memory._make(part.index_select(0, sentences) for part in self._memory)
-        state, features = network.step(network.embed_target(tokens), before, memory)
+        state, features = network.step(network.embed_target(tokens), previous, memory)
         self.pool.write(_STATES, slots, state)
         return network.output(features)

@@ -1,5 +1,7 @@
-"""A pool of slots. Each holds what a model made of one token, and the slots of its prefix.
+"""A paged cache for a decoder. A slot holds one token's keys and values, and its prefix's slots.
 
+Hypotheses share the slots of their common prefix, so nothing is copied when a beam is reordered.
+A sweep frees the slots that no live hypothesis needs, as a garbage collector would.
 Shapes: N rows, T positions.
 """
 
@@ -14,6 +16,8 @@ from wfstdec.models.inference.linear import Linear
 
 # A sweep reads every state, so it waits until the slots in use have grown by this factor.
 _GROWTH_BETWEEN_SWEEPS = 1.25
+# With fixed shapes, a sweep also waits until this share of the pool is in use.
+_FILL_BEFORE_SWEEP = 0.8
 
 
 class SlotPool(Capturable):
@@ -32,7 +36,7 @@ class SlotPool(Capturable):
         self._sweep_at = 0.0
 
     def allocate(self, parents: Tensor, positions: Tensor) -> Tensor:
-        """A new slot after each parent, which is ignored at position 0."""
+        """Returns a free slot to follow each parent slot. At position 0 the parent is ignored."""
         count = len(parents)
         self._slots.take(count)
         if self.is_fixed:
@@ -40,8 +44,8 @@ class SlotPool(Capturable):
             self._positions.take(1)
         else:
             self._positions.take(max(int(positions.max()) + 1 - self._positions.used, 0))
-        places = torch.arange(count, device=parents.device) + self._cursor
-        slots = self._order.index_select(0, places)
+        free = torch.arange(count, device=parents.device) + self._cursor
+        slots = self._order.index_select(0, free)
         self._cursor += count
         paths = self.paths.index_select(0, parents.clamp(min=0))
         paths.scatter_(1, positions[:, None], slots[:, None].int())
@@ -49,13 +53,13 @@ class SlotPool(Capturable):
         return slots
 
     def store(self, name: Hashable, width: int) -> Tensor:
-        """The float32 store of that name, for a kernel to write to."""
+        """Returns the float32 store of that name, for a kernel to write to."""
         if name not in self.stores:
             self.stores[name] = self.paths.new_empty(self._slots.size, width, dtype=torch.float32)
         return self.stores[name]
 
     def write(self, name: Hashable, slots: Tensor, rows: Tensor) -> Tensor:
-        """Returns the whole store of that name."""
+        """Writes a row to each slot in the store of that name, and returns the whole store."""
         if name not in self.stores:
             self.stores[name] = rows.new_empty(self._slots.size, *rows.shape[1:])
         return self.stores[name].index_copy_(0, slots, rows)
@@ -71,9 +75,11 @@ class SlotPool(Capturable):
         on_path = torch.arange(self.paths.shape[1], device=slots.device) <= positions[:, None]
         listed = self.paths.index_select(0, slots).where(on_path, slots[:, None])
         kept.index_fill_(0, listed.flatten(), True)
+        # The sort puts the kept slots first.
         self._order[:size] = (~kept).byte().argsort(stable=True)
         self._cursor.copy_(kept.sum())
         longest = positions.max() if len(positions) else positions.new_zeros(())
+        # Both numbers come from the device in one wait.
         self._slots.used, last_position = torch.stack([self._cursor[0], longest]).tolist()
         self._positions.used = last_position + 1
         self._plan_sweep()
@@ -93,7 +99,7 @@ class SlotPool(Capturable):
         self._sweep_at = self._slots.used * _GROWTH_BETWEEN_SWEEPS
         if self.is_fixed:
             # A sweep waits for the device, where memory costs the same whether it is used or not.
-            self._sweep_at = max(self._sweep_at, self._slots.size * 0.8)
+            self._sweep_at = max(self._sweep_at, self._slots.size * _FILL_BEFORE_SWEEP)
 
     def _add_slots(self, size: int) -> None:
         old_size = self._slots.size

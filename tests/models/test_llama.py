@@ -74,20 +74,26 @@ def test_smollm(tokenizer):
 
 
 def test_two_prompts_share_a_load_and_each_is_read_once(monkeypatch):
-    loads, read = [], []
-    load, read_texts = native.load, causal._read
-    monkeypatch.setattr(native, "load", lambda *given: loads.append(given) or load(*given))
+    loads = []
+    lengths_read = []
+    load = native.load
+    prefill = causal._prefill
 
-    def counting(network, start, texts):
-        read.extend(len(text) for _, text in texts)
-        return read_texts(network, start, texts)
+    def counted_load(*arguments):
+        loads.append(arguments)
+        return load(*arguments)
 
-    monkeypatch.setattr(causal, "_read", counting)
+    def counted_prefill(network, prefix, suffixes):
+        lengths_read.extend(len(suffix.tokens) for suffix in suffixes)
+        return prefill(network, prefix, suffixes)
+
+    monkeypatch.setattr(native, "load", counted_load)
+    monkeypatch.setattr(causal, "_prefill", counted_prefill)
     settings = {"hf": {"prompt": PROMPT}, "hf2": {"prompt": PROMPT.replace("French", "English")}}
     decoder = Decoder(f"hf:{SMOL},hf:{SMOL}", weights=[1, -0.2], settings=settings, batch_size=1)
     (hypothesis,), _ = (result.hypotheses for result in decoder.decode(["Good morning.", "Yes."]))
     assert len(loads) == 1
-    assert sum(count > 10 for count in read) == 2
+    assert sum(length > 10 for length in lengths_read) == 2
     first, second = hypothesis.predictors.values()
     assert first.tokens == second.tokens
     total = first.score - 0.2 * second.score
