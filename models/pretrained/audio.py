@@ -12,28 +12,28 @@ import soxr
 from wfstdec.errors import WfstdecError
 
 
-def check_audio(path: Path, longest: float) -> None:
-    """Finds a file's faults before it joins a batch. `longest` is in seconds."""
+def check_audio(path: Path, limit: float) -> None:
+    """Finds a file's faults before it joins a batch. The `limit` is in seconds."""
     with _opened(path) as file:
         rate = file.samplerate
         seconds = file.frames / rate
-    if seconds > longest:
+    if seconds > limit:
         raise WfstdecError(
-            f"{path} lasts {seconds:.1f} s, and the model hears {longest:g} s: cut it into clips"
+            f"{path} lasts {seconds:.1f} s, and the model hears {limit:g} s: cut it into clips"
         )
     if not seconds:
         raise WfstdecError(f"{path} has no sound in it")
-    # A file that is cut short, or holds NaN, has a sound header.
+    # The header does not show that a file is cut short, or holds NaN.
     read_audio(path, rate)
 
 
 def read_audio(path: Path, rate: int) -> np.ndarray:
     with _opened(path) as file:
         samples = file.read(dtype="float32", always_2d=True).mean(1)
-        own_rate = file.samplerate
+        file_rate = file.samplerate
     if not np.isfinite(samples).all():
         raise WfstdecError(f"{path} has samples that are not numbers")
-    return samples if own_rate == rate else soxr.resample(samples, own_rate, rate)
+    return samples if file_rate == rate else soxr.resample(samples, file_rate, rate)
 
 
 @contextmanager

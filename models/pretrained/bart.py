@@ -33,7 +33,9 @@ class Bart:
         return Network(encoder, decoder, head, self._placement.device)
 
     def _token_layers(self, excluded: Sequence[int]) -> tuple[Lookup, Lookup, Linear]:
-        config, weights = self._config, self._weights
+        """Returns the source's embedding, the target's, and the output layer."""
+        config = self._config
+        weights = self._weights
         ties_head = config.tie_word_embeddings
         if getattr(config, "share_encoder_decoder_embeddings", True):
             matrices = parts.shared_matrices(weights, config.vocab_size, self._width, ties_head)
@@ -73,20 +75,21 @@ class Bart:
         if side == "encoder":
             return Layer(self_attention, feed_forward)
         cross_attention = self._attention(f"{name}.encoder_attn", ["q"], head_size)
-        source_memory = self._joined(f"{name}.encoder_attn", ["k", "v"], head_size)
+        source_memory = self._fused(f"{name}.encoder_attn", ["k", "v"], head_size)
         return Layer(self_attention, feed_forward, cross_attention, source_memory)
 
     def _attention(self, name: str, projections: list[str], head_size: int) -> Block:
         return Block(
             self._norm(f"{name}_layer_norm"),
-            self._joined(name, projections, head_size),
+            self._fused(name, projections, head_size),
             self._linear(f"{name}.out_proj", self._width, self._width),
         )
 
-    def _joined(self, name: str, projections: list[str], head_size: int) -> Linear:
-        """One matrix product for several projections of the same input. It scales the queries."""
+    def _fused(self, name: str, projections: list[str], head_size: int) -> Linear:
+        """Fuses several projections of one input into one product, which scales the queries."""
         width = self._width
-        matrices, biases = [], []
+        matrices = []
+        biases = []
         for projection in projections:
             scale = head_size**-0.5 if projection == "q" else 1.0
             module = f"{name}.{projection}_proj"
@@ -119,8 +122,9 @@ class Bart:
         return embed
 
     def _positions(self, side: str) -> Tensor:
-        """The vector of each position."""
-        config, width = self._config, self._width
+        """Returns the table of position embeddings, whether learnt or sinusoidal."""
+        config = self._config
+        width = self._width
         count = config.max_position_embeddings
         name = f"{side}.embed_positions.weight"
         if config.model_type == "m2m_100":

@@ -17,23 +17,25 @@ from wfstdec.models.pretrained.generic_steps import GenericDecoder, Strategy
 from wfstdec.models.pretrained.parts import excluding
 
 _log = logging.getLogger("wfstdec")
-# Sources, then outputs. The second output lags, so that a step mixes lengths.
-_PROBE = [[5, 6, 7], [8]], [[9, 6, 5], [7, 8]]
+# The batch on which each speed-up is tried. The second output starts one step after the first, so
+# that a step mixes lengths.
+_PROBE_SOURCES = [[5, 6, 7], [8]]
+_PROBE_OUTPUTS = [[9, 6, 5], [7, 8]]
 
 
 class GenericModel:
-    """The `excluded` tokens are left out of the softmax."""
+    """Runs one of transformers' models. The `excluded` tokens are left out of the softmax."""
 
     def __init__(self, model: Any, placement: Placement, excluded: Sequence[int]) -> None:
         self._model = model.to(placement.device)
-        self._head: Linear = _Unchanged(0)
+        self._head: Linear = _IdentityHead(0)
         self._strategy: Strategy = "uncached"
         with torch.no_grad():
             self._expected = self._probe()
-            self._head = _Unchanged(self._expected.shape[1])
+            self._head = _IdentityHead(self._expected.shape[1])
             self._choose_strategy()
             bias = excluding(excluded, None, self.size)
-            self._head = _Unchanged(self.size, None if bias is None else placement.tensor(bias))
+            self._head = _IdentityHead(self.size, None if bias is None else placement.tensor(bias))
             self._split_head(placement, excluded)
             if model.dtype == torch.float32:
                 self._pack(placement)
@@ -46,12 +48,16 @@ class GenericModel:
         return GenericDecoder(self._model, self._head, self._strategy, sources, shared)
 
     def _choose_strategy(self) -> None:
+        """Takes the quickest way to use a cache that gives the logits of the uncached model."""
         config = self._model.config
         takes_positions = "position_ids" in inspect.signature(self._model.forward).parameters
-        strategies: list[Strategy] = ["padded", "grouped"]
-        for strategy in strategies[config.is_encoder_decoder or not takes_positions :]:
+        strategies: list[Strategy] = ["grouped"]
+        if takes_positions and not config.is_encoder_decoder:
+            strategies.insert(0, "padded")
+        tolerance = 2e-3 if self._model.dtype == torch.float32 else 0.3
+        for strategy in strategies:
             self._strategy = strategy
-            if self._agrees(2e-3 if self._model.dtype == torch.float32 else 0.3):
+            if self._probe_matches(tolerance):
                 return
         self._strategy = "uncached"
         _log.warning(
@@ -60,47 +66,53 @@ class GenericModel:
         )
 
     def _split_head(self, placement: Placement, excluded: Sequence[int]) -> None:
-        """Has the model stop at its output vectors, unless it does more than multiply them."""
-        model, whole = self._model, self._head
-        head, bias = model.get_output_embeddings(), getattr(model, "final_logits_bias", None)
-        if not isinstance(head, nn.Linear):
+        """Moves the output layer out of the model, unless the model changes its logits further."""
+        model = self._model
+        head = model.get_output_embeddings()
+        bias = getattr(model, "final_logits_bias", None)
+        if not isinstance(head, nn.Linear) or not _gives_the_logits(model, head, bias):
             return
-        outputs: list[Tensor] = []
-        with head.register_forward_hook(lambda _, __, output: outputs.append(output)):
-            ids = torch.tensor(_PROBE[0][:1], device=model.device)
-            keys = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
-            logits = model(input_ids=ids, **keys).logits
-        if not outputs or not torch.equal(logits, outputs[-1] + (0 if bias is None else bias)):
-            return
+        previous_head = self._head
         (name,) = (name for name, module in model.named_modules() if module is head)
-        model.set_submodule(name, _Stop(head.weight))
+        model.set_submodule(name, _RemovedHead(head.weight))
         if bias is not None:
             model.final_logits_bias = bias.new_zeros(1, 1)
         head_bias = excluding(excluded, head.bias if bias is None else bias, self.size)
         self._head = placement.head(head.weight, head_bias)
-        if not self._agrees(torch.inf):
+        if not self._probe_runs():
             model.set_submodule(name, head)
-            model.final_logits_bias, self._head = bias, whole
+            model.final_logits_bias = bias
+            self._head = previous_head
 
     def _pack(self, placement: Placement) -> None:
+        """Replaces the model's matrix products with the project's, if the model then still runs."""
         if placement.device.type != "cpu" and placement.dtype == torch.float32:
             return
         for name, module in list(self._model.named_modules()):
             if type(module) is NewGELUActivation:  # the same function, in one pass
                 self._model.set_submodule(name, nn.GELU("tanh"))
-        plain = {n: m for n, m in self._model.named_modules() if type(m) in (nn.Linear, Conv1D)}
-        for name, module in plain.items():
+        originals = {
+            name: module
+            for name, module in self._model.named_modules()
+            if type(module) in (nn.Linear, Conv1D)
+        }
+        for name, module in originals.items():
             weight = module.weight.T if isinstance(module, Conv1D) else module.weight
-            self._model.set_submodule(name, _Packed(placement.linear(weight, module.bias)))
-        if self._agrees(torch.inf):
+            self._model.set_submodule(name, _PackedLinear(placement.linear(weight, module.bias)))
+        if self._probe_runs():
             return
         if placement.dtype == torch.int8:
             kind = self._model.config.model_type
             raise WfstdecError(f"a {kind} model cannot run in int8: choose another dtype")
-        for name, module in plain.items():
+        for name, module in originals.items():
             self._model.set_submodule(name, module)
 
-    def _agrees(self, tolerance: float) -> bool:
+    def _probe_runs(self) -> bool:
+        """Whether the probe gives logits at all. A lower precision is bound to change them."""
+        return self._probe_matches(torch.inf)
+
+    def _probe_matches(self, tolerance: float) -> bool:
+        """Whether the probe's logits are as expected, to within this many standard deviations."""
         try:
             error = (self._probe() - self._expected).abs().max()
         except Exception:  # a model may reject what it does not support in any way
@@ -108,18 +120,32 @@ class GenericModel:
         return bool(error <= tolerance * self._expected.std())
 
     def _probe(self) -> Tensor:
-        sources, (first, second) = _PROBE
-        stepper, logits = self.start(sources), []
+        """Returns the logits of every step of the probe's batch, as the model now stands."""
+        first, second = _PROBE_OUTPUTS
+        stepper = self.start(_PROBE_SOURCES)
         slots = torch.zeros(2, dtype=torch.long, device=self._model.device)
-        for place, token in enumerate(first):
-            rows = [(0, token, place), *([(1, second[place - 1], place - 1)] if place else [])]
+        logits = []
+        for position, token in enumerate(first):
+            rows = [(0, token, position)]
+            if position:
+                rows.append((1, second[position - 1], position - 1))
             sentences, tokens, positions = slots.new_tensor(rows).T
             slots[sentences] = stepper.pool.allocate(slots[sentences], positions)
             logits.append(self._head(stepper.step(slots[sentences], tokens, positions, sentences)))
         return torch.cat(logits)
 
 
-class _Unchanged(Linear):
+def _gives_the_logits(model: Any, head: nn.Linear, bias: Tensor | None) -> bool:
+    """Whether the model's logits are the head's outputs plus the bias, with no cap or scale."""
+    outputs: list[Tensor] = []
+    with head.register_forward_hook(lambda _, __, output: outputs.append(output)):
+        ids = torch.tensor(_PROBE_SOURCES[:1], device=model.device)
+        arguments = {"decoder_input_ids": ids} if model.config.is_encoder_decoder else {}
+        logits = model(input_ids=ids, **arguments).logits
+    return bool(outputs) and torch.equal(logits, outputs[-1] + (0 if bias is None else bias))
+
+
+class _IdentityHead(Linear):
     """The head of a model whose outputs are logits already."""
 
     def __init__(self, outputs: int, bias: Tensor | None = None) -> None:
@@ -130,13 +156,15 @@ class _Unchanged(Linear):
         return states if self._bias is None else states + self._bias
 
 
-class _Stop(nn.Identity):
+class _RemovedHead(nn.Identity):
+    """Stands where the output layer was, so that the model returns its output vectors."""
+
     def __init__(self, weight: Tensor) -> None:
         super().__init__()
         self.weight = weight.new_empty(0)  # models read its dtype
 
 
-class _Packed(nn.Module):
+class _PackedLinear(nn.Module):
     def __init__(self, linear: Linear) -> None:
         super().__init__()
         self._linear = linear

@@ -17,13 +17,14 @@ def family_of(tokenizer: Any) -> str:
 def multilingual_start(
     tokenizer: Any, generation: Any, source: str | None, target: str | None
 ) -> tuple[int | None, int | None]:
-    """For NLLB, M2M100 and mBART: the decoder's first token, and any that is forced after it.
+    """Returns the first token of an NLLB, M2M100 or mBART decoder, and any that is forced next.
 
-    The source's language is set in the tokenizer.
+    It also sets the source's language in the tokenizer.
     """
-    first, forced = generation.decoder_start_token_id, generation.forced_bos_token_id
+    first = generation.decoder_start_token_id
+    forced = generation.forced_bos_token_id
     if source:
-        _language_token(tokenizer, source)
+        _language_token(tokenizer, source)  # This raises if the code is unknown.
         tokenizer.src_lang = source
     else:
         _log.warning(
@@ -43,20 +44,21 @@ def multilingual_start(
 
 
 def _language_token(tokenizer: Any, code: str) -> int:
-    codes = getattr(tokenizer, "lang_code_to_id", None) or {
-        token.content: index for index, token in tokenizer.added_tokens_decoder.items()
-    }
+    codes = getattr(tokenizer, "lang_code_to_id", None)
+    if not codes:
+        codes = {token.content: index for index, token in tokenizer.added_tokens_decoder.items()}
     if code not in codes:
-        named = [each for each in codes if each[0].isalpha()]
-        close = [each for each in named if each[:2].lower() == code[:2].lower()] or named
+        names = [name for name in codes if name[0].isalpha()]
+        similar = [name for name in names if name[:2].lower() == code[:2].lower()]
+        examples = similar or names
         raise WfstdecError(
-            f"the model has no language {code!r}; its codes include {', '.join(close[:8])}"
+            f"the model has no language {code!r}; its codes include {', '.join(examples[:8])}"
         )
     return codes[code]
 
 
 def marian_prefix(tokenizer: Any, source: str | None, target: str | None, template: str) -> str:
-    """What goes before the source. A model that writes several languages reads `>>xxx<<` there."""
+    """Returns what goes before the source: `>>deu<< `, say, if the model has language codes."""
     check_language("source_lang", source, tokenizer.source_lang)
     # The tokenizer's own list of codes is empty if the target has a vocabulary of its own.
     codes = [name[2:-2] for name in tokenizer.encoder if re.fullmatch(">>.+<<", name)]
@@ -79,7 +81,7 @@ def marian_prefix(tokenizer: Any, source: str | None, target: str | None, templa
 
 
 def check_language(key: str, given: str | None, declared: str | None) -> None:
-    """For a model that takes no code, and whose tokenizer may say what it was trained on."""
+    """Checks a language against the one that the tokenizer of a model without codes declares."""
     if not given or not declared:
         return
     known = {_without_region(code) for code in declared.split("+")}
@@ -97,7 +99,7 @@ def _without_region(code: str) -> str:
 
 
 def task_prefix(config: Any, source: str | None, target: str | None) -> str:
-    """The prefix of one of T5's translation tasks. One language will do if it leaves one task."""
+    """Returns the prefix of a T5 translation task. One language will do if it leaves one task."""
     tasks = getattr(config, "task_specific_params", None) or {}
     translations = [match for match in map(_T5_TASK.fullmatch, tasks) if match]
     fitting = [

@@ -25,34 +25,36 @@ class Llama:
         self._width: int = config.hidden_size
         self._heads: int = config.num_key_value_heads
         self._groups: int = config.num_attention_heads // self._heads
-        self._size: int = (
-            getattr(config, "head_dim", 0) or self._width // config.num_attention_heads
-        )
+        default_head_size = self._width // config.num_attention_heads
+        self._head_size: int = getattr(config, "head_dim", 0) or default_head_size
 
     @staticmethod
     def suits(config: Any) -> bool:
-        """Windows of attention and rarer ways to stretch positions are left to transformers."""
+        """Whether this class can build the model. It has no sliding window or rare RoPE scaling."""
         rope = config.rope_parameters
         is_plain = rope.get("rope_type", "default") in ("default", "linear", "llama3")
-        turns_all = rope.get("partial_rotary_factor", 1) == 1
+        rotates_all = rope.get("partial_rotary_factor", 1) == 1
         has_window = getattr(config, "sliding_window", None) is not None
-        return is_plain and turns_all and not has_window and config.hidden_act in parts.ACTIVATIONS
+        return (
+            is_plain and rotates_all and not has_window and config.hidden_act in parts.ACTIVATIONS
+        )
 
     def network(self, excluded: Sequence[int]) -> CausalNetwork:
         config = self._config
         shape = config.vocab_size, self._width
         if config.tie_word_embeddings:
-            found = parts.tied(self._weights, [_EMBEDDING, _HEAD], *shape)
+            by_name = parts.tied(self._weights, [_EMBEDDING, _HEAD], *shape)
         else:
-            found = {name: self._weights.take(name, *shape) for name in (_EMBEDDING, _HEAD)}
-        matrices = parts.TokenMatrices(found[_EMBEDDING], found[_EMBEDDING], found[_HEAD])
+            by_name = {name: self._weights.take(name, *shape) for name in (_EMBEDDING, _HEAD)}
+        matrices = parts.TokenMatrices(by_name[_EMBEDDING], by_name[_EMBEDDING], by_name[_HEAD])
         _, embedding, head = matrices.placed(self._placement, None, excluded)
-        del found, matrices
+        # The float32 matrices are freed before the layers are read.
+        del by_name, matrices
         stack = Stack(
             lambda tokens, positions: embedding(tokens),
             [self._layer(f"layers.{number}") for number in range(config.num_hidden_layers)],
             self._heads,
-            self._size,
+            self._head_size,
             norm_first=True,
             last_norm=self._norm("norm"),
             activation=parts.gated(parts.ACTIVATIONS[config.hidden_act]),
@@ -62,7 +64,7 @@ class Llama:
 
     def _layer(self, name: str) -> Layer:
         inner = self._config.intermediate_size
-        key_width = self._heads * self._size
+        key_width = self._heads * self._head_size
         query_width = self._groups * key_width
         # These orders of rows give the layout that `CausalNetwork` describes.
         by_group = torch.arange(query_width).view(self._heads, self._groups, -1).transpose(0, 1)
@@ -76,22 +78,22 @@ class Llama:
         return Layer(
             Block(
                 self._norm(f"{name}.input_layernorm"),
-                self._joined(name, attention),
+                self._fused(name, attention),
                 self._output(f"{name}.self_attn.o_proj", by_group.flatten()),
             ),
             Block(
                 self._norm(f"{name}.post_attention_layernorm"),
-                self._joined(name, gated),
+                self._fused(name, gated),
                 self._output(f"{name}.mlp.down_proj", torch.arange(inner)),
             ),
         )
 
     def _paired(self, rows: Tensor) -> Tensor:
-        """In a checkpoint, each number of a head turns with the one half a head further on."""
-        return rows.reshape(-1, 2, self._size // 2).transpose(1, 2).flatten()
+        """Makes neighbours of the rows that rotate together. They are stored half a head apart."""
+        return rows.reshape(-1, 2, self._head_size // 2).transpose(1, 2).flatten()
 
-    def _joined(self, layer: str, orders: dict[str, Tensor]) -> Linear:
-        """One product for several projections of the same input, each with its rows in an order."""
+    def _fused(self, layer: str, orders: dict[str, Tensor]) -> Linear:
+        """Fuses several projections of one input. `orders` gives the order of each one's rows."""
         matrices = []
         biases = []
         for projection, rows in orders.items():
@@ -112,11 +114,10 @@ class Llama:
         return Norm(self._placement.tensor(gains), None, self._config.rms_norm_eps)
 
     def _frequencies(self) -> Tensor:
-        """The angle that each pair turns by at each position."""
+        """Returns the angle by which each pair rotates from one position to the next."""
         rope = self._config.rope_parameters
-        frequencies = 1 / rope["rope_theta"] ** (
-            torch.arange(0, self._size, 2).float() / self._size
-        )
+        exponents = torch.arange(0, self._head_size, 2).float() / self._head_size
+        frequencies = 1 / rope["rope_theta"] ** exponents
         kind = rope.get("rope_type", "default")
         if kind == "default":
             return frequencies
@@ -125,5 +126,6 @@ class Llama:
             return slowed
         # Llama 3 slows the pairs that turn seldom in its first context, and blends those between.
         turns = rope["original_max_position_embeddings"] * frequencies / (2 * math.pi)
-        few, many = rope["low_freq_factor"], rope["high_freq_factor"]
+        few = rope["low_freq_factor"]
+        many = rope["high_freq_factor"]
         return slowed.lerp(frequencies, ((turns - few) / (many - few)).clamp(0, 1))

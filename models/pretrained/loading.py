@@ -25,6 +25,8 @@ from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
 from wfstdec.models.pretrained.weights import MissingWeightsError, Weights
 
+_REMEDY = "give a model's name on the Hugging Face Hub, or a folder from `save_pretrained`"
+
 
 class _Repository(NamedTuple):
     """A folder, or one commit of a model on the Hub."""
@@ -45,13 +47,14 @@ class Checkpoint:
         with self._loading("config"):
             # With the commit known, the Hub is not asked about each file that is cached.
             self._given = _Repository(self.name, resolve_revision(self.name, revision or None))
+            # An adapter, such as LoRA, takes its config and perhaps its tokenizer from its base.
             self._adapter = find_adapter_config_file(self.name, revision=self._given.revision)
             self._base = self._base_of(Path(self._adapter)) if self._adapter else self._given
         with self._loading("config", self._base.name):
             self.config: Any = self._read(transformers.AutoConfig, self._base)
         self._class = self._model_class()
         with self._loading("tokenizer"):
-            has_tokenizer = not self._adapter or _file(self._given, "tokenizer_config.json")
+            has_tokenizer = not self._adapter or _fetch_file(self._given, "tokenizer_config.json")
             repository = self._given if has_tokenizer else self._base
             self.tokenizer: Any = self._read(
                 transformers.AutoTokenizer, repository, config=self.config
@@ -90,29 +93,30 @@ class Checkpoint:
 
     @contextmanager
     def weights(self) -> Iterator[Weights]:
-        """The stored tensors. A file that is damaged may fail only when one of them is taken."""
+        """Yields the stored tensors. A damaged file may fail only when one of them is taken."""
         with self._loading("weights"):
-            yield Weights(self.name, partial(_file, self._base))
+            yield Weights(self.name, partial(_fetch_file, self._base))
 
-    def model(self, dtype: torch.dtype, **keys: Any) -> Any:
-        """The whole model, as transformers runs it."""
+    def model(self, dtype: torch.dtype, **arguments: Any) -> Any:
+        """Loads the whole model, as transformers runs it."""
         with self._loading("weights"):
             model, report = self._read(
-                self._class, self._given, dtype=dtype, output_loading_info=True, **keys
+                self._class, self._given, dtype=dtype, output_loading_info=True, **arguments
             )
         # Old checkpoints leave out this bias, which is then zero.
-        if missing := sorted(set(report["missing_keys"]) - {"final_logits_bias"}):
-            raise MissingWeightsError(self.name, missing[0])
+        missing = set(report["missing_keys"]) - {"final_logits_bias"}
+        if missing:
+            raise MissingWeightsError(self.name, min(missing))
         return model.eval().requires_grad_(False)
 
-    def _read(self, kind: Any, repository: _Repository, **keys: Any) -> Any:
+    def _read(self, kind: Any, repository: _Repository, **arguments: Any) -> Any:
         name, revision = repository
         return kind.from_pretrained(
-            name, revision=revision, trust_remote_code=self._trusts_code, **keys
+            name, revision=revision, trust_remote_code=self._trusts_code, **arguments
         )
 
     def _base_of(self, adapter_config: Path) -> _Repository:
-        """As in transformers: the model in the adapter's own folder, or else the one it names."""
+        """Finds an adapter's base as transformers does: in its folder, or else by its config."""
         if not is_peft_available():
             raise WfstdecError(
                 f"{self.name} holds an adapter, such as LoRA, and only peft can apply it: "
@@ -129,7 +133,10 @@ class Checkpoint:
         return _Repository(base, resolve_revision(base))
 
     def _model_class(self) -> Any:
-        config, kind = self.config, self.config.model_type
+        """Returns transformers' class for the model, and raises if it cannot score tokens."""
+        config = self.config
+        kind = config.model_type
+        is_decoder = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
         is_remote = hasattr(config, "auto_map")
         if self.hears_speech:
             return None
@@ -137,9 +144,7 @@ class Checkpoint:
             if kind in auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES or is_remote:
                 return transformers.AutoModelForSeq2SeqLM
             what = f"a {kind} model, which does not read text and write text"
-        elif kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not (
-            getattr(config, "is_decoder", False) or getattr(config, "causal", False)
-        ):
+        elif kind in auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not is_decoder:
             what = "an encoder-only model, which cannot score the next token"
         elif kind in auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES or is_remote:
             return transformers.AutoModelForCausalLM
@@ -149,7 +154,9 @@ class Checkpoint:
 
     @contextmanager
     def _loading(self, part: str, name: str | None = None) -> Iterator[None]:
-        verbosity, had_bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+        """Quietens transformers, and turns any error in the block into one about `part`."""
+        verbosity = logging.get_verbosity()
+        had_bars = logging.is_progress_bar_enabled()
         logging.set_verbosity_error()
         if not sys.stderr.isatty():
             logging.disable_progress_bar()
@@ -181,7 +188,7 @@ def _explain(name: str, part: str, error: Exception) -> str:
 def _check_folder(name: str) -> None:
     folder = path_of(name)
     is_path = folder.exists() or name[0] in "./~"
-    has_config = any((folder / each).is_file() for each in ("config.json", "adapter_config.json"))
+    has_config = any((folder / file).is_file() for file in ("config.json", "adapter_config.json"))
     if is_path and not has_config:
         reason = "it has no config.json" if folder.is_dir() else "there is no such folder"
         raise WfstdecError(f"no model at {name}: {reason}; {_REMEDY}")
@@ -189,8 +196,8 @@ def _check_folder(name: str) -> None:
         raise WfstdecError(f"{name} is a model from `wfstdec train`: write nmt:{name}")
 
 
-def _file(repository: _Repository, name: str) -> Path | None:
-    """Downloads it if need be. None if there is no such file."""
+def _fetch_file(repository: _Repository, name: str) -> Path | None:
+    """Returns the file's path, after any download, or None if the repository has no such file."""
     path = cached_file(
         repository.name,
         name,
@@ -198,6 +205,3 @@ def _file(repository: _Repository, name: str) -> Path | None:
         _raise_exceptions_for_missing_entries=False,
     )
     return None if path is None else Path(path)
-
-
-_REMEDY = "give a model's name on the Hugging Face Hub, or a folder from `save_pretrained`"

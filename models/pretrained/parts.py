@@ -13,7 +13,7 @@ from wfstdec.models.inference.network import Function
 from wfstdec.models.pretrained.weights import Weights
 
 _GELU_BY_TANH = partial(F.gelu, approximate="tanh")
-# By their names in a config. Importing transformers' own table would take a second.
+# The keys are the names in a config. Importing transformers' own table would take a second.
 ACTIVATIONS: dict[str, Function] = {
     "relu": F.relu,
     "gelu": F.gelu,
@@ -36,12 +36,12 @@ _EXCLUDED_BIAS = -3e4
 
 
 def activation(name: str) -> Function | None:
-    """None for ReLU, which the matrix product applies."""
+    """Returns the function of that name, or None for ReLU, which the matrix product applies."""
     return None if name == "relu" else ACTIVATIONS[name]
 
 
 def gated(function: Function) -> Function:
-    """For a product whose first half are the gates of its second."""
+    """Makes a gated activation: the first half of the columns are the gates of the second."""
 
     def apply(inner: Tensor) -> Tensor:
         gates, values = inner.chunk(2, 1)
@@ -51,7 +51,7 @@ def gated(function: Function) -> Function:
 
 
 def excluding(tokens: Sequence[int], bias: Tensor | None, size: int) -> Tensor | None:
-    """An output layer's bias, changed to leave these tokens out of the softmax."""
+    """Returns an output layer's bias, changed to leave these tokens out of the softmax."""
     if not tokens:
         return bias
     changed = torch.zeros(size) if bias is None else bias.flatten().clone()
@@ -69,7 +69,7 @@ class TokenMatrices(NamedTuple):
     def placed(
         self, placement: Placement, bias: Tensor | None, excluded: Sequence[int]
     ) -> tuple[Lookup, Lookup, Linear]:
-        """The two embeddings and the output layer, which hold each matrix once."""
+        """Returns the two embeddings and the output layer, which hold each matrix once."""
         bias = excluding(excluded, bias, len(self.head))
         if self.head is self.target:
             target, head = placement.tied(self.head, bias)
@@ -81,36 +81,40 @@ class TokenMatrices(NamedTuple):
 
 
 def shared_matrices(weights: Weights, size: int, width: int, ties_head: bool) -> TokenMatrices:
-    """Of a model with one vocabulary."""
+    """Reads the token matrices of a model with one vocabulary."""
     if ties_head:
-        found = tied(weights, [_SHARED, _SOURCE, _TARGET, _HEAD], size, width)
+        by_name = tied(weights, [_SHARED, _SOURCE, _TARGET, _HEAD], size, width)
     else:
-        found = tied(weights, [_SHARED, _SOURCE, _TARGET], size, width)
-        found[_HEAD] = weights.take(_HEAD, size, width)
-    return TokenMatrices(found[_SOURCE], found[_TARGET], found[_HEAD])
+        by_name = tied(weights, [_SHARED, _SOURCE, _TARGET], size, width)
+        by_name[_HEAD] = weights.take(_HEAD, size, width)
+    return TokenMatrices(by_name[_SOURCE], by_name[_TARGET], by_name[_HEAD])
 
 
 def separate_matrices(
     weights: Weights, source_size: int, target_size: int, width: int, ties_head: bool
 ) -> TokenMatrices:
-    """Of a model with a vocabulary for each side."""
+    """Reads the token matrices of a model with a vocabulary for each side."""
     if ties_head:
-        found = tied(weights, [_TARGET, _HEAD], target_size, width)
+        by_name = tied(weights, [_TARGET, _HEAD], target_size, width)
     else:
-        found = {name: weights.take(name, target_size, width) for name in (_TARGET, _HEAD)}
-    return TokenMatrices(weights.take(_SOURCE, source_size, width), found[_TARGET], found[_HEAD])
+        by_name = {name: weights.take(name, target_size, width) for name in (_TARGET, _HEAD)}
+    return TokenMatrices(
+        weights.take(_SOURCE, source_size, width), by_name[_TARGET], by_name[_HEAD]
+    )
 
 
 def tied(weights: Weights, names: list[str], size: int, width: int) -> dict[str, Tensor]:
-    """A tied matrix is stored under any or all of its names.
+    """Reads a tied matrix, which may be stored under any or all of its names.
 
     As in transformers, one that is stored with other values than the first is not tied after all.
     """
-    first_name, *other_names = [name for name in names if name in weights] or names
+    stored_names = [name for name in names if name in weights]
+    # If none is stored, taking the first raises the error that says so.
+    first_name, *other_names = stored_names or names
     first = weights.take(first_name, size, width)
-    found = dict.fromkeys(names, first)
+    by_name = dict.fromkeys(names, first)
     for name in other_names:
-        found[name] = weights.take(name, size, width)
-        if torch.equal(found[name], first):
-            found[name] = first
-    return found
+        by_name[name] = weights.take(name, size, width)
+        if torch.equal(by_name[name], first):
+            by_name[name] = first
+    return by_name

@@ -25,9 +25,12 @@ class T5:
     def network(self, excluded: Sequence[int]) -> Network:
         config = self._config
         # These come first, since packing them takes the most room.
-        source, target, head = parts.shared_matrices(
+        matrices = parts.shared_matrices(
             self._weights, config.vocab_size, self._width, ties_head=True
-        ).placed(self._placement, None, excluded)
+        )
+        source, target, head = matrices.placed(self._placement, None, excluded)
+        # The float32 matrices are freed before the layers are read.
+        del matrices
         encoder = self._stack("encoder", source, config.num_layers)
         decoder = self._stack("decoder", target, config.num_decoder_layers)
         return Network(encoder, decoder, head, self._placement.device)
@@ -56,7 +59,7 @@ class T5:
         if side == "encoder":
             return Layer(self_attention, self._feed_forward(f"{name}.1"))
         cross_attention = self._attention(f"{name}.1", "EncDecAttention", ["q"])
-        memory = self._joined(f"{name}.1.EncDecAttention", ["k", "v"], self._attention_width)
+        memory = self._fused(f"{name}.1.EncDecAttention", ["k", "v"], self._attention_width)
         return Layer(
             self_attention,
             self._feed_forward(f"{name}.2"),
@@ -65,14 +68,14 @@ class T5:
         )
 
     def _attention(self, name: str, kind: str, projections: list[str]) -> Block:
-        first = self._joined(f"{name}.{kind}", projections, self._attention_width)
+        first = self._fused(f"{name}.{kind}", projections, self._attention_width)
         second = self._weights.take(f"{name}.{kind}.o.weight", self._width, self._attention_width)
         return self._block(name, first, self._placement.linear(second, None))
 
     def _feed_forward(self, name: str) -> Block:
         config = self._config
         projections = ["wi_0", "wi_1"] if config.is_gated_act else ["wi"]
-        first = self._joined(f"{name}.DenseReluDense", projections, config.d_ff)
+        first = self._fused(f"{name}.DenseReluDense", projections, config.d_ff)
         second = self._weights.take(f"{name}.DenseReluDense.wo.weight", self._width, config.d_ff)
         # The sum that leaves this block overflows float16.
         overflows = self._placement.dtype == torch.float16
@@ -90,17 +93,17 @@ class T5:
             norm = replace(norm, gains=norm.gains * sizes)
         return Block(norm, self._placement.linear(first, None), second)
 
-    def _joined(self, name: str, projections: list[str], outputs: int) -> Tensor:
-        """One matrix for several projections of the same input."""
-        names = (f"{name}.{projection}.weight" for projection in projections)
-        return torch.cat([self._weights.take(each, outputs, self._width) for each in names])
+    def _fused(self, name: str, projections: list[str], outputs: int) -> Tensor:
+        """Stacks the matrices of several projections of one input."""
+        keys = [f"{name}.{projection}.weight" for projection in projections]
+        return torch.cat([self._weights.take(key, outputs, self._width) for key in keys])
 
     def _norm(self, name: str, scale: float = 1) -> Norm:
         gains = self._weights.take(f"{name}.weight", self._width) * scale
         return Norm(self._placement.tensor(gains), None, self._config.layer_norm_epsilon)
 
     def _relative_bias(self, side: str) -> Tensor:
-        """A row for each offset of a key from its query, out to where all share a bucket."""
+        """Returns a row for each offset of a key from its query, out to the last bucket."""
         config = self._config
         count = config.relative_attention_num_buckets
         reach = config.relative_attention_max_distance

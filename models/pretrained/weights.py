@@ -32,30 +32,33 @@ class MissingWeightsError(WfstdecError):
 
 
 class Weights:
-    """`find` gives the path of one of the checkpoint's files, or None if there is no such file."""
+    """The tensors of a checkpoint, by name.
+
+    `find` gives the path of one of the checkpoint's files, or None if there is no such file.
+    """
 
     def __init__(self, checkpoint: str, find: Callable[[str], Path | None]) -> None:
         self._checkpoint = checkpoint
         self._untrimmed_bytes = 0
-        self._sources: dict[str, tuple[_Safetensors | _Pickle, str]] = {}
+        self._locations: dict[str, tuple[_Safetensors | _Pickle, str]] = {}
         for path, listed_names in _files(find).items():
             file = _Safetensors(path) if path.suffix == ".safetensors" else _Pickle(path)
             for stored_name in listed_names or file.names():
                 # A model with an output layer puts one of these before its body's names.
                 name = stored_name.removeprefix("model.").removeprefix("transformer.")
-                self._sources[name] = file, stored_name
+                self._locations[name] = file, stored_name
 
     def __contains__(self, name: str) -> bool:
-        return name in self._sources
+        return name in self._locations
 
     def take(self, name: str, *shape: int) -> Tensor:
-        """The tensor in float32, which must have that shape. Each can be taken once."""
-        if name not in self._sources:
+        """Returns a tensor in float32, and checks its shape. Each tensor can be taken once."""
+        if name not in self._locations:
             raise MissingWeightsError(self._checkpoint, name)
         if self._untrimmed_bytes > _RELEASE_BYTES:
             trim_heap()
             self._untrimmed_bytes = 0
-        file, stored_name = self._sources.pop(name)
+        file, stored_name = self._locations.pop(name)
         tensor = file.take(stored_name)
         self._untrimmed_bytes += tensor.nbytes
         if tensor.shape != shape:
@@ -67,7 +70,7 @@ class Weights:
 
 
 def _files(find: Callable[[str], Path | None]) -> dict[Path, list[str]]:
-    """Each file of weights, with its tensors' names if an index lists them."""
+    """Maps each file of weights to its tensors' names, which are empty if there is no index."""
     path = next(filter(None, map(find, _FILE_NAMES)), None)
     if path is None:
         raise FileNotFoundError("it has no model.safetensors or pytorch_model.bin")

@@ -30,8 +30,10 @@ class Whisper(Bart):
         self._norm_first = True
 
     def _token_layers(self, excluded: Sequence[int]) -> tuple[Lookup, Lookup, Linear]:
-        found = parts.tied(self._weights, [_EMBEDDING, _HEAD], self._config.vocab_size, self._width)
-        matrices = parts.TokenMatrices(found[_EMBEDDING], found[_EMBEDDING], found[_HEAD])
+        by_name = parts.tied(
+            self._weights, [_EMBEDDING, _HEAD], self._config.vocab_size, self._width
+        )
+        matrices = parts.TokenMatrices(by_name[_EMBEDDING], by_name[_EMBEDDING], by_name[_HEAD])
         return matrices.placed(self._placement, None, excluded)
 
     def _bias(self, module: str) -> Tensor:
@@ -61,7 +63,10 @@ class Whisper(Bart):
 
 
 def listen(network: Network, spectrograms: Sequence[Tensor]) -> IncrementalDecoder:
-    """Each is (M, 2T). With so many positions, attention is quickest as matrix products."""
+    """Encodes (M, 2T) spectrograms, and starts a decoder on them.
+
+    With so many positions, the encoder's attention is quickest as dense matrix products.
+    """
     encoder = network.encoder
 
     def attend(layer: int, projected: Tensor) -> Tensor:
@@ -71,5 +76,6 @@ def listen(network: Network, spectrograms: Sequence[Tensor]) -> IncrementalDecod
         return mixed[0].transpose(0, 1).flatten(1)
 
     no_positions = torch.empty(0)
-    encoded = [encoder.run(each.to(network.device), no_positions, attend) for each in spectrograms]
-    return IncrementalDecoder(network, torch.cat(encoded), torch.tensor([*map(len, encoded)]))
+    encoded = [encoder.run(clip.to(network.device), no_positions, attend) for clip in spectrograms]
+    lengths = torch.tensor([len(states) for states in encoded])
+    return IncrementalDecoder(network, torch.cat(encoded), lengths)
