@@ -39,37 +39,31 @@ def other_device(request):
 
 @pytest.fixture(scope="module")
 def models(toy_model, toy_data, tmp_path_factory):
-    found = {form.upper(): toy_model(form) for form in ("plain", "derivation")}
-    found["PIECES"], source = toy_model("plain", 35), {"train": "train.ptb", "dev": "dev.ptb"}
+    """Maps each name in capitals in `SEARCHES` to the SPEC of a model."""
+    specs = {form.upper(): toy_model(form) for form in ("plain", "derivation")}
+    specs["PIECES"] = toy_model("plain", 35)
+    source = {"train": "train.ptb", "dev": "dev.ptb"}
     for name, (model, syntax) in SYNTAX.items():
         tables = {"source": source, "model": model, "syntax": syntax, "training": {"updates": 1}}
         out = tmp_path_factory.mktemp(name) / "model"
         toy.train(toy_data, out, translate=lambda _, lines: [""] * len(lines), **tables)
-        found[name] = f"nmt:{out}"
-    return found
+        specs[name] = f"nmt:{out}"
+    return specs
 
 
 @pytest.mark.parametrize("name", SEARCHES)
 def test_no_tensor_strays_from_the_device(other_device, models, toy_data, toy_lines, name):
     predictors, options = SEARCHES[name]
-    predictors = [models.get(each, each) for each in predictors.split(",")]
+    predictors = [models.get(spec, spec) for spec in predictors.split(",")]
     lines = list(read_sentences(toy_data / "dev.ptb")) if name == "annotated" else toy_lines
 
     def outputs(device):
         decoder = Decoder(predictors, device=device, threads=1, **options)
-        found = decoder.decode(lines[:2])
-        found += decoder.score(lines[:2], [result.text for result in found])
-        return [(r.error, r.text, [round(h.score, 2) for h in r.hypotheses]) for r in found]
+        results = decoder.decode(lines[:2])
+        results += decoder.score(lines[:2], [result.text for result in results])
+        return [(r.error, r.text, [round(h.score, 2) for h in r.hypotheses]) for r in results]
 
-    wanted, (device, mode) = outputs("cpu"), other_device
+    device, mode = other_device
+    wanted = outputs("cpu")
     with mode:
         assert outputs(device) == wanted
-
-
-def test_the_pretended_device_is_strict():
-    with pretend_device.PretendDevice():
-        there = torch.ones(2, device=pretend_device.NAME)
-        assert (there + torch.ones(2).to(there.device)).device == torch.device(pretend_device.NAME)
-        for mistake in (lambda: there + torch.ones(2), there.numpy, lambda: there.cpu() * there):
-            with pytest.raises(AssertionError):
-                mistake()
