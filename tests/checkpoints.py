@@ -7,6 +7,8 @@ import sentencepiece
 import torch
 
 from wfstdec import Decoder
+from wfstdec.decoding.system import System
+from wfstdec.options import Options
 
 transformers = pytest.importorskip("transformers")
 tokenizers = pytest.importorskip("tokenizers")
@@ -36,7 +38,7 @@ _T5 |= {"relative_attention_num_buckets": 8, "relative_attention_max_distance": 
 _T5 |= {"decoder_start_token_id": 1}
 _CAUSAL = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
 _LLAMA = _CAUSAL | {"intermediate_size": 24, "num_key_value_heads": 2, "head_dim": 4}
-# By name: the model's type, and its config.
+# These map a test's name for a model to its `model_type` and its config.
 NATIVE = {
     "t5": ("t5", _T5),
     "t5-gated": ("t5", _T5 | {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),
@@ -60,43 +62,51 @@ GENERIC = {
 
 
 def tokenizer(family):
-    models, pre, decoders = tokenizers.models, tokenizers.pre_tokenizers, tokenizers.decoders
-    trainers, keys = tokenizers.trainers, {"special_tokens": _SPECIAL, "show_progress": False}
+    """Trains a tokenizer of one of the `FAMILIES` on `TEXT`."""
+    models = tokenizers.models
+    pre = tokenizers.pre_tokenizers
+    decoders = tokenizers.decoders
+    trainers = tokenizers.trainers
+    keys = {"special_tokens": _SPECIAL, "show_progress": False}
     if family == "unigram":
-        made = tokenizers.Tokenizer(models.Unigram())
-        made.normalizer = tokenizers.normalizers.NFKC()
-        made.pre_tokenizer, made.decoder = pre.Metaspace(), decoders.Metaspace()
+        backend = tokenizers.Tokenizer(models.Unigram())
+        backend.normalizer = tokenizers.normalizers.NFKC()
+        backend.pre_tokenizer = pre.Metaspace()
+        backend.decoder = decoders.Metaspace()
         trainer = trainers.UnigramTrainer(vocab_size=70, unk_token="<unk>", **keys)
     elif family in ("bpe", "byte_fallback"):
-        made = tokenizers.Tokenizer(models.BPE(unk_token="<unk>", byte_fallback=family != "bpe"))
-        made.pre_tokenizer = pre.Metaspace()
-        made.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace()])
+        backend = tokenizers.Tokenizer(models.BPE(unk_token="<unk>", byte_fallback=family != "bpe"))
+        backend.pre_tokenizer = pre.Metaspace()
+        backend.decoder = decoders.Sequence([decoders.ByteFallback(), decoders.Metaspace()])
         trainer = trainers.BpeTrainer(vocab_size=80, **keys)
     elif family == "byte_level":
-        made = tokenizers.Tokenizer(models.BPE())
-        made.pre_tokenizer, made.decoder = pre.ByteLevel(False), decoders.ByteLevel()
+        backend = tokenizers.Tokenizer(models.BPE())
+        backend.pre_tokenizer = pre.ByteLevel(add_prefix_space=False)
+        backend.decoder = decoders.ByteLevel()
         alphabet = pre.ByteLevel.alphabet()
         trainer = trainers.BpeTrainer(vocab_size=290, initial_alphabet=alphabet, **keys)
     elif family == "wordpiece":
-        made = tokenizers.Tokenizer(models.WordPiece(unk_token="<unk>"))
-        made.pre_tokenizer, made.decoder = pre.BertPreTokenizer(), decoders.WordPiece()
+        backend = tokenizers.Tokenizer(models.WordPiece(unk_token="<unk>"))
+        backend.pre_tokenizer = pre.BertPreTokenizer()
+        backend.decoder = decoders.WordPiece()
         trainer = trainers.WordPieceTrainer(vocab_size=100, **keys)
     elif family == "suffix":
-        made = tokenizers.Tokenizer(models.BPE(unk_token="<unk>", end_of_word_suffix="</w>"))
-        made.pre_tokenizer, made.decoder = pre.WhitespaceSplit(), decoders.BPEDecoder()
+        backend = tokenizers.Tokenizer(models.BPE(unk_token="<unk>", end_of_word_suffix="</w>"))
+        backend.pre_tokenizer = pre.WhitespaceSplit()
+        backend.decoder = decoders.BPEDecoder()
         trainer = trainers.BpeTrainer(vocab_size=90, end_of_word_suffix="</w>", **keys)
     else:
-        made = tokenizers.Tokenizer(models.WordLevel(unk_token="<unk>"))
-        made.pre_tokenizer = pre.WhitespaceSplit()
+        backend = tokenizers.Tokenizer(models.WordLevel(unk_token="<unk>"))
+        backend.pre_tokenizer = pre.WhitespaceSplit()
         trainer = trainers.WordLevelTrainer(**keys)
-    made.train_from_iterator(TEXT, trainer)
+    backend.train_from_iterator(TEXT, trainer)
     if family == "byte_fallback":
-        parts = json.loads(made.to_str())
+        parts = json.loads(backend.to_str())
         known = parts["model"]["vocab"]
         known |= {f"<0x{byte:02X}>": len(known) + byte for byte in range(256)}
-        made = tokenizers.Tokenizer.from_str(json.dumps(parts))
+        backend = tokenizers.Tokenizer.from_str(json.dumps(parts))
     names = dict(zip(["bos_token", "pad_token", "eos_token", "unk_token"], _SPECIAL, strict=True))
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=made, **names)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **names)
 
 
 def multilingual_tokenizer(family, folder):
@@ -106,9 +116,10 @@ def multilingual_tokenizer(family, folder):
     model = str(folder / "pieces.model")
     learnt = sentencepiece.SentencePieceProcessor(model)
     pieces = _SPECIAL + [learnt.id_to_piece(index) for index in range(3, len(learnt))]
-    codes = [">>deu<<", ">>fra<<"] * (family == "marian")
+    codes = [">>deu<<", ">>fra<<"] if family == "marian" else []
     ids = {piece: index for index, piece in enumerate(pieces + codes)}
-    (path := folder / "pieces.json").write_text(json.dumps(ids))
+    path = folder / "pieces.json"
+    path.write_text(json.dumps(ids))
     if family == "marian":
         return transformers.MarianTokenizer(model, model, str(path))
     if family == "m2m_100":
@@ -119,32 +130,32 @@ def multilingual_tokenizer(family, folder):
     return kind(vocab=[(piece, -1.0) for piece in pieces])
 
 
-def save(folder, name, own_tokenizer, changes=None, **generation):
+def save(folder, name, tokenizer, changes=None, **generation):
     """Saves a model whose every weight matters, and returns it. `changes` are to its config."""
     kind, keys = (NATIVE | GENERIC)[name]
     keys = keys | (changes or {})
-    used = own_tokenizer.get_vocab() | getattr(own_tokenizer, "lang_code_to_id", {})
+    used = tokenizer.get_vocab() | getattr(tokenizer, "lang_code_to_id", {})
     size = max(used.values()) + 4
     ids = {"vocab_size": size, "bos_token_id": 0, "pad_token_id": 1, "eos_token_id": 2}
     config = transformers.AutoConfig.for_model(kind, **keys, **ids)
-    auto = transformers.AutoModelForSeq2SeqLM
     torch.manual_seed(0)
-    model = (auto if config.is_encoder_decoder else transformers.AutoModelForCausalLM).from_config(
-        config
-    )
+    if config.is_encoder_decoder:
+        model = transformers.AutoModelForSeq2SeqLM.from_config(config)
+    else:
+        model = transformers.AutoModelForCausalLM.from_config(config)
     for key, weight in model.state_dict().items():
         if kind not in ("marian", "pegasus") or "embed_positions" not in key:
             weight += torch.randn_like(weight) * 0.2
     model.generation_config.forced_eos_token_id = None
     model.generation_config.update(**generation)
     model.save_pretrained(folder)
-    own_tokenizer.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
     return model.eval()
 
 
 @torch.no_grad()
 def log_probabilities(model, source, start, ids):
-    """After `start` and each prefix of `ids`, by transformers' plain forward pass."""
+    """Scores all tokens after `start` and each prefix of `ids`, by a plain forward pass."""
     read = torch.tensor([[*start, *ids]])
     if model.config.is_encoder_decoder:
         logits = model(
@@ -156,17 +167,22 @@ def log_probabilities(model, source, start, ids):
 
 
 def own_score(model, source, start, ids, eos):
-    return float(
-        log_probabilities(model, source, start, ids)[range(len(ids) + 1), [*ids, eos]].sum()
-    )
+    """Returns the log-probability that transformers' model gives to `ids` and then `eos`."""
+    scores = log_probabilities(model, source, start, ids)
+    return float(scores[range(len(ids) + 1), [*ids, eos]].sum())
+
+
+def load(folder, **keys):
+    """Returns the `hf` predictor of a folder, with these keys set."""
+    return System([f"hf:{folder}"], None, {"hf": keys}, Options()).members[0].predictor
 
 
 def assert_scores_as(model, tokenizer, folder, line=TEXT[0], **keys):
     """Checks the score of the folder's best output for a line against a transformers model."""
     decoder = Decoder(f"hf:{folder}", settings={"hf": keys}, min_length=8, max_length=12)
     (result,) = decoder.decode([line])
-    found = result.hypotheses[0].predictors["hf"]
-    ids = tokenizer.convert_tokens_to_ids(found.tokens)
+    reported = result.hypotheses[0].predictors["hf"]
+    ids = tokenizer.convert_tokens_to_ids(reported.tokens)
     start = [model.config.decoder_start_token_id if model.config.is_encoder_decoder else 0]
     expected = own_score(model, tokenizer(line)["input_ids"], start, ids, eos=2)
-    assert found.score == pytest.approx(expected, abs=1e-3)
+    assert reported.score == pytest.approx(expected, abs=1e-3)

@@ -9,7 +9,7 @@ DTYPES = [torch.float32, torch.float16, torch.bfloat16]
 
 
 def logits_case(tokens, dtype, masked, device="cpu"):
-    """Its rows are plain, all impossible, impossible at first, large, and possible only last."""
+    """Returns five rows of logits, with masks and their ids. All rows but the first are awkward."""
     torch.manual_seed(tokens)
     values = torch.randn(5, tokens) * 4
     values[1] = -torch.inf
@@ -33,7 +33,10 @@ def expected_reduction(values, masks, mask_ids, normalise):
 
 
 def attention_case(heads, size, length, dtype, has_bias, index_dtype=torch.long, device="cpu"):
-    """Rows share lists, and past its count a list names a slot that holds NaN."""
+    """Returns the arguments of `attention`, and those of the function that it returns.
+
+    Rows share lists, and past its count a list names a slot that holds NaN.
+    """
     torch.manual_seed(length)
     width = heads * size
     queries = torch.randn(6, 3 * width) * 3 / size**0.5
@@ -44,7 +47,7 @@ def attention_case(heads, size, length, dtype, has_bias, index_dtype=torch.long,
     lists[torch.arange(length) >= counts[:, None]] = 0
     rows = torch.tensor([3, 0, 3, 1, 0, 2])
     columns = (lists, rows, counts[rows], torch.randint(length, (6,)))
-    table = BlockTable(*(each.to(device) for each in columns))
+    table = BlockTable(*(column.to(device) for column in columns))
     bias = torch.randn(7, heads).to(device) if has_bias else None
     return (table, heads, size, bias), (queries.to(device, dtype), memory.to(device, dtype))
 

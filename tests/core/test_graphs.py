@@ -71,15 +71,16 @@ def with_recorder(monkeypatch):
 
 def outputs(predictors, lines=LINES, device="cpu", **options):
     results = Decoder(predictors, device=device, threads=1, nbest=2, **options).decode(lines)
-    return [
-        (found.text, {name: part.tokens for name, part in found.predictors.items()}, found.score)
-        for result in results
-        for found in result.hypotheses
-    ]
+    summaries = []
+    for result in results:
+        for hypothesis in result.hypotheses:
+            tokens = {name: part.tokens for name, part in hypothesis.predictors.items()}
+            summaries.append((hypothesis.text, tokens, hypothesis.score))
+    return summaries
 
 
-def approximately(found):
-    return [(text, tokens, pytest.approx(score, abs=1e-3)) for text, tokens, score in found]
+def approximately(summaries):
+    return [(text, tokens, pytest.approx(score, abs=1e-3)) for text, tokens, score in summaries]
 
 
 @pytest.mark.slow
@@ -120,9 +121,9 @@ def test_stores_that_outgrow_their_buffers_get_new_graphs(with_recorder):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 @pytest.mark.parametrize("name", SYSTEMS)
 def test_cuda_graphs_give_the_result_of_the_cpu(caplog, name):
-    found = outputs(SYSTEMS[name], device="cuda", batch_size=2)
+    actual = outputs(SYSTEMS[name], device="cuda", batch_size=2)
 
-    assert found == approximately(outputs(SYSTEMS[name], batch_size=2))
+    assert actual == approximately(outputs(SYSTEMS[name], batch_size=2))
     assert not warnings(caplog)
 
 
@@ -177,8 +178,10 @@ def test_a_batch_that_runs_out_of_memory_is_halved(with_recorder, monkeypatch, c
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "most"), list(zip(SYSTEMS, [1, 1, 20], strict=True)))
-def test_the_host_seldom_waits_and_never_inside_a_graph(monkeypatch, name, most):
+@pytest.mark.parametrize(
+    ("name", "waits_per_step"), [("plain", 1), ("syntax outside", 1), ("syntax inside", 20)]
+)
+def test_the_host_seldom_waits_and_never_inside_a_graph(monkeypatch, name, waits_per_step):
     device = pretend_device.PretendDevice()
     counts = Counter()
     step = BeamSearch._step
@@ -203,4 +206,4 @@ def test_the_host_seldom_waits_and_never_inside_a_graph(monkeypatch, name, most)
         results = decoder.decode(LINES)
 
     assert not any(result.error for result in results)
-    assert 0 < device.waits.total() <= most * counts["steps"]
+    assert 0 < device.waits.total() <= waits_per_step * counts["steps"]

@@ -58,17 +58,17 @@ def test_no_rows_are_reduced_to_nothing(each_backend):
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_attention_reads_each_list(each_backend, dtype, index_dtype, has_bias, fixed_shape):
     layout, inputs = attention_case(3, 6, 9, dtype, has_bias, index_dtype)
-    found = attention(*layout, fixed_shape)(*inputs)
-    torch.testing.assert_close(found, expected_attention(*layout, *inputs))
+    actual = attention(*layout, fixed_shape)(*inputs)
+    torch.testing.assert_close(actual, expected_attention(*layout, *inputs))
 
 
 def test_fixed_shapes_never_wait_for_the_device():
     layout, inputs = attention_case(3, 6, 9, torch.float32, True)
     values = logits_case(100, torch.float32, True)
     with pretend_device.PretendDevice() as device:
-        table = BlockTable(*(each.to(pretend_device.NAME) for each in layout[0]))
+        table = BlockTable(*(column.to(pretend_device.NAME) for column in layout[0]))
         bias, queries, memory, *values = (
-            each.to(pretend_device.NAME) for each in (layout[3], *inputs, *values)
+            tensor.to(pretend_device.NAME) for tensor in (layout[3], *inputs, *values)
         )
         device.waits.clear()
         attention(table, 3, 6, bias, fixed_shape=True)(queries, memory)
@@ -96,5 +96,5 @@ def test_a_row_with_nan_has_no_normaliser(each_backend):
 def test_rows_may_be_columns_of_a_wider_matrix(each_backend):
     values, masks, mask_ids = logits_case(100, torch.float32, True)
     view = torch.cat([values, values + 9], 1)[:, :100]
-    found = reduce_rows(view, masks, mask_ids, normalise=True)
-    torch.testing.assert_close(found, expected_reduction(values, masks, mask_ids, True))
+    actual = reduce_rows(view, masks, mask_ids, normalise=True)
+    torch.testing.assert_close(actual, expected_reduction(values, masks, mask_ids, True))

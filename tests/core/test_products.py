@@ -39,19 +39,21 @@ def test_every_ragged_edge(instructions, storage, outputs, inputs):
     bias = torch.randn(outputs)
     panels, weight = packed(instructions, storage, outputs, inputs, bias)
     for count in [*range(16), 192, 193, 401]:
-        states, residual = torch.randn(inputs, count).T, torch.randn(count, outputs)
-        found = panels.multiply(states, relu=True, residual=residual)
+        states = torch.randn(inputs, count).T  # They are not contiguous.
+        residual = torch.randn(count, outputs)
+        actual = panels.multiply(states, relu=True, residual=residual)
         if storage == torch.int8:
             codes, grids = quantise_rows(states, panels.levels)
             states = codes * grids[:, :1] + grids[:, 1:]
         expected = residual + (states.double() @ weight.T + bias).relu()
-        torch.testing.assert_close(found, expected.float(), atol=2e-5, rtol=0)
+        torch.testing.assert_close(actual, expected.float(), atol=2e-5, rtol=0)
 
 
 @pytest.mark.parametrize("storage", STORAGES)
 def test_a_row_depends_on_neither_its_batch_nor_the_threads(instructions, storage):
     panels, _ = packed(instructions, storage, 330, 100)
-    states, norm = torch.randn(250, 100), Norm(torch.randn(100), torch.randn(100), 1e-5)
+    states = torch.randn(250, 100)
+    norm = Norm(torch.randn(100), torch.randn(100), 1e-5)
     alone = torch.cat([panels.multiply(row[None], norm=norm) for row in states])
     torch.set_num_threads(3)
     assert torch.equal(panels.multiply(states, norm=norm), alone)

@@ -23,11 +23,11 @@ def test_it_gives_the_rows_and_computes_none_twice_running(max_rows):
         states = torch.randint(len(TABLE), (4,), generator=generator)
         candidates = torch.randint(5, (4, 2), generator=generator) if call % 2 else None
         before = len(computed)
-        found = cache.scores(states, candidates, compute)
+        actual = cache.scores(states, candidates, compute)
         expected = TABLE[states] if candidates is None else TABLE[states].gather(1, candidates)
-        assert torch.equal(found, expected)
+        assert torch.equal(actual, expected)
         assert previous.isdisjoint(computed[before:])
         previous = set(states.tolist())
-        found.fill_(torch.nan)  # a caller may overwrite the result
+        actual.fill_(torch.nan)  # a caller may overwrite the result
     has_room_for_all = max_rows >= len(TABLE)
     assert (len(computed) == len(TABLE)) == has_room_for_all

@@ -94,8 +94,8 @@ def test_rows_of_any_length_are_reduced(on_triton, tokens):
 def check_attention(device, heads, size, length, dtype, has_bias, index_dtype):
     layout, inputs = attention_case(heads, size, length, dtype, has_bias, index_dtype, device)
     with only_by_triton("triton_attention"):
-        found = attention(*layout, fixed_shape=True)(*inputs)
-    torch.testing.assert_close(found, expected_attention(*layout, *inputs))
+        actual = attention(*layout, fixed_shape=True)(*inputs)
+    torch.testing.assert_close(actual, expected_attention(*layout, *inputs))
 
 
 @pytest.mark.parametrize("has_bias", [False, True])
@@ -116,8 +116,8 @@ def check_views(device):
     layout = (BlockTable(lists, *columns, table.positions[:1].expand(6)), heads, size, bias)
     inputs = (queries[:, 1:20], memory.half().repeat(1, 2)[:, :48])
     with only_by_triton("triton_attention"):
-        found = attention(*layout)(*inputs)
-    torch.testing.assert_close(found, expected_attention(*layout, *inputs))
+        actual = attention(*layout)(*inputs)
+    torch.testing.assert_close(actual, expected_attention(*layout, *inputs))
 
 
 def test_attention_takes_views_and_mixed_precisions(on_triton):
@@ -131,8 +131,8 @@ def check_far_slot(device):
     lists = torch.tensor([[2**24]], dtype=torch.int32, device=device)
     table = BlockTable(lists, *torch.tensor([[0], [1], [0]], device=device))
     with only_by_triton("triton_attention"):
-        found = attention(table, 1, 64, None)(memory[-1:], memory)
-    assert found.tolist() == [list(range(64, 128))]
+        actual = attention(table, 1, 64, None)(memory[-1:], memory)
+    assert actual.tolist() == [list(range(64, 128))]
 
 
 def test_attention_reaches_past_32_bit_offsets(on_triton):

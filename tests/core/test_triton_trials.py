@@ -37,8 +37,8 @@ def test_faulty_attention_gives_way_to_its_twin(monkeypatch, caplog, kernel):
     monkeypatch.setattr(attention, "_launch", kernel)
     for dtype in (torch.float16, torch.float32, torch.float32):
         layout, inputs = attention_case(3, 8, 9, dtype, True)
-        found = attention.attention(*layout)(*inputs)
-        torch.testing.assert_close(found, expected_attention(*layout, *inputs))
+        actual = attention.attention(*layout)(*inputs)
+        torch.testing.assert_close(actual, expected_attention(*layout, *inputs))
     (message,) = caplog.messages
     assert "the Triton kernel for attention failed" in message
 
@@ -48,8 +48,8 @@ def test_a_faulty_reduction_gives_way_to_its_twin(monkeypatch, caplog, kernel):
     monkeypatch.setattr(logits, "_reduce_by_triton", kernel)
     for dtype in (torch.float16, torch.float32, torch.float32):
         inputs = logits_case(100, dtype, True)
-        found = logits.reduce_rows(*inputs, normalise=True)
-        torch.testing.assert_close(found, expected_reduction(*inputs, True))
+        actual = logits.reduce_rows(*inputs, normalise=True)
+        torch.testing.assert_close(actual, expected_reduction(*inputs, True))
     (message,) = caplog.messages
     assert "the Triton kernel for logits failed" in message
 

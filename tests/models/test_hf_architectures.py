@@ -7,12 +7,10 @@ import sys
 import checkpoints
 import pytest
 import torch
-from checkpoints import GENERIC, NATIVE, TEXT, log_probabilities, own_score, transformers
+from checkpoints import GENERIC, NATIVE, TEXT, load, log_probabilities, own_score, transformers
 from oracles import forced_score
 
 from wfstdec import Decoder, Source, WfstdecError
-from wfstdec.decoding.system import System
-from wfstdec.options import Options
 from wfstdec.testing import check_predictor
 
 pytestmark = pytest.mark.slow
@@ -25,11 +23,8 @@ def tokenizer():
     return checkpoints.tokenizer("bpe")
 
 
-def load(folder, **keys):
-    return System([f"hf:{folder}"], None, {"hf": keys}, Options()).members[0].predictor
-
-
 def best(folder, lines=LINES, max_length=6, **keys):
+    """Returns the model's score and tokens for the best output of each line."""
     decoder = Decoder(f"hf:{folder}", settings={"hf": keys}, max_length=max_length)
     return [result.hypotheses[0].predictors["hf"] for result in decoder.decode(lines)]
 
@@ -41,25 +36,25 @@ def test_cached_steps_give_transformers_logits(
     tmp_path, tokenizer, name, portable, monkeypatch, caplog
 ):
     monkeypatch.setenv("WFSTDEC_PORTABLE", str(int(portable)))
-    model, generator = checkpoints.save(tmp_path, name, tokenizer), random.Random(0)
+    model = checkpoints.save(tmp_path, name, tokenizer)
+    generator = random.Random(0)
     predictor = load(tmp_path, prompt="{source}", stop=[])
     scorer = predictor.start([Source(line) for line in LINES])
+    # Each entry is a state, its source, and its output so far.
     known = [(state, line, []) for state, line in zip(scorer.roots.tolist(), LINES, strict=True)]
 
     def expected(line, ids):
         source = tokenizer(line)["input_ids"]
-        start = (
-            [model.config.decoder_start_token_id]
-            if name in NATIVE or model.config.is_encoder_decoder
-            else source
-        )
+        start = [model.config.decoder_start_token_id] if model.config.is_encoder_decoder else source
         return log_probabilities(model, source, start, ids)[-1]
 
     for turn in range(14):
         parents = generator.choices(known[-3:], k=3)
         tokens = [generator.randrange(4, len(tokenizer)) for _ in parents]
-        new = scorer.extend(torch.tensor([p[0] for p in parents]), torch.tensor(tokens)).tolist()
-        known += [(s, p[1], [*p[2], t]) for s, p, t in zip(new, parents, tokens, strict=True)]
+        parent_states = torch.tensor([state for state, _, _ in parents])
+        children = scorer.extend(parent_states, torch.tensor(tokens)).tolist()
+        for child, (_, line, ids), token in zip(children, parents, tokens, strict=True):
+            known.append((child, line, [*ids, token]))
         asked = [known[-1], *generator.choices(known, k=3)]
         states = torch.tensor([state for state, _, _ in asked])
         wanted = torch.stack([expected(line, ids) for _, line, ids in asked])
@@ -74,7 +69,8 @@ def test_cached_steps_give_transformers_logits(
 @pytest.mark.parametrize("dtype", ["bfloat16", "float16", "int8"])
 def test_lower_precision_stays_close(tmp_path, tokenizer, name, dtype):
     checkpoints.save(tmp_path, name, tokenizer)
-    scorers = [load(tmp_path, dtype=each).start([Source("a cat")]) for each in ("float32", dtype)]
+    predictors = [load(tmp_path, dtype="float32"), load(tmp_path, dtype=dtype)]
+    scorers = [predictor.start([Source("a cat")]) for predictor in predictors]
     full, low = (scorer.score(scorer.roots) for scorer in scorers)
     assert 0 < (full - low).abs().mean() < 0.05 * full.std()
 
@@ -103,17 +99,17 @@ def test_the_generation_config_is_honoured(tmp_path, tokenizer, rules):
     suppressed = never + rules.get("suppress_tokens", [])
     ids = model.generate(**inputs, max_new_tokens=6 + forced, suppress_tokens=suppressed)
     ids = ids[0].tolist()
-    own = result.hypotheses[0].predictors["hf"]
-    assert own.tokens == tokenizer.convert_ids_to_tokens(ids[1 + forced :])
+    reported = result.hypotheses[0].predictors["hf"]
+    assert reported.tokens == tokenizer.convert_ids_to_tokens(ids[1 + forced :])
     source = inputs["input_ids"][0].tolist()
     expected = own_score(model, source, ids[: 1 + forced], ids[1 + forced :], eos=2)
-    assert own.score == pytest.approx(expected, abs=1e-3)
+    assert reported.score == pytest.approx(expected, abs=1e-3)
     check_predictor(load(tmp_path))
 
 
 def test_a_minimum_length_in_the_generation_config_holds_unless_switched_off(tmp_path, tokenizer):
     checkpoints.save(tmp_path, "bart", tokenizer, min_length=5)
-    predictors = [load(tmp_path, generation_config=each) for each in (True, False)]
+    predictors = [load(tmp_path, generation_config=is_on) for is_on in (True, False)]
     for length, allowed in ((3, [False, True]), (4, [True, True])):
         results = [
             Decoder([p]).score(["a"], [" ".join("a" * length)], form="tokens") for p in predictors
@@ -132,22 +128,24 @@ def test_a_minimum_length_in_the_generation_config_holds_unless_switched_off(tmp
     ],
 )
 def test_language_codes(tmp_path, family, name, source_lang, target_lang):
-    own = checkpoints.multilingual_tokenizer(family, tmp_path)
-    model = checkpoints.save(tmp_path, name, own)
+    tokenizer = checkpoints.multilingual_tokenizer(family, tmp_path)
+    model = checkpoints.save(tmp_path, name, tokenizer)
 
-    (found,) = best(tmp_path, LINES[:1], source_lang=source_lang, target_lang=target_lang)
+    (reported,) = best(tmp_path, LINES[:1], source_lang=source_lang, target_lang=target_lang)
 
     if family == "marian":
-        source, start = own(f">>deu<< {LINES[0]}")["input_ids"], [2]
+        source = tokenizer(f">>deu<< {LINES[0]}")["input_ids"]
+        start = [2]
     else:
-        own.src_lang = source_lang
-        code = own.convert_tokens_to_ids("__de__" if family == "m2m_100" else target_lang)
-        source, start = own(LINES[0])["input_ids"], [code] if family == "mbart" else [2, code]
+        tokenizer.src_lang = source_lang
+        code = tokenizer.convert_tokens_to_ids("__de__" if family == "m2m_100" else target_lang)
+        source = tokenizer(LINES[0])["input_ids"]
+        start = [code] if family == "mbart" else [2, code]
         with pytest.raises(WfstdecError, match="target_lang"):
             load(tmp_path, source_lang=source_lang)
-    ids = own.convert_tokens_to_ids(found.tokens)
-    assert found.score == pytest.approx(own_score(model, source, start, ids, 2), abs=1e-3)
-    assert not any(token[:2] in ("__", ">>") or "_" in token[2:4] for token in found.tokens)
+    ids = tokenizer.convert_tokens_to_ids(reported.tokens)
+    assert reported.score == pytest.approx(own_score(model, source, start, ids, 2), abs=1e-3)
+    assert not any(token[:2] in ("__", ">>") or "_" in token[2:4] for token in reported.tokens)
     with pytest.raises(WfstdecError, match=r"hf: .*no language 'xx'.*codes include"):
         load(tmp_path, source_lang=source_lang, target_lang="xx")
 
@@ -170,25 +168,26 @@ def test_a_language_model_ignores_the_source(tmp_path, tokenizer):
     ],
 )
 def test_a_causal_model_reads_its_prompt_and_stops(tmp_path, keys, prompt, ends):
-    own = checkpoints.tokenizer("byte_level")
-    own.chat_template = "<s>{{ messages[0].role }} {{ messages[0].content }}</s><s>"
-    model = checkpoints.save(tmp_path, "llama", own)
+    tokenizer = checkpoints.tokenizer("byte_level")
+    tokenizer.chat_template = "<s>{{ messages[0].role }} {{ messages[0].content }}</s><s>"
+    model = checkpoints.save(tmp_path, "llama", tokenizer)
 
-    (found,) = best(tmp_path, ["cat"], **keys)
+    (reported,) = best(tmp_path, ["cat"], **keys)
 
-    ids, start = own.convert_tokens_to_ids(found.tokens), own(prompt)["input_ids"]
-    scores = [own_score(model, None, start, ids, end) for end in [2, *own(ends)["input_ids"]]]
-    assert found.score == pytest.approx(max(scores), abs=1e-3)
+    ids = tokenizer.convert_tokens_to_ids(reported.tokens)
+    start = tokenizer(prompt)["input_ids"]
+    scores = [own_score(model, None, start, ids, end) for end in [2, *tokenizer(ends)["input_ids"]]]
+    assert reported.score == pytest.approx(max(scores), abs=1e-3)
 
 
 def test_a_token_that_holds_text_and_the_stop_ends_the_output(tmp_path):
-    own = checkpoints.tokenizer("byte_level")
-    own.add_tokens([".\n"])
-    model = checkpoints.save(tmp_path, "llama", own)
+    tokenizer = checkpoints.tokenizer("byte_level")
+    tokenizer.add_tokens([".\n"])
+    model = checkpoints.save(tmp_path, "llama", tokenizer)
     settings = {"hf": {"prompt": "{source}"}}
     decoder = Decoder(f"hf:{tmp_path}", settings=settings)
     predictor = load(tmp_path, **settings["hf"])
-    ids = own("a.\n")["input_ids"]
+    ids = tokenizer("a.\n")["input_ids"]
 
     scorer = predictor.start([Source("cat")])
     state = scorer.roots
@@ -198,7 +197,7 @@ def test_a_token_that_holds_text_and_the_stop_ends_the_output(tmp_path):
     assert predictor.vocabulary.text(ids) == "a."
     assert scorer.score(state)[0].isfinite().nonzero().tolist() == [[2]]
     assert forced_score(predictor, "cat", ids) == pytest.approx(
-        own_score(model, None, own("cat")["input_ids"], ids[:-1], ids[-1]), abs=1e-3
+        own_score(model, None, tokenizer("cat")["input_ids"], ids[:-1], ids[-1]), abs=1e-3
     )
     assert forced_score(predictor, "cat", [*ids, ids[0]]) == -torch.inf
     assert "\n" not in decoder.decode(["cat"])[0].text
@@ -206,29 +205,29 @@ def test_a_token_that_holds_text_and_the_stop_ends_the_output(tmp_path):
 
 def test_a_fairseq_model_with_a_larger_target_vocabulary(tmp_path, caplog):
     specials = ["<s>", "<pad>", "</s>", "<unk>"]
-    sides = {"src": "act", "tgt": "zyxwvutsrqponm"}
-    for side, letters in sides.items():
+    sides = {}
+    for side, letters in (("src", "act"), ("tgt", "zyxwvutsrqponm")):
         names = [*specials, *letters, *(f"{letter}</w>" for letter in letters)]
-        sides[side] = ids = {name: index for index, name in enumerate(names)}
-        (tmp_path / side).write_text(json.dumps(ids))
+        sides[side] = {name: index for index, name in enumerate(names)}
+        (tmp_path / side).write_text(json.dumps(sides[side]))
     (tmp_path / "merges").write_text("")
     files = (str(tmp_path / name) for name in ("src", "tgt", "merges"))
-    own = transformers.FSMTTokenizer(["en", "de"], *files)
+    tokenizer = transformers.FSMTTokenizer(["en", "de"], *files)
     sizes = {f"{side}_vocab_size": len(ids) for side, ids in sides.items()}
     config = transformers.FSMTConfig(
         langs=["en", "de"], **sizes, **checkpoints.SEQ2SEQ, init_std=0.3
     )
     model = transformers.FSMTForConditionalGeneration(config).eval()
     model.save_pretrained(tmp_path)
-    own.save_pretrained(tmp_path)
+    tokenizer.save_pretrained(tmp_path)
 
     (result,) = Decoder(f"hf:{tmp_path}").score(["a cat"], ["mon toy"])
 
-    found = result.hypotheses[0].predictors["hf"]
-    ids = [sides["tgt"][token] for token in found.tokens]
-    assert "".join(found.tokens).removesuffix("</w>") == "mon</w>toy"
-    assert found.score == pytest.approx(
-        own_score(model, own("a cat")["input_ids"], [2], ids, 2), abs=1e-3
+    reported = result.hypotheses[0].predictors["hf"]
+    ids = [sides["tgt"][token] for token in reported.tokens]
+    assert "".join(reported.tokens).removesuffix("</w>") == "mon</w>toy"
+    assert reported.score == pytest.approx(
+        own_score(model, tokenizer("a cat")["input_ids"], [2], ids, 2), abs=1e-3
     )
     assert "whole prefix" not in caplog.text
     load(tmp_path, source_lang="en", target_lang="de")
@@ -237,12 +236,12 @@ def test_a_fairseq_model_with_a_larger_target_vocabulary(tmp_path, caplog):
 
 
 def test_a_special_token_in_the_source_is_text(tmp_path):
-    own = checkpoints.tokenizer("byte_level")
-    model = checkpoints.save(tmp_path, "bart", own)
-    (found,) = best(tmp_path, ["a </s> {source} b"], prefix="<s>")
-    source = [0, *own("a </s> {source} b", split_special_tokens=True)["input_ids"]]
-    ids = own.convert_tokens_to_ids(found.tokens)
-    assert found.score == pytest.approx(own_score(model, source, [2], ids, 2), abs=1e-3)
+    tokenizer = checkpoints.tokenizer("byte_level")
+    model = checkpoints.save(tmp_path, "bart", tokenizer)
+    (reported,) = best(tmp_path, ["a </s> {source} b"], prefix="<s>")
+    source = [0, *tokenizer("a </s> {source} b", split_special_tokens=True)["input_ids"]]
+    ids = tokenizer.convert_tokens_to_ids(reported.tokens)
+    assert reported.score == pytest.approx(own_score(model, source, [2], ids, 2), abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ["marian", "gpt2", "mpt"])
@@ -289,9 +288,9 @@ def test_mistakes_name_the_predictor_and_the_remedy(tmp_path, tokenizer, refused
 
 def test_remote_code_runs_only_on_request(tmp_path, refused, monkeypatch):
     monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "m"))
-    config = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config"}}
+    config = {"model_type": "custom", "auto_map": {"AutoConfig": "custom.Config"}}
     (tmp_path / "config.json").write_text(json.dumps(config))
-    (tmp_path / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
+    (tmp_path / "custom.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w').close()")
     command = ["decode", "--predictors", f"hf:{tmp_path}"]
 
     assert "trust_remote_code=true" in refused(*command, stdin="y\n")

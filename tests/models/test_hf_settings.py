@@ -5,11 +5,9 @@ import json
 import checkpoints
 import pytest
 import torch
-from checkpoints import TEXT, assert_scores_as, log_probabilities, own_score, transformers
+from checkpoints import TEXT, assert_scores_as, load, log_probabilities, own_score, transformers
 
 from wfstdec import Decoder, Source, WfstdecError
-from wfstdec.decoding.system import System
-from wfstdec.options import Options
 from wfstdec.testing import check_predictor
 
 pytestmark = pytest.mark.slow
@@ -20,10 +18,6 @@ PAD = 1
 @pytest.fixture(scope="module")
 def tokenizer():
     return checkpoints.tokenizer("bpe")
-
-
-def load(folder, **keys):
-    return System([f"hf:{folder}"], None, {"hf": keys}, Options()).members[0].predictor
 
 
 def read_by(predictor, line="a cat"):
@@ -71,19 +65,21 @@ def marian(folder, codes, **keys):
         (folder / side).write_text(json.dumps({name: n for n, name in enumerate(names)}))
     splitter = str(folder / "pieces.model")
     target = str(folder / "into") if keys.get("separate_vocabs") else None
-    made = transformers.MarianTokenizer(splitter, splitter, str(folder / "from"), target, **keys)
-    checkpoints.save(folder, "marian", made)
-    return made
+    tokenizer = transformers.MarianTokenizer(
+        splitter, splitter, str(folder / "from"), target, **keys
+    )
+    checkpoints.save(folder, "marian", tokenizer)
+    return tokenizer
 
 
 @pytest.mark.parametrize("separate_vocabs", [False, True])
 def test_marian_reads_its_target_language(tmp_path, separate_vocabs, caplog):
-    made = marian(tmp_path, [">>deu<<", ">>fra<<"], separate_vocabs=separate_vocabs)
+    tokenizer = marian(tmp_path, [">>deu<<", ">>fra<<"], separate_vocabs=separate_vocabs)
 
     read = read_by(load(tmp_path, target_lang="fra"))
 
-    assert read[0] == made.encoder[">>fra<<"]
-    assert read == made(">>fra<< a cat")["input_ids"]
+    assert read[0] == tokenizer.encoder[">>fra<<"]
+    assert read == tokenizer(">>fra<< a cat")["input_ids"]
     load(tmp_path, prefix=">>deu<< ")
     assert not caplog.text
     load(tmp_path)
@@ -93,11 +89,11 @@ def test_marian_reads_its_target_language(tmp_path, separate_vocabs, caplog):
 
 
 def test_a_bilingual_marian_model_refuses_other_languages(tmp_path, caplog):
-    made = marian(tmp_path, [], source_lang="en", target_lang="de")
+    tokenizer = marian(tmp_path, [], source_lang="en", target_lang="de")
 
     predictor = load(tmp_path, source_lang="en-GB", target_lang="de")
 
-    assert read_by(predictor) == made("a cat")["input_ids"]
+    assert read_by(predictor) == tokenizer("a cat")["input_ids"]
     assert not caplog.text
     with pytest.raises(WfstdecError, match="source_lang is ja, and the model's is en"):
         load(tmp_path, source_lang="ja")
@@ -125,17 +121,17 @@ def test_one_language_is_enough_if_it_leaves_t5_one_task(tmp_path, tokenizer):
 
 
 def test_a_chat_template_that_takes_the_languages(tmp_path):
-    made = checkpoints.tokenizer("byte_level")
-    made.chat_template = (
+    tokenizer = checkpoints.tokenizer("byte_level")
+    tokenizer.chat_template = (
         "{% set part = messages[0].content[0] %}"
         "{% if part is string %}{{ raise_exception('Give a list.') }}{% endif %}"
         "{{ part.source_lang_code }}-{{ part.target_lang_code }}: {{ part.text | trim }}<s>"
     )
-    checkpoints.save(tmp_path, "llama", made)
+    checkpoints.save(tmp_path, "llama", tokenizer)
 
     predictor = load(tmp_path, source_lang="en", target_lang="de")
 
-    assert read_by(predictor) == made("en-de: a cat<s>")["input_ids"]
+    assert read_by(predictor) == tokenizer("en-de: a cat<s>")["input_ids"]
     with pytest.raises(WfstdecError, match=r"failed \(Give a list\): set the keys source_lang"):
         load(tmp_path, chat=True)
     with pytest.raises(WfstdecError, match="needs source_lang and target_lang"):
@@ -151,9 +147,9 @@ def test_a_chat_template_that_takes_the_languages(tmp_path):
     ],
 )
 def test_a_chat_template_that_fails(tmp_path, refused, template, cause):
-    made = checkpoints.tokenizer("byte_level")
-    made.chat_template = template
-    checkpoints.save(tmp_path, "llama", made)
+    tokenizer = checkpoints.tokenizer("byte_level")
+    tokenizer.chat_template = template
+    checkpoints.save(tmp_path, "llama", tokenizer)
     command = ["decode", "--predictors", f"hf:{tmp_path}", "--set", "hf.prefix=Say "]
     message = refused(*command, stdin="a\n")
     assert f"chat template {cause}" in message
@@ -162,10 +158,10 @@ def test_a_chat_template_that_fails(tmp_path, refused, template, cause):
 
 @pytest.mark.parametrize("name", ["marian", "gpt2"])
 def test_a_token_with_no_embedding_fails_only_its_line(tmp_path, name):
-    made = checkpoints.tokenizer("byte_level")
-    checkpoints.save(tmp_path, name, made)
-    made.add_tokens([f"<new{number}>" for number in range(9)])
-    made.save_pretrained(tmp_path)
+    tokenizer = checkpoints.tokenizer("byte_level")
+    checkpoints.save(tmp_path, name, tokenizer)
+    tokenizer.add_tokens([f"<new{number}>" for number in range(9)])
+    tokenizer.save_pretrained(tmp_path)
     decoder = Decoder(f"hf:{tmp_path}", settings={"hf": {"prompt": "{source}"}}, max_length=12)
 
     bad, good = decoder.decode(["a <new8>", "a cat"])
@@ -177,8 +173,8 @@ def test_a_token_with_no_embedding_fails_only_its_line(tmp_path, name):
 
 
 def test_a_checkpoint_with_and_without_a_prompt_scores_the_same_tokens(tmp_path, caplog):
-    made = checkpoints.tokenizer("byte_level")
-    model = checkpoints.save(tmp_path, "gpt2", made)
+    tokenizer = checkpoints.tokenizer("byte_level")
+    model = checkpoints.save(tmp_path, "gpt2", tokenizer)
     specs = f"mt=hf:{tmp_path},lm=hf:{tmp_path}"
     settings = {"mt": {"prompt": "{source} ="}}
     decoder = Decoder(specs, weights=[1, -0.2], settings=settings, min_length=3, max_length=5)
@@ -188,26 +184,26 @@ def test_a_checkpoint_with_and_without_a_prompt_scores_the_same_tokens(tmp_path,
 
     assert "another tokenizer" not in caplog.text
     for result in (decoded, scored):
-        found = result.hypotheses[0].predictors
-        assert found["lm"].tokens == found["mt"].tokens
-        ids = made.convert_tokens_to_ids(found["lm"].tokens)
-        assert found["lm"].score == pytest.approx(own_score(model, None, [0], ids, 2), abs=1e-3)
+        reported = result.hypotheses[0].predictors
+        assert reported["lm"].tokens == reported["mt"].tokens
+        ids = tokenizer.convert_tokens_to_ids(reported["lm"].tokens)
+        assert reported["lm"].score == pytest.approx(own_score(model, None, [0], ids, 2), abs=1e-3)
 
 
 @pytest.mark.parametrize("name", ["marian", "llama"])
-@pytest.mark.parametrize("place", ["base", "adapter"])
-def test_a_lora_adapter_is_applied(tmp_path, tokenizer, name, place):
+@pytest.mark.parametrize("saved_in", ["base", "adapter"])
+def test_a_lora_adapter_is_applied(tmp_path, tokenizer, name, saved_in):
     peft = pytest.importorskip("peft")
     base = checkpoints.save(tmp_path / "base", name, tokenizer)
     base.name_or_path = str(tmp_path / "base")
     before = log_probabilities(base, [5, 6], [2], [])
     settings = peft.LoraConfig(r=2, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
     adapted = peft.get_peft_model(base, settings)
-    adapted.save_pretrained(tmp_path / place)
+    adapted.save_pretrained(tmp_path / saved_in)
     merged = adapted.merge_and_unload().eval()
 
     assert (log_probabilities(merged, [5, 6], [2], []) - before).abs().max() > 0.05
-    assert_scores_as(merged, tokenizer, tmp_path / place, TEXT[1])
+    assert_scores_as(merged, tokenizer, tmp_path / saved_in, TEXT[1])
 
 
 def test_an_adapter_that_cannot_be_applied_is_refused(tmp_path, tokenizer, monkeypatch):

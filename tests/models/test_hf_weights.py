@@ -151,20 +151,22 @@ def test_a_rare_activation_runs_through_transformers(tmp_path, tokenizer):
 @pytest.mark.parametrize("name", ["t5", "marian"])
 def test_a_layers_matrices_are_let_go_once_they_are_packed(tmp_path, tokenizer, name, monkeypatch):
     checkpoints.save(tmp_path, name, tokenizer)
-    take, matrices, most_held = weights.Weights.take, [], []
+    take = weights.Weights.take
+    matrices = []
+    held_counts = []
 
     def watched(self, key, *shape):
         tensor = take(self, key, *shape)
         if ".layer" in key and tensor.ndim == 2:
             matrices.append(weakref.ref(tensor.untyped_storage()))
-        most_held.append(sum(matrix() is not None for matrix in matrices))
+        held_counts.append(sum(matrix() is not None for matrix in matrices))
         return tensor
 
     monkeypatch.setattr(weights.Weights, "take", watched)
     decoder = Decoder(f"hf:{tmp_path}", dtype="int8", max_length=3)
 
     assert len(matrices) > 30
-    assert max(most_held) <= 3  # queries, keys and values
+    assert max(held_counts) <= 3  # queries, keys and values
     assert decoder.decode(["a cat"])[0].hypotheses
 
 
@@ -176,10 +178,10 @@ def test_a_generation_config_among_the_models_settings(tmp_path, tokenizer):
     (tmp_path / "config.json").write_text(json.dumps(settings))
     checkpoint = Checkpoint(str(tmp_path), None, False)
 
-    found = checkpoint.generation_config
+    generation = checkpoint.generation_config
 
-    assert found.bad_words_ids == [[7]]
-    assert found == checkpoint.model(torch.float32).generation_config
+    assert generation.bad_words_ids == [[7]]
+    assert generation == checkpoint.model(torch.float32).generation_config
 
 
 def test_damaged_weights_are_refused_in_one_line(tmp_path, tokenizer):

@@ -21,6 +21,8 @@ DEMO = Path(__file__).parents[2] / "models" / "demo"
 
 @pytest.fixture
 def both_ways(monkeypatch):
+    """Calls a function with the fast paths and then without, and returns both results."""
+
     def call(function):
         fast = function()
         monkeypatch.setenv("WFSTDEC_PORTABLE", "1")
@@ -44,21 +46,26 @@ def test_the_private_operators_still_work(dtype, both_ways):
 )
 @pytest.mark.parametrize("outputs", [13, 70])  # narrower than any panel, and wider
 def test_products(both_ways, dtype, tolerance, relu, outputs):
-    weight, bias, states = torch.randn(outputs, 50) / 7, torch.randn(outputs), torch.randn(5, 50)
-    states[1], states[2] = 0, states[2].relu()
+    weight = torch.randn(outputs, 50) / 7
+    bias = torch.randn(outputs)
+    states = torch.randn(5, 50)
+    states[1] = 0
+    states[2] = states[2].relu()
     expected = (states @ weight.T + bias).clamp(min=0 if relu else -torch.inf)
     placement = Placement(CPU, getattr(torch, dtype))
-    for found in both_ways(lambda: placement.linear(weight, bias)(states, relu)):
-        torch.testing.assert_close(found, expected, atol=tolerance, rtol=0)
+    for actual in both_ways(lambda: placement.linear(weight, bias)(states, relu)):
+        torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int8])
 def test_a_head_keeps_the_probabilities_and_can_choose_columns(both_ways, dtype):
     spread = torch.logspace(-2, 1, 50)
-    weight, states = (torch.randn(300, 50) / 7 + 3) / spread, torch.randn(5, 50) * spread
+    weight = (torch.randn(300, 50) / 7 + 3) / spread
+    states = torch.randn(5, 50) * spread
     columns = torch.randint(300, (5, 3))
     for head in both_ways(lambda: Placement(CPU, dtype).head(weight, None)):
-        logits, expected = head(states), (states @ weight.T).log_softmax(1)
+        logits = head(states)
+        expected = (states @ weight.T).log_softmax(1)
         torch.testing.assert_close(logits.log_softmax(1), expected, atol=0.08, rtol=0)
         scores, normalisers = head.log_softmax(states)
         torch.testing.assert_close(scores, logits.log_softmax(1), atol=1e-4, rtol=0)
@@ -71,7 +78,8 @@ def test_a_head_keeps_the_probabilities_and_can_choose_columns(both_ways, dtype)
 @pytest.mark.parametrize("has_bias", [False, True])
 def test_a_block_with_its_norm_and_residual(both_ways, dtype, tolerance, has_bias):
     states = torch.randn(5, 70) + 1
-    first, second = torch.randn(90, 70) / 9, torch.randn(70, 90) / 9
+    first = torch.randn(90, 70) / 9
+    second = torch.randn(70, 90) / 9
     norm = Norm(torch.rand(70), torch.randn(70) if has_bias else None, 1e-2)
     expected = states + (norm(states) @ first.T).relu() @ second.T
 
@@ -80,8 +88,8 @@ def test_a_block_with_its_norm_and_residual(both_ways, dtype, tolerance, has_bia
         inner = placement.linear(first, None).after_norm(norm, states, relu=True)
         return placement.linear(second, None).added_to(states, inner)
 
-    for found in both_ways(run):
-        torch.testing.assert_close(found, expected, atol=tolerance, rtol=0)
+    for actual in both_ways(run):
+        torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.int8])
@@ -99,9 +107,11 @@ def test_a_tied_embedding_loses_no_bit(both_ways, dtype, inexact):
 @pytest.mark.parametrize("has_bias", [False, True])
 @pytest.mark.parametrize("size", [6, 7, 48])
 def test_attention(both_ways, has_bias, size):
-    queries, memory = torch.randn(6, 9 * size) * 7 / size**0.5, torch.randn(20, 9 * size)
+    queries = torch.randn(6, 9 * size) * 7 / size**0.5
+    memory = torch.randn(20, 9 * size)
     memory[19] = torch.nan
-    lists, counts = torch.randint(19, (4, 7)), torch.tensor([7, 1, 3, 5])
+    lists = torch.randint(19, (4, 7))
+    counts = torch.tensor([7, 1, 3, 5])
     lists[torch.arange(7) >= counts[:, None]] = 19
     rows = torch.tensor([3, 0, 3, 1, 0, 3])
     table = BlockTable(lists, rows, counts[rows], torch.arange(6))
@@ -111,7 +121,8 @@ def test_attention(both_ways, has_bias, size):
 
 
 def test_rms_norm(both_ways):
-    norm, states = Norm(torch.randn(19), None, 1e-2), torch.randn(4, 19)
+    norm = Norm(torch.randn(19), None, 1e-2)
+    states = torch.randn(4, 19)
     torch.testing.assert_close(*both_ways(lambda: norm(states)))
 
 
@@ -129,7 +140,8 @@ def test_compiled_layers(both_ways, threads, request):
     def run():
         network = prepare(model, Placement(CPU))
         decoder = IncrementalDecoder.of_tokens(network, sources)
-        slots, outputs = torch.zeros_like(sentences), []
+        slots = torch.zeros_like(sentences)
+        outputs = []
         for position, column in enumerate(tokens):
             positions = torch.full_like(sentences, position)
             # Rows swap prefixes within their sentence, as a beam's do.

@@ -14,7 +14,8 @@ pytestmark = pytest.mark.slow
 
 MODEL = "openai/whisper-tiny"
 CLIPS = Path(__file__).parents[2] / "examples" / "speech"
-WEATHER, NAME = str(CLIPS / "weather.ogg"), str(CLIPS / "name.ogg")
+WEATHER = str(CLIPS / "weather.ogg")
+NAME = str(CLIPS / "name.ogg")
 
 
 @pytest.fixture(scope="module")
@@ -66,7 +67,8 @@ def test_a_bad_file_fails_its_own_line(decoder, tmp_path):
 
 
 def test_damaged_files_fail_their_lines_when_none_is_sound(decoder, tmp_path):
-    soundfile.write(cut := tmp_path / "cut.flac", *soundfile.read(WEATHER))
+    cut = tmp_path / "cut.flac"
+    soundfile.write(cut, *soundfile.read(WEATHER))
     cut.write_bytes(cut.read_bytes()[: cut.stat().st_size // 2])
     soundfile.write(tmp_path / "nan.wav", np.full(800, np.nan), 8000, "FLOAT")
     (tmp_path / "a.raw").write_bytes(bytes(800))
