@@ -7,15 +7,24 @@ import pytest
 import torch
 
 from wfstdec import Sentence
+from wfstdec.models.folder import ModelConfig, TranslationModel
 from wfstdec.models.networks.sources import EncodedSource, PaddedSources
 from wfstdec.models.networks.syntax.attentive import log_attention, parent_loss
 from wfstdec.models.networks.syntax.coverage import Coverage
-from wfstdec.models.networks.syntax.features import FIRST_VALUE, NO_VALUE, UNKNOWN, Features
-from wfstdec.models.networks.syntax.parsing import best_tree
+from wfstdec.models.networks.syntax.features import (
+    FIRST_VALUE,
+    NO_VALUE,
+    UNKNOWN,
+    Features,
+    learn_inventories,
+)
+from wfstdec.models.networks.syntax.parsing import AttentionParser, best_tree
 from wfstdec.models.networks.syntax.settings import Syntax
 from wfstdec.models.networks.syntax.source import SourceSyntax
 from wfstdec.models.networks.transformer import SelfAttention
+from wfstdec.models.recipe import Preprocessing, TransformerShape
 from wfstdec.syntax.trees import Tree
+from wfstdec.text.subwords import Subwords
 
 WIDTH = 6
 LABELS = {"deprel": ("nsubj", "obj", "root"), "upos": ("NOUN", "VERB")}
@@ -24,40 +33,57 @@ close = torch.testing.assert_close
 
 
 class Example:
-    """A random sentence, and its two trees over positions, made without `Features`."""
+    """A random sentence, and its two trees over positions, made without `Features`.
+
+    `head` and `label` map each position but the end of sentence to those of its arc. `nested` is
+    the binary constituency tree, as nested pairs of positions.
+    """
 
     def __init__(self, generator, count):
-        words = [f"w{generator.random()}" for _ in range(count)]
-        self.sizes = [generator.randint(1, 3) for _ in words]
-        self.firsts = [0, *itertools.accumulate(self.sizes)]
-        self.end = self.firsts[-1]
-        order, heads = generator.sample(range(count), count), [0] * count
-        for place, word in enumerate(order[1:], 1):
-            heads[word] = generator.choice(order[:place]) + 1
-        columns = {name: generator.choices([*own, "new"], k=count) for name, own in LABELS.items()}
-        self.head, self.label = {}, {}
+        self._generator = generator
+        self._words = [f"w{generator.random()}" for _ in range(count)]
+        self.subword_counts = [generator.randint(1, 3) for _ in range(count)]
+        self.starts = [0, *itertools.accumulate(self.subword_counts)]
+        self.end = self.starts[-1]
+        heads = self._random_heads()
+        columns = {
+            name: generator.choices([*values, "new"], k=count) for name, values in LABELS.items()
+        }
+        self.head = {}
+        self.label = {}
         for word, head in enumerate(heads):
-            first, label = self.firsts[word], columns["deprel"][word]
-            self.head[first] = self.firsts[head - 1] if head else self.end
-            self.label[first] = value_id("deprel", label)
-            for later in range(first + 1, self.firsts[word + 1]):
-                self.head[later], self.label[later] = first, NO_VALUE
-
-        def phrase(start, stop):
-            if stop - start == 1:
-                pieces = range(self.firsts[start], self.firsts[stop])
-                return Tree("NP", [Tree("NN", word=words[start])]), from_the_left(pieces)
-            inside = range(start + 1, stop)
-            cuts = sorted(generator.sample(inside, generator.randint(1, min(3, len(inside)))))
-            parts = [phrase(*span) for span in itertools.pairwise([start, *cuts, stop])]
-            return Tree("S", [part[0] for part in parts]), from_the_left(part[1] for part in parts)
-
-        tree, nested = phrase(0, count)
+            start = self.starts[word]
+            self.head[start] = self.starts[head - 1] if head else self.end
+            self.label[start] = value_id("deprel", columns["deprel"][word])
+            for position in range(start + 1, self.starts[word + 1]):
+                self.head[position] = start
+                self.label[position] = NO_VALUE
+        tree, nested = self._random_phrase(0, count)
         self.nested = nested, self.end
-        self.sentence = Sentence(words, columns, heads, tree)
+        self.sentence = Sentence(self._words, columns, heads, tree)
+
+    def _random_heads(self):
+        count = len(self._words)
+        order = self._generator.sample(range(count), count)
+        heads = [0] * count
+        for attached, word in enumerate(order[1:], 1):
+            heads[word] = self._generator.choice(order[:attached]) + 1
+        return heads
+
+    def _random_phrase(self, start, stop):
+        """Returns a tree over these words, and the same tree as nested pairs of positions."""
+        if stop - start == 1:
+            positions = range(self.starts[start], self.starts[stop])
+            return Tree("NP", [Tree("NN", word=self._words[start])]), from_the_left(positions)
+        inside = range(start + 1, stop)
+        cut_count = self._generator.randint(1, min(3, len(inside)))
+        cuts = sorted(self._generator.sample(inside, cut_count))
+        parts = [self._random_phrase(*span) for span in itertools.pairwise([start, *cuts, stop])]
+        trees, nested = zip(*parts, strict=True)
+        return Tree("S", list(trees)), from_the_left(nested)
 
     def dependents(self, position):
-        return [own for own, head in self.head.items() if head == position]
+        return [dependent for dependent, head in self.head.items() if head == position]
 
 
 def value_id(column, value):
@@ -72,13 +98,17 @@ def from_the_left(nodes):
 
 
 def batch(seed, **keys):
-    """A module with random weights, padded inputs, and the examples in them."""
+    """Returns a module with random weights, its padded inputs, and the examples in them."""
     torch.manual_seed(seed)
-    generator, syntax = random.Random(seed), Syntax(tree_width=WIDTH, **keys)
+    generator = random.Random(seed)
+    syntax = Syntax(tree_width=WIDTH, **keys)
     examples = [Example(generator, count) for count in (4, 1, 9, 2)]
     features = Features(syntax, LABELS)
-    rows = [EncodedSource([0] * (e.end + 1), features.of(e.sentence, e.sizes)) for e in examples]
-    padded = PaddedSources.of(rows, torch.device("cpu"))
+    sources = [
+        EncodedSource([0] * (e.end + 1), features.of(e.sentence, e.subword_counts))
+        for e in examples
+    ]
+    padded = PaddedSources.of(sources, torch.device("cpu"))
     module = SourceSyntax(syntax, LABELS, WIDTH, WIDTH).eval().requires_grad_(False)
     for parameter in module.parameters():
         parameter.normal_(std=0.4)
@@ -86,17 +116,26 @@ def batch(seed, **keys):
     return module, inputs, padded.mask, module.named(padded.features), examples
 
 
-def in_order(example, found, size):
-    """The vectors of a sentence's positions and phrases, and its nodes in that order."""
+def without_padding(example, output, padded_length):
+    """Returns the vectors of a sentence's positions and then its phrases, and those nodes."""
     phrases = []
 
     def visit(node):
         if isinstance(node, tuple):
-            visit(node[0]), visit(node[1]), phrases.append(node)
+            visit(node[0])
+            visit(node[1])
+            phrases.append(node)
 
     visit(example.nested)
-    rows = [*range(example.end + 1), *range(size, size + len(phrases))]
-    return found[rows], [*range(example.end + 1), *phrases]
+    positions = range(example.end + 1)
+    phrase_rows = range(padded_length, padded_length + len(phrases))
+    return output[[*positions, *phrase_rows]], [*positions, *phrases]
+
+
+def assert_same_nodes(actual, expected, position_count):
+    """The positions must be in order, but the phrases may be numbered in any way."""
+    close(actual[:position_count], expected[:position_count])
+    close(actual[actual[:, 0].argsort()], expected[expected[:, 0].argsort()])
 
 
 @seeds
@@ -109,13 +148,13 @@ def test_child_sum_tree_lstm(seed):
         summed = sum((h for h, _ in children), torch.zeros(WIDTH))
         i, o, u = (lstm.from_input(x[node]) + lstm.from_children(summed)).chunk(3)
         c = i.sigmoid() * u.tanh()
-        for h, own in children:
-            c = c + (lstm.forget_input(x[node]) + lstm.forget_child(h)).sigmoid() * own
+        for h, child_c in children:
+            c = c + (lstm.forget_input(x[node]) + lstm.forget_child(h)).sigmoid() * child_c
         return o.sigmoid() * c.tanh(), c
 
-    for example, x, found in zip(examples, inputs, lstm(inputs, mask, annotation), strict=True):
+    for example, x, output in zip(examples, inputs, lstm(inputs, mask, annotation), strict=True):
         for node in range(example.end + 1):
-            close(found[node], state(example, x, node)[0])
+            close(output[node], state(example, x, node)[0])
 
 
 @seeds
@@ -132,15 +171,9 @@ def test_n_ary_tree_lstm(seed):
 
     outputs = module.tree(inputs, mask, annotation)
     for example, x, output in zip(examples, inputs, outputs, strict=True):
-        found, nodes = in_order(example, output, len(x))
-        # Phrases may be numbered in any order, so each is looked for.
-        wanted = torch.stack([state(x, node)[0] for node in nodes])
-        same_rows(found, wanted, example.end + 1)
-
-
-def same_rows(found, wanted, ordered):
-    close(found[:ordered], wanted[:ordered])
-    close(*(each[each[:, 0].argsort()] for each in (found, wanted)))
+        actual, nodes = without_padding(example, output, len(x))
+        expected = torch.stack([state(x, node)[0] for node in nodes])
+        assert_same_nodes(actual, expected, example.end + 1)
 
 
 @seeds
@@ -165,13 +198,18 @@ def test_tree_gru(seed, encoder):
             yield from both(x, node[1], "right", down)
 
     for example, x, output in zip(examples, inputs, gru(inputs, mask, annotation), strict=True):
-        found, nodes = in_order(example, output, len(x))
+        actual, nodes = without_padding(example, output, len(x))
         states = {node: up(x, node) for node in nodes}
-        if gru.down:
+        if encoder == "bidirectional-tree-gru":
             states = dict(both(x, example.nested, "root", torch.zeros(WIDTH)))
-        same_rows(found, torch.stack([states[node] for node in nodes]), example.end + 1)
+        assert_same_nodes(actual, torch.stack([states[node] for node in nodes]), example.end + 1)
     attended = module.restructure(inputs, mask, annotation)[1]
     assert attended.sum(1).tolist() == [2 * example.end + 1 for example in examples]
+
+
+def gated(message):
+    """The last element of a GCN's message is its gate."""
+    return message[-1].sigmoid() * message[:-1]
 
 
 @seeds
@@ -193,48 +231,92 @@ def test_gcn(seed):
         for child in example.dependents(node):
             bias = layer.dependent_biases.weight[example.label[child]]
             messages.append(layer.from_dependent(below(child)) + bias)
-        return below(node) + sum(each[-1].sigmoid() * each[:-1] for each in messages).relu()
+        return below(node) + sum(map(gated, messages)).relu()
 
+    assert len(module.gcn) == 2
     outputs = module.restructure(inputs, mask, annotation)[0]
-    for example, x, found in zip(examples, inputs, outputs, strict=True):
+    for example, x, output in zip(examples, inputs, outputs, strict=True):
         for node in range(example.end + 1):
-            close(found[node], state(example, x, node, list(module.gcn)))
+            close(output[node], state(example, x, node, list(module.gcn)))
+
+
+@pytest.mark.parametrize("node", [0, 1], ids=["from its head", "from its dependent"])
+@torch.no_grad()
+def test_the_gcn_drops_whole_edges_in_training_but_no_self_loop(node):
+    torch.manual_seed(0)
+    width = 32
+    syntax = Syntax(encoder="gcn", gcn_layers=1, edge_dropout=0.25)
+    (layer,) = SourceSyntax(syntax, LABELS, width, width).train().gcn
+    # The batch has 200 copies of one word, whose head is the end of sentence.
+    x = torch.randn(2, width)
+    annotation = {"head": torch.full((200, 2), 1), "label": torch.full((200, 2), FIRST_VALUE)}
+    outputs = layer(x.repeat(200, 1, 1), torch.ones(200, 2, dtype=torch.bool), annotation)
+
+    if node == 0:
+        message = layer.from_head(x[1]) + layer.head_biases.weight[FIRST_VALUE]
+    else:
+        message = layer.from_dependent(x[0]) + layer.dependent_biases.weight[FIRST_VALUE]
+    loop = gated(layer.loop(x[node]))
+    without_edge = x[node] + loop.relu()
+    with_edge = x[node] + (loop + gated(message) / 0.75).relu()
+    is_dropped = outputs[:, node].isclose(without_edge, atol=1e-5).all(1)
+    close(outputs[:, node], torch.where(is_dropped[:, None], without_edge, with_edge))
+    assert 30 < is_dropped.sum() < 70
 
 
 @seeds
 def test_factors_are_spread_over_subwords(seed):
     module, inputs, _, annotation, examples = batch(seed, factors=("upos", "deprel"))
-    for example, x, found in zip(examples, inputs, module.embed(inputs, annotation), strict=True):
-        for word, span in enumerate(itertools.pairwise(example.firsts)):
-            own = example.sentence.columns
-            parts = [
-                t.weight[value_id(name, own[name][word])] for name, t in module.factors.items()
+    for example, x, output in zip(examples, inputs, module.embed(inputs, annotation), strict=True):
+        columns = example.sentence.columns
+        for word, span in enumerate(itertools.pairwise(example.starts)):
+            factors = [
+                table.weight[value_id(name, columns[name][word])]
+                for name, table in module.factors.items()
             ]
             for position in range(*span):
-                close(found[position], module.join(torch.cat([x[position], *parts])))
+                close(output[position], module.join(torch.cat([x[position], *factors])))
+
+
+def test_a_factor_keeps_its_commonest_values():
+    sentences = [Sentence(list(lemmas), {"lemma": list(lemmas)}) for lemmas in ("abc", "cbc")]
+    syntax = Syntax(factors=("lemma",), factor_values=2)
+    assert learn_inventories(syntax, sentences) == {"lemma": ("c", "b")}
 
 
 @seeds
 def test_the_convolution_over_parent_siblings_and_children(seed):
     module, inputs, _, annotation, examples = batch(seed, neighbourhood="concatenated")
-    own = module.neighbourhood
+    neighbourhood = module.neighbourhood
+    convolution = neighbourhood.convolution
+    zero = torch.zeros(neighbourhood.roles.shape[1])
 
     def nearest(example, word, head, count):
         others = [n for n, h in enumerate(example.sentence.heads) if h == head and n != word]
         kept = sorted(sorted(others, key=lambda other: abs(other - word))[:count])
-        return [example.firsts[other] for other in kept] + [None] * (count - len(kept))
+        return [example.starts[other] for other in kept] + [None] * (count - len(kept))
 
-    for example, x, found in zip(examples, inputs, own(inputs, annotation), strict=True):
+    for example, x, output in zip(examples, inputs, neighbourhood(inputs, annotation), strict=True):
         for word, head in enumerate(example.sentence.heads):
-            unit = [example.head[example.firsts[word]]]
-            unit += nearest(example, word, head, 3) + nearest(example, word, word + 1, 4)
-            zero = torch.zeros(own.roles.shape[1])
-            slots = zip(unit, own.roles, strict=True)
-            row = [zero, *(zero if at is None else own.narrow(x[at]) + r for at, r in slots), zero]
-            windows = [torch.stack(row[start : start + 3], 1) for start in range(len(unit))]
-            filtered = torch.stack([(own.convolution.weight * w).sum((1, 2)) for w in windows])
-            for position in range(*example.firsts[word : word + 2]):
-                close(found[position], (filtered.amax(0) + own.convolution.bias).tanh())
+            parent = example.head[example.starts[word]]
+            unit = [parent, *nearest(example, word, head, 3), *nearest(example, word, word + 1, 4)]
+            vectors = [
+                zero if position is None else neighbourhood.narrow(x[position]) + role
+                for position, role in zip(unit, neighbourhood.roles, strict=True)
+            ]
+            padded = [zero, *vectors, zero]
+            windows = [torch.stack(padded[start : start + 3], 1) for start in range(len(unit))]
+            filtered = torch.stack([(convolution.weight * w).sum((1, 2)) for w in windows])
+            for position in range(*example.starts[word : word + 2]):
+                close(output[position], (filtered.amax(0) + convolution.bias).tanh())
+
+
+def test_a_word_with_many_siblings_keeps_the_nearest():
+    # Word 6 of 10 is the head of all the others. A feature is 1 + a position.
+    sentence = Sentence(list("abcdefghij"), heads=[6] * 5 + [0] + [6] * 4)
+    rows = Features(Syntax(neighbourhood="attended"), {}).of(sentence, [1] * 10)
+    assert rows[4] == (6, 3, 4, 7, 0, 0, 0, 0)
+    assert rows[5] == (11, 0, 0, 0, 4, 5, 7, 8)
 
 
 @pytest.mark.parametrize("over_tree", [False, True])
@@ -242,23 +324,25 @@ def test_the_convolution_over_parent_siblings_and_children(seed):
 def test_coverage_is_a_gru_at_each_node(over_tree):
     torch.manual_seed(0)
     module = Coverage(4, 5, 7, over_tree)
-    coverage, weights = torch.randn(2, 5, 4), torch.rand(2, 5)
-    state, values = torch.randn(2, 5), torch.randn(2, 5, 7)
+    coverage = torch.randn(2, 5, 4)
+    weights = torch.rand(2, 5)
+    state = torch.randn(2, 5)
+    values = torch.randn(2, 5, 7)
     leaves = [[-1, -1]] * 3
     children = torch.tensor([[*leaves, [0, 1], [3, 2]], [*leaves, [1, 2], [0, 3]]])
     parts = module.from_value, module.from_state, module.from_weights
     gru = torch.nn.GRUCell(sum(part.in_features for part in parts), 4)
     gru.weight_ih.copy_(torch.cat([part.weight for part in parts], 1))
     gru.bias_ih.copy_(module.from_value.bias)
-    gru.weight_hh, gru.bias_hh = module.from_coverage.weight, module.from_coverage.bias
-    found = module(coverage, weights, state, module.from_value(values), children)
+    gru.weight_hh = module.from_coverage.weight
+    gru.bias_hh = module.from_coverage.bias
+    output = module(coverage, weights, state, module.from_value(values), children)
     for row, node in itertools.product(range(2), range(5)):
         inputs = [values[row, node], state[row], weights[row, node, None]]
         for child in children[row, node] if over_tree else ():
-            inputs.append(
-                torch.cat([coverage[row, child], weights[row, child, None]]) * (child >= 0)
-            )
-        close(found[row, node], gru(torch.cat(inputs), coverage[row, node]))
+            from_child = torch.cat([coverage[row, child], weights[row, child, None]])
+            inputs.append(from_child if child >= 0 else torch.zeros_like(from_child))
+        close(output[row, node], gru(torch.cat(inputs), coverage[row, node]))
 
 
 @seeds
@@ -266,16 +350,51 @@ def test_coverage_is_a_gru_at_each_node(over_tree):
 def test_the_parent_loss_is_on_the_weights_that_the_layer_uses(seed):
     _, inputs, mask, annotation, examples = batch(seed, parent_head_layer=0)
     layer = SelfAttention(WIDTH, 2)
-    weights = [log_attention(layer, inputs, mask, head) for head in range(2)]
+    log_weights = [log_attention(layer, inputs, mask, head) for head in range(2)]
     values = layer.query_key_value(layer.norm(inputs))[..., 2 * WIDTH :].chunk(2, -1)
-    mixed = torch.cat([own.exp() @ value for own, value in zip(weights, values, strict=True)], -1)
-    close(layer.output(mixed), layer(inputs, mask[:, None, None]))
-    wanted = 0
-    for example, own in zip(examples, weights[0].exp(), strict=True):
-        spans = [(example.end, example.end + 1), *itertools.pairwise(example.firsts)]
-        for first, head in zip(example.firsts, example.sentence.heads, strict=False):
-            wanted -= own[first, slice(*spans[head])].sum().log()
-    close(parent_loss(weights[0], annotation["word"], annotation["parent"]), wanted)
+    contexts = torch.cat([log_weights[head].exp() @ values[head] for head in range(2)], -1)
+    close(layer.output(contexts), layer(inputs, mask[:, None, None]))
+    expected = 0
+    for example, weights in zip(examples, log_weights[0].exp(), strict=True):
+        spans = [(example.end, example.end + 1), *itertools.pairwise(example.starts)]
+        for start, head in zip(example.starts, example.sentence.heads, strict=False):
+            expected -= weights[start, slice(*spans[head])].sum().log()
+    close(parent_loss(log_weights[0], annotation["word"], annotation["parent"]), expected)
+
+
+@pytest.mark.parametrize("is_supervised", [False, True])
+@torch.no_grad()
+def test_an_arc_scores_the_attention_of_a_first_subword_to_a_whole_word(is_supervised):
+    torch.manual_seed(0)
+    config = ModelConfig(
+        model=TransformerShape(width=WIDTH, heads=2, encoder_layers=2, decoder_layers=1),
+        source=Preprocessing(),
+        representation="plain",
+        tags=(),
+        phrases=(),
+        syntax=Syntax(parent_head_layer=1 if is_supervised else None),
+    )
+    subwords = Subwords.learn(["a cat"], 20, normalise=False)
+    model = TranslationModel(config, subwords, subwords)
+    attention = model.network.eval().encoder[1].self_attention
+    sentence = Sentence(["tact", "a", "act"])
+    source, subword_counts = model.encode_words(sentence)
+    assert subword_counts[0] > 1
+
+    ids = torch.tensor([source.ids])
+    inputs = []
+    with attention.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
+        model.network.encode(ids, ids >= 0)
+    (weights,) = log_attention(attention, inputs[0], ids >= 0, head=1).exp()
+    starts = [0, *itertools.accumulate(subword_counts)]
+    # The end of sentence stands for the root, which is the first column.
+    spans = [(starts[-1], None), *itertools.pairwise(starts)]
+    expected = [[weights[start, slice(*span)].sum() for span in spans] for start in starts[:-1]]
+
+    # The longer sentence makes padding.
+    longer = Sentence(["tact"] * 4)
+    (scores,), _ = AttentionParser(model).arc_scores([sentence, longer], [(1, 1)])
+    close(scores.exp(), torch.tensor(expected))
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -289,7 +408,7 @@ def test_the_written_parse_is_the_best_of_all_trees(seed):
         return heads.count(0) == 1 and not reached
 
     trees = filter(is_tree, itertools.product(range(5), repeat=4))
-    assert tuple(best_tree(scores)) == max(trees, key=lambda own: scores[range(4), own].sum())
+    assert tuple(best_tree(scores)) == max(trees, key=lambda tree: scores[range(4), tree].sum())
 
 
 @pytest.mark.parametrize("control", ["random", "dummy"])
@@ -298,9 +417,10 @@ def test_the_written_parse_is_the_best_of_all_trees(seed):
 )
 def test_a_control_sees_nothing_of_the_annotation(control, keys):
     example = Example(random.Random(0), 12)
-    true, made_up = (Features(Syntax(control=own, **keys), LABELS) for own in ("none", control))
-    rows = made_up.of(example.sentence, example.sizes)
-    assert rows == made_up.of(Sentence(example.sentence.words), example.sizes)
-    assert rows != true.of(example.sentence, example.sizes)
+    true_features = Features(Syntax(**keys), LABELS)
+    control_features = Features(Syntax(control=control, **keys), LABELS)
+    rows = control_features.of(example.sentence, example.subword_counts)
+    assert rows == control_features.of(Sentence(example.sentence.words), example.subword_counts)
+    assert rows != true_features.of(example.sentence, example.subword_counts)
     if "factors" in keys:
         assert len(set(rows[:-1])) == (2 if control == "random" else 1)
