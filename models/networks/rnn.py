@@ -1,7 +1,7 @@
 """A recurrent encoder and decoder with additive attention (Bahdanau et al., 2015).
 
 The decoder is the conditional one of Sennrich et al. (2017): one cell reads the last token, its
-state asks the attention, and a second cell reads the answer.
+output is the attention's query, and a second cell reads the context that the attention gives.
 
 Shapes: B sentences or rows, S source positions, T target positions, E embedding, H hidden.
 """
@@ -28,14 +28,16 @@ class Memory(NamedTuple):
     keys: Tensor  # (B, S, H)
     mask: Tensor  # (B, S): false at padding
 
-    def mixed(self, weights: Tensor) -> Tensor:
+    def context(self, weights: Tensor) -> Tensor:
+        """Returns the (B, 2H) sum of the values under (B, S) attention weights."""
         return (weights[..., None] * self.values).sum(1)
 
 
 class BidirectionalEncoder(nn.Module):
     def __init__(self, shape: RnnShape, inputs: int) -> None:
         super().__init__()
-        self.layers = (nn.LSTM if shape.cell == "lstm" else nn.GRU)(
+        layer_class = nn.LSTM if shape.cell == "lstm" else nn.GRU
+        self.layers = layer_class(
             inputs,
             shape.hidden,
             shape.encoder_layers,
@@ -45,15 +47,20 @@ class BidirectionalEncoder(nn.Module):
         )
 
     def forward(self, embedded: Tensor, mask: Tensor) -> Tensor:
-        """(B, S, E) to (B, S, 2H), with zeros at the padding."""
+        """Maps (B, S, E) to (B, S, 2H), with zeros at the padding."""
         lengths = mask.sum(1).cpu()
         packed = pack_padded_sequence(embedded, lengths, batch_first=True, enforce_sorted=False)
-        return pad_packed_sequence(self.layers(packed)[0], True, total_length=mask.shape[1])[0]
+        packed_states, _ = self.layers(packed)
+        states, _ = pad_packed_sequence(packed_states, batch_first=True, total_length=mask.shape[1])
+        return states
 
 
 class WindowEncoder(nn.Module):
-    """The other encoders of Bastings et al. (2017): convolutions or, with a window of one
-    position, a bag of words. Both know positions only by their embeddings."""
+    """The convolutional encoder of Bastings et al. (2017).
+
+    With a window of one position it is their bag of words. Both know positions only by their
+    embeddings.
+    """
 
     def __init__(self, shape: RnnShape, window: int) -> None:
         super().__init__()
@@ -63,8 +70,9 @@ class WindowEncoder(nn.Module):
         )
 
     def forward(self, embedded: Tensor, mask: Tensor) -> Tensor:
-        size, width = embedded.shape[1:]
-        positions = waves(torch.arange(size, device=mask.device), width + width % 2)[:, :width]
+        length, width = embedded.shape[1:]
+        even_width = width + width % 2  # sines and cosines come in pairs
+        positions = waves(torch.arange(length, device=mask.device), even_width)[:, :width]
         states = (embedded + positions).transpose(1, 2) * mask[:, None]
         for layer in self.layers:
             states = layer(states).tanh() * mask[:, None]
@@ -72,6 +80,8 @@ class WindowEncoder(nn.Module):
 
 
 class AdditiveAttention(nn.Module):
+    """The caller applies `key` to the values once, and keeps the result in its `Memory`."""
+
     def __init__(self, hidden: int) -> None:
         super().__init__()
         self.key = nn.Linear(2 * hidden, hidden)
@@ -79,7 +89,7 @@ class AdditiveAttention(nn.Module):
         self.energy = nn.Linear(hidden, 1, bias=False)
 
     def forward(self, state: Tensor, memory: Memory) -> Tensor:
-        """The (B, S) weights."""
+        """Returns the (B, S) weights."""
         energies = self.energy((memory.keys + self.query(state)[:, None]).tanh())[..., 0]
         return energies.masked_fill(~memory.mask, -math.inf).softmax(-1)
 
@@ -89,7 +99,8 @@ class Cell(nn.Module):
 
     def __init__(self, kind: str, inputs: int, hidden: int) -> None:
         super().__init__()
-        self.cell = (nn.LSTMCell if kind == "lstm" else nn.GRUCell)(inputs, hidden)
+        cell_class = nn.LSTMCell if kind == "lstm" else nn.GRUCell
+        self.cell = cell_class(inputs, hidden)
         self.state_size = 2 * hidden if kind == "lstm" else hidden
 
     def forward(self, inputs: Tensor, state: Tensor) -> Tensor:
@@ -99,13 +110,18 @@ class Cell(nn.Module):
 
 
 class RnnDecoder(nn.Module):
-    """`contexts` is the number of vectors of width 2H that `attend` gives."""
+    """The decoder alone, which also serves as the tag decoder of `SyntaxRnn`.
+
+    `contexts` is the number of vectors of width 2H that `attend` gives. A state is one tensor: the
+    cell's columns, followed by any that the attention keeps between steps, such as coverage.
+    """
 
     def __init__(self, shape: RnnShape, target_size: int, contexts: int = 1) -> None:
         super().__init__()
         self.shape = shape
-        embedding, hidden = shape.embedding, shape.hidden
-        self.target_embedding = _table(target_size, embedding)
+        embedding = shape.embedding
+        hidden = shape.hidden
+        self.target_embedding = _new_embedding(target_size, embedding)
         self.attention = AdditiveAttention(hidden)
         self.read_token = Cell(shape.cell, embedding, hidden)
         self.read_context = Cell(shape.cell, 2 * hidden * contexts, hidden)
@@ -116,7 +132,7 @@ class RnnDecoder(nn.Module):
         self.dropout = nn.Dropout(shape.dropout)
 
     def start(self, values: Tensor, mask: Tensor) -> tuple[Memory, Tensor]:
-        """The memory, and the first state."""
+        """Returns the memory of the encoder's (B, S, 2H) states, and the first state."""
         mean = (values * mask[..., None]).sum(1) / mask.sum(1, keepdim=True)
         return Memory(values, self.attention.key(values), mask), self.bridge(mean).tanh()
 
@@ -126,30 +142,33 @@ class RnnDecoder(nn.Module):
     def _embed(self, table: nn.Embedding, tokens: Tensor) -> Tensor:
         return self.dropout(table(tokens) * self.shape.embedding**0.5)
 
-    def attend(self, query: Tensor, carried: Tensor, memory: Any) -> tuple[Tensor, Tensor]:
-        """The context, and what the attention carries to the next step, after the cell's state."""
-        return memory.mixed(self.attention(query, memory)), carried
+    def attend(self, query: Tensor, attention_state: Tensor, memory: Any) -> tuple[Tensor, Tensor]:
+        """Returns the context and the attention's next state, which here has no columns."""
+        return memory.context(self.attention(query, memory)), attention_state
 
     def step(self, embedded: Tensor, state: Tensor, memory: Any) -> tuple[Tensor, Tensor]:
-        """Reads one token. Gives the new state, and the input of `output`."""
-        hidden, size = self.shape.hidden, self.read_token.state_size
-        state, carried = state.split([size, state.shape[1] - size], 1)
+        """Reads one token. Returns the new state, and the input of `output`."""
+        hidden = self.shape.hidden
+        cell_size = self.read_token.state_size
+        state, attention_state = state.split([cell_size, state.shape[1] - cell_size], 1)
         state = self.read_token(embedded, state)
-        context, carried = self.attend(state[:, :hidden], carried, memory)
+        context, attention_state = self.attend(state[:, :hidden], attention_state, memory)
         state = self.read_context(context, state)
-        features = torch.cat([state[:, :hidden], context, embedded], -1)
-        return torch.cat([state, carried], 1) if carried.shape[1] else state, features
+        readout_input = torch.cat([state[:, :hidden], context, embedded], -1)
+        if attention_state.shape[1]:
+            state = torch.cat([state, attention_state], 1)
+        return state, readout_input
 
-    def output(self, features: Tensor) -> Tensor:
-        return self.dropout(self.readout_norm(self.readout(features).tanh()))
+    def output(self, readout_input: Tensor) -> Tensor:
+        return self.dropout(self.readout_norm(self.readout(readout_input).tanh()))
 
     def decode(self, memory: Any, state: Tensor, previous: Tensor) -> Tensor:
-        """The (B, T, E) outputs, given the token before each target position."""
-        features = []
+        """Returns the (B, T, E) outputs, given the token before each target position."""
+        readout_inputs = []
         for embedded in self.embed_target(previous).unbind(1):
-            state, found = self.step(embedded, state, memory)
-            features.append(found)
-        return self.output(torch.stack(features, 1))
+            state, readout_input = self.step(embedded, state, memory)
+            readout_inputs.append(readout_input)
+        return self.output(torch.stack(readout_inputs, 1))
 
     def logits(self, states: Tensor) -> Tensor:
         return F.linear(states, self.target_embedding.weight, self.output_bias)
@@ -160,7 +179,7 @@ class Rnn(RnnDecoder):
         self, shape: RnnShape, source_size: int, target_size: int, contexts: int = 1
     ) -> None:
         super().__init__(shape, target_size, contexts)
-        self.source_embedding = _table(source_size, shape.embedding)
+        self.source_embedding = _new_embedding(source_size, shape.embedding)
         self.encoder = (
             BidirectionalEncoder(shape, shape.embedding)
             if shape.encoder == "recurrent"
@@ -173,17 +192,18 @@ class Rnn(RnnDecoder):
     def encode(
         self, source: Tensor, source_mask: Tensor, features: Tensor | None = None
     ) -> tuple[Any, Tensor]:
-        """The memory, and the decoder's first state. Only a model with syntax has `features`."""
+        """Returns the memory and the first state. Only a model with syntax has `features`."""
         states = self.encoder(self.embed_source(source), source_mask)
         return self.start(self.dropout(states), source_mask)
 
     def forward(
         self, source: Tensor, source_mask: Tensor, previous: Tensor, features: Tensor | None = None
     ) -> Tensor:
-        return self.decode(*self.encode(source, source_mask, features), previous)
+        memory, state = self.encode(source, source_mask, features)
+        return self.decode(memory, state, previous)
 
 
-def _table(size: int, width: int) -> nn.Embedding:
+def _new_embedding(size: int, width: int) -> nn.Embedding:
     table = nn.Embedding(size, width)
     nn.init.normal_(table.weight, std=width**-0.5)
     return table

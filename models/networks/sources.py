@@ -9,21 +9,25 @@ from torch.nn.utils.rnn import pad_sequence
 
 
 class EncodedSource(NamedTuple):
+    """The subword ids of one sentence, with its end of sentence."""
+
     ids: list[int]
     features: Sequence[tuple[int, ...]] = ()  # a row for each id, if the model has any
 
 
 class PaddedSources(NamedTuple):
     ids: Tensor  # (B, S)
-    mask: Tensor
+    mask: Tensor  # (B, S): false at padding
     features: Tensor | None  # (B, S, F)
 
     @classmethod
     def of(cls, sources: Sequence[EncodedSource], device: torch.device) -> "PaddedSources":
         def padded(rows: Sequence[object], value: int) -> Tensor:
-            tensors = [torch.tensor(own, device="cpu") for own in rows]
+            tensors = [torch.tensor(row, device="cpu") for row in rows]
             return pad_sequence(tensors, batch_first=True, padding_value=value).to(device)
 
-        ids = padded([each.ids for each in sources], -1)
-        features = padded([each.features for each in sources], 0) if sources[0].features else None
+        ids = padded([source.ids for source in sources], -1)
+        features = None
+        if sources[0].features:
+            features = padded([source.features for source in sources], 0)
         return cls(ids.clamp(min=0), ids >= 0, features)

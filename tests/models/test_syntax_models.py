@@ -31,7 +31,7 @@ pytestmark = pytest.mark.slow
 RNN = {"kind": "rnn", "cell": "gru", "embedding": 16, "hidden": 16, "dropout": 0.0}
 WINDOWS = {name: RNN | {"encoder": name} for name in ("convolutional", "bag-of-words")}
 SMALL = {"neighbourhood_width": 16, "coverage_width": 4, "edge_dropout": 0.0}
-# The source's format, the network, and [syntax].
+# The models with syntax on the source side: each has a source format, a network and [syntax].
 READERS = {
     "child-sum": ("conllu", RNN, {"encoder": "child-sum-tree-lstm"}),
     "n-ary": ("ptb", RNN, {"encoder": "n-ary-tree-lstm"}),
@@ -39,7 +39,7 @@ READERS = {
     "bidirectional": ("ptb", {}, {"encoder": "bidirectional-tree-gru"}),
     "tree-coverage": ("ptb", RNN, {"encoder": "bidirectional-tree-gru", "coverage": "tree"}),
     "gcn": ("conllu", RNN, {"encoder": "gcn"}),
-    **{f"gcn-{name}": ("conllu", own, {"encoder": "gcn"}) for name, own in WINDOWS.items()},
+    **{f"gcn-{name}": ("conllu", shape, {"encoder": "gcn"}) for name, shape in WINDOWS.items()},
     "factors": ("conllu", {}, {"factors": ["lemma", "upos", "feats", "deprel"]}),
     "neighbourhood": ("conllu", RNN, {"neighbourhood": "concatenated"}),
     "attended": ("conllu", RNN, {"neighbourhood": "attended"}),
@@ -48,7 +48,7 @@ WORDS = ["cat", "dog", "bird", "fish", "horse"]
 
 
 def conllu(rows):
-    """From (word, lemma, tag, head)."""
+    """Returns one sentence in CoNLL-U, from rows of (word, lemma, tag, head)."""
     lines = (
         f"{n}\t{word}\t{lemma}\t{tag}\t{tag}\t_\t{head}\t{'dep' if head else 'root'}\t_\t_\n"
         for n, (word, lemma, tag, head) in enumerate(rows, 1)
@@ -59,12 +59,13 @@ def conllu(rows):
 @pytest.fixture(scope="module")
 def ambiguous(tmp_path_factory):
     """The target is the first word or the last, and only the annotation says which."""
-    folder, triples = tmp_path_factory.mktemp("ambiguous"), list(itertools.permutations(WORDS, 3))
+    folder = tmp_path_factory.mktemp("ambiguous")
+    triples = list(itertools.permutations(WORDS, 3))
     random.Random(0).shuffle(triples)
-    for split, own in {"train": triples[8:], "dev": triples[:8]}.items():
-        cases = list(itertools.product(own, (1, 3)))
+    for split, sentences in {"train": triples[8:], "dev": triples[:8]}.items():
+        cases = list(itertools.product(sentences, (1, 3)))
         rows = [
-            [(word, word, "N", root * (n != root)) for n, word in enumerate(words, 1)]
+            [(word, word, "N", 0 if n == root else root) for n, word in enumerate(words, 1)]
             for words, root in cases
         ]
         shapes = {1: "(S (N {}) (P (N {}) (N {})))", 3: "(S (P (N {}) (N {})) (N {}))"}
@@ -81,6 +82,8 @@ def annotated(form):
 
 @pytest.fixture(scope="module")
 def reader(ambiguous, tmp_path_factory):
+    """Trains one of `READERS` once, and gives its folder and the annotated dev sentences."""
+
     @cache
     def trained(name, control="none"):
         form, model, syntax = READERS[name]
@@ -115,17 +118,15 @@ def behaves_as_a_predictor(folder, sentences):
     vocabulary = model.target.vocabulary
     results = Decoder(f"nmt:{folder}", nbest=2).decode(sentences[:4])
     for sentence, result in zip(sentences, results, strict=False):
-        own = result.hypotheses[-1].predictors["nmt"]
-        ids = [*(vocabulary.ids[token] for token in own.tokens), vocabulary.eos]
+        reported = result.hypotheses[-1].predictors["nmt"]
+        ids = [*(vocabulary.ids[token] for token in reported.tokens), vocabulary.eos]
         source = PaddedSources.of([model.encode_annotated(sentence)], torch.device("cpu"))
-        previous, features = (
-            torch.tensor([ids]).roll(1),
-            [source.features] * bool(model._features.names),
-        )
+        previous = torch.tensor([ids]).roll(1)
+        features = [] if source.features is None else [source.features]
         with torch.no_grad():
             states = model.network(source.ids, source.mask, previous, *features)
             steps = model.network.logits(states)[0].log_softmax(1)
-        assert own.score == pytest.approx(float(steps[range(len(ids)), ids].sum()), abs=1e-3)
+        assert reported.score == pytest.approx(float(steps[range(len(ids)), ids].sum()), abs=1e-3)
 
 
 @pytest.mark.parametrize("name", READERS)
@@ -134,14 +135,17 @@ def test_a_source_side_model_decodes_as_it_trains(reader, name):
 
 
 def test_each_member_of_an_ensemble_takes_what_it_needs(run, reader, ambiguous):
-    (gcn, _), (tree, _), (bare, _) = reader("gcn"), reader("n-ary"), reader("gcn", "random")
-    wanted, predictors = (ambiguous / "dev.tgt").read_text(), f"nmt:{gcn},nmt:{tree},nmt:{bare}"
+    gcn, _ = reader("gcn")
+    tree, _ = reader("n-ary")
+    bare, _ = reader("gcn", "random")
+    wanted = (ambiguous / "dev.tgt").read_text()
+    predictors = f"nmt:{gcn},nmt:{tree},nmt:{bare}"
     command = "decode", "--predictors", predictors, "--set", f"nmt2.annotation={ambiguous}/dev.ptb"
     assert run(*command, "-i", ambiguous / "dev.conllu").stdout == wanted
     piped = run(*command, "--input-format", "conllu", stdin=(ambiguous / "dev.conllu").read_text())
     assert piped.stdout == wanted
-    own = "--set", f"nmt.source={ambiguous}/dev.conllu", "-i", ambiguous / "dev.src"
-    assert run(*command, *own).stdout == wanted
+    flags = "--set", f"nmt.source={ambiguous}/dev.conllu", "-i", ambiguous / "dev.src"
+    assert run(*command, *flags).stdout == wanted
     files = "-i", ambiguous / "dev.conllu", "-t", ambiguous / "dev.tgt", "--format", "jsonl"
     for line in run("score", *command[1:], *files).stdout.splitlines():
         assert json.loads(line)["hypotheses"][0]["predictors"]["nmt"]["score"] > -1
@@ -154,8 +158,8 @@ def test_missing_or_mismatched_annotation_is_named(run, refused, reader, ambiguo
     assert "dependency parse" in run(*command, "-i", ambiguous / "dev.ptb", status=3).stderr
     lines = (ambiguous / "dev.src").read_text().splitlines()
     toy.write_lines(tmp_path / "other", [lines[0], "a new text", *lines[2:]])
-    own = "--set", f"nmt.annotation={ambiguous}/dev.conllu", "-i", tmp_path / "other"
-    result = run(*command, *own, status=3)
+    flags = "--set", f"nmt.annotation={ambiguous}/dev.conllu", "-i", tmp_path / "other"
+    result = run(*command, *flags, status=3)
     assert "dev.conllu, line 5: this annotates" in result.stderr
     assert [bool(line) for line in result.stdout.splitlines()] == [True, False, *[True] * 14]
 
@@ -168,7 +172,9 @@ def test_bare_text_is_refused_as_annotation(refused, reader, ambiguous):
 
 
 def test_parsing_keeps_the_tokens_of_a_conllu_file(run, refused, reader, tmp_path):
-    folder, path, head = reader("factors")[0], tmp_path / "in.conllu", ("--head", 0, 0)
+    folder, _ = reader("factors")
+    path = tmp_path / "in.conllu"
+    head = "--head", 0, 0
     path.write_bytes(f"\ufeff{GOOD_CONLLU}\nbad\n\n{GOOD_CONLLU}".replace("\n", "\r\n").encode())
     run("parse", folder, "-i", path, "-o", tmp_path / "out.conllu", *head, status=3)
     first, failed, last = read_sentences(tmp_path / "out.conllu")
@@ -199,11 +205,12 @@ def tagged(tmp_path_factory):
     """The toy corpus, with its targets as CoNLL-U, and as a file of CCG-like tags."""
     folder = toy.write_corpus(tmp_path_factory.mktemp("tagged"))
     for split in ("train", "dev"):
-        parses, supertags = [], []
+        parses = []
+        supertags = []
         for sentence in read_sentences(folder / f"{split}.ptb"):
             tags = sentence.columns["xpos"]
             verb = next(n for n, tag in enumerate(tags, 1) if tag.startswith("V"))
-            heads = [verb * (n != verb) for n in range(1, len(tags) + 1)]
+            heads = [0 if n == verb else verb for n in range(1, len(tags) + 1)]
             lemmas = [LEMMAS.get(word, word) for word in sentence.words]
             parses.append(conllu(zip(sentence.words, lemmas, tags, heads, strict=True)))
             supertags.append(" ".join(tag.replace("VBD", r"(S\NP)/NP") for tag in tags))
@@ -218,6 +225,7 @@ SUPERTAGS = annotated("tgt") | {
     "train_tags": "train.tags",
     "dev_tags": "dev.tags",
 }
+# The models of the target side: each has a representation, and tables for its recipe.
 WRITERS = {
     "plain": ("plain", {}),
     "lemma": ("lemma", {"target": CONLLU}),
@@ -231,6 +239,8 @@ WRITERS = {
 
 @pytest.fixture(scope="module")
 def writer(tagged, tmp_path_factory):
+    """Trains one of `WRITERS` once, and gives its folder."""
+
     @cache
     def trained(name):
         form, tables = WRITERS[name]
@@ -277,15 +287,16 @@ def test_a_lemma_model_prints_forms_alone_and_in_any_ensemble(writer, tagged, to
         assert sum(r.text == line for r, line in zip(results, wanted, strict=True)) >= 6
         scored = decoder.score(toy_lines, [result.text for result in results])
         for result, again in zip(results, scored, strict=True):
-            own = result.hypotheses[0].predictors["lemma"]
-            assert not {f"▁{form}" for form in LEMMAS} & set(own.tokens)
-            found = again.hypotheses[0].predictors["lemma"].score
-            assert found == pytest.approx(own.score, abs=1e-3)
+            reported = result.hypotheses[0].predictors["lemma"]
+            assert not {f"▁{form}" for form in LEMMAS} & set(reported.tokens)
+            rescored = again.hypotheses[0].predictors["lemma"].score
+            assert rescored == pytest.approx(reported.score, abs=1e-3)
 
 
 def test_a_pair_never_seen_prints_as_its_lemma(writer):
     target = TranslationModel.load(writer("lemma")).target
-    pieces, ids = target.subwords.encode("chase"), target.vocabulary.ids
+    pieces = target.subwords.encode("chase")
+    ids = target.vocabulary.ids
     assert target.vocabulary.text([ids["VBD"], *pieces, ids["NN"], *pieces]) == "chased chase"
     predictors = f"nmt:{writer('plain')},nmt:{writer('lemma')}"
     (result,) = Decoder(predictors).score(["君 が 寝る 。"], ["you cats ."])
@@ -310,7 +321,7 @@ RARE = "それ が 君 を 追った 。", "it chas you ."
 
 def test_a_character_that_only_lemmas_have_is_a_subword(inflected):
     vocabulary = TranslationModel.load(inflected).target.vocabulary
-    assert not any(vocabulary.unk in each.lemma for each in vocabulary.inflections)
+    assert not any(vocabulary.unk in form.lemma for form in vocabulary.inflections)
 
 
 def test_tuning_and_explaining_count_the_cost_of_a_rare_form(inflected, writer, tmp_path):
@@ -346,7 +357,8 @@ def test_a_one_letter_word_survives_a_likelier_tag_of_longer_words():
 
 def test_the_supervised_head_learns_the_parse_that_it_is_given(run, tagged, tmp_path):
     def uas(control):
-        syntax, out = {"parent_head_layer": 0, "control": control}, tmp_path / control
+        syntax = {"parent_head_layer": 0, "control": control}
+        out = tmp_path / control
         tables = {"source": annotated("conllu"), "syntax": syntax, "training": {"updates": 150}}
         toy.train(tagged, out, translate=texts, **tables)
         report = run("parse", out, "-i", tagged / "dev.conllu", "--uas").stdout
@@ -368,11 +380,12 @@ def test_ccg_supertags_train_from_their_own_columns(run, shared_data, tmp_path):
     (path,) = (shared_data / "treebanks" / "ccg").glob("*.conll")
     blocks = [block.splitlines() for block in path.read_text().strip().split("\n\n")]
     rows = [[line.split("\t") for line in block if not line.startswith("# ")] for block in blocks]
-    toy.write_lines(tmp_path / "text", [" ".join(row[0] for row in own) for own in rows])
+    toy.write_lines(tmp_path / "text", [" ".join(row[0] for row in sentence) for sentence in rows])
     text = {"train": "text", "dev": "text", "subwords": 500}
     target = {"train": str(path), "dev": str(path), "format": "columns", "tag_column": 5}
     tables = {"source": text, "target": text | target | {"subword_text": "text"}}
     out = toy.train(tmp_path, tmp_path / "m", "pos", training={"updates": 2}, **tables)
-    assert set(TranslationModel.load(out).config.tags) == {row[4] for own in rows for row in own}
+    supertags = {row[4] for row in itertools.chain.from_iterable(rows)}
+    assert set(TranslationModel.load(out).config.tags) == supertags
     assert toy.logged(out, "start")[0]["pairs"] == len(rows)
     check_predictor(f"nmt:{out}")

@@ -113,7 +113,7 @@ def batch(seed, **keys):
     for parameter in module.parameters():
         parameter.normal_(std=0.4)
     inputs = torch.randn(*padded.ids.shape, WIDTH)
-    return module, inputs, padded.mask, module.named(padded.features), examples
+    return module, inputs, padded.mask, module.split_features(padded.features), examples
 
 
 def without_padding(example, output, padded_length):
@@ -203,7 +203,7 @@ def test_tree_gru(seed, encoder):
         if encoder == "bidirectional-tree-gru":
             states = dict(both(x, example.nested, "root", torch.zeros(WIDTH)))
         assert_same_nodes(actual, torch.stack([states[node] for node in nodes]), example.end + 1)
-    attended = module.restructure(inputs, mask, annotation)[1]
+    attended = module.encode_structure(inputs, mask, annotation)[1]
     assert attended.sum(1).tolist() == [2 * example.end + 1 for example in examples]
 
 
@@ -234,7 +234,7 @@ def test_gcn(seed):
         return below(node) + sum(map(gated, messages)).relu()
 
     assert len(module.gcn) == 2
-    outputs = module.restructure(inputs, mask, annotation)[0]
+    outputs = module.encode_structure(inputs, mask, annotation)[0]
     for example, x, output in zip(examples, inputs, outputs, strict=True):
         for node in range(example.end + 1):
             close(output[node], state(example, x, node, list(module.gcn)))

@@ -97,7 +97,7 @@ def embedded_words(network, source):
 def source_nodes(network, source):
     """Returns what the decoder attends to: a vector for each position, and then for each phrase."""
     syntax = network.syntax
-    annotation = syntax.named(source.features)
+    annotation = syntax.split_features(source.features)
     states = embedded_words(network, source)
     extras = [table(annotation[name]) for name, table in syntax.factors.items()]
     if syntax.settings.neighbourhood == "concatenated":
@@ -212,7 +212,7 @@ def decoder_outputs(network, source, previous):
         return transformer_outputs(*parts, nodes, previous)
 
     settings = network.syntax.settings
-    annotation = network.syntax.named(source.features)
+    annotation = network.syntax.split_features(source.features)
     if settings.coverage == "tree":
         attentions = [CoveredAttention(network, nodes, children_of_nodes(annotation))]
     elif settings.coverage == "plain":
@@ -326,7 +326,7 @@ def test_the_parent_loss_is_on_head_0_of_the_chosen_layer(layer, has_tag_decoder
     with attention.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0])):
         _, loss = network.with_auxiliary_loss(batch)
 
-    annotation = network.syntax.named(batch.features)
+    annotation = network.syntax.split_features(batch.features)
     log_weights = log_attention(attention, inputs[0], batch.source_mask, head=0)
     expected = 0.5 * parent_loss(log_weights, annotation["word"], annotation["parent"])
     if has_tag_decoder:

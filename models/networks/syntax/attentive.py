@@ -1,4 +1,4 @@
-"""The Transformer with any of the syntactic parts. Shapes are as in `models.transformer`."""
+"""The Transformer with any of the syntactic parts. Shapes are as in `networks/transformer.py`."""
 
 import math
 
@@ -9,33 +9,42 @@ from torch.nn import functional as F
 from wfstdec.models.networks.syntax.features import Inventories
 from wfstdec.models.networks.syntax.settings import Syntax
 from wfstdec.models.networks.syntax.source import SourceSyntax
-from wfstdec.models.networks.syntax.tags import tag_count, tag_loss
+from wfstdec.models.networks.syntax.tags import previous_tags, tag_count, tag_loss
 from wfstdec.models.networks.transformer import DecoderLayer, Embedding, SelfAttention, Transformer
 from wfstdec.models.recipe import TransformerShape
 from wfstdec.models.training.batches import Batch
 
-PARENT_HEAD = 0
+PARENT_HEAD = 0  # the attention head that is taught to point at each word's parent
 
 
 def log_attention(attention: SelfAttention, states: Tensor, mask: Tensor, head: int) -> Tensor:
-    """The logarithms of one head's (B, S, S) weights, which the layer itself never holds."""
-    weight, bias = attention.query_key_value.weight, attention.query_key_value.bias
-    weight, bias = (
-        each.unflatten(0, (3, attention.heads, -1))[:2, head] for each in (weight, bias)
-    )
+    """Returns the logarithms of one head's (B, S, S) weights.
+
+    The layer's fused kernel never holds its weights, so they are computed again here.
+    """
+    # The projection's rows are laid out as (query, key or value; head; D).
+    layout = 3, attention.heads, -1
+    weight = attention.query_key_value.weight.unflatten(0, layout)[:2, head]
+    bias = attention.query_key_value.bias.unflatten(0, layout)[:2, head]
     query, key = F.linear(attention.norm(states), weight.flatten(0, 1), bias.flatten()).chunk(2, -1)
     energies = (query @ key.transpose(1, 2)).float() * query.shape[-1] ** -0.5
     return energies.masked_fill(~mask[:, None], -math.inf).log_softmax(-1)
 
 
 def parent_loss(log_weights: Tensor, word: Tensor, parent: Tensor) -> Tensor:
-    """Each word's first subword should attend to any subword of its parent (Pham et al., 2019)."""
-    asks = parent > 0
-    is_answer = (word[:, None] == parent[..., None] - 1)[asks]
-    return -log_weights[asks].masked_fill(~is_answer, -math.inf).logsumexp(-1).sum()
+    """Each word's first subword should attend to any subword of its parent (Pham et al., 2019).
+
+    `word` and `parent` are the (B, S) features of those names.
+    """
+    is_first_subword = parent > 0
+    is_in_parent = (word[:, None] == parent[..., None] - 1)[is_first_subword]
+    on_parent = log_weights[is_first_subword].masked_fill(~is_in_parent, -math.inf)
+    return -on_parent.logsumexp(-1).sum()
 
 
 class TagDecoder(nn.Module):
+    """A second decoder over the same encoder, which gives the logits of the target's tags."""
+
     def __init__(self, shape: TransformerShape, size: int) -> None:
         super().__init__()
         self.embedding = Embedding(size, shape.width)
@@ -66,38 +75,48 @@ class SyntaxTransformer(Transformer):
     def encode_nodes(
         self, source: Tensor, source_mask: Tensor, features: Tensor | None
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """What the decoder attends to, its mask, and the input of each layer."""
-        annotation, table = self.syntax.named(features), self.source_embedding
-        embedded = self.syntax.embed(table(source) * self.shape.width**0.5, annotation)
+        """Returns the nodes that the decoder attends to, their mask, and each layer's input."""
+        annotation = self.syntax.split_features(features)
+        embedded = self.source_embedding(source) * self.shape.width**0.5
+        embedded = self.syntax.embed(embedded, annotation)
         positions = torch.arange(source.shape[1], device=source.device)
-        states = [self.dropout(embedded + table.waves(positions))]
+        states = self.dropout(embedded + self.source_embedding.waves(positions))
+        layer_inputs = []
         for layer in self.encoder:
-            states.append(layer(states[-1], source_mask[:, None, None]))
-        encoded = self.encoder_norm(states.pop())
-        return *self.syntax.restructure(encoded, source_mask, annotation), states
+            layer_inputs.append(states)
+            states = layer(states, source_mask[:, None, None])
+        states = self.encoder_norm(states)
+        nodes, mask = self.syntax.encode_structure(states, source_mask, annotation)
+        return nodes, mask, layer_inputs
 
     def forward(
         self, source: Tensor, source_mask: Tensor, previous: Tensor, features: Tensor | None = None
     ) -> Tensor:
-        return self._decode(previous, *self.encode_nodes(source, source_mask, features)[:2])
+        nodes, mask, _ = self.encode_nodes(source, source_mask, features)
+        return self._decode(previous, nodes, mask)
 
     def with_auxiliary_loss(self, batch: Batch) -> tuple[Tensor, Tensor | float]:
-        """The decoder's outputs, and the weighted sum of the other tasks' losses."""
-        encoded, mask, inputs = self.encode_nodes(batch.source, batch.source_mask, batch.features)
-        settings, loss = self.syntax.settings, encoded.new_zeros((), dtype=torch.float32)
-        if (layer := settings.parent_head_layer) is not None:
-            attention, annotation = (
-                self.encoder[layer].self_attention,
-                self.syntax.named(batch.features),
-            )
-            assert isinstance(attention, SelfAttention)
-            weights = log_attention(attention, inputs[layer], batch.source_mask, PARENT_HEAD)
-            own = parent_loss(weights, annotation["word"], annotation["parent"])
-            loss = loss + settings.parent_head_weight * own
-        if decoder := self.tag_decoder:
-            own = tag_loss(lambda previous: decoder(previous, encoded, mask), batch)
-            loss = loss + settings.tag_decoder_weight * own
-        return self._decode(batch.previous, encoded, mask), loss
+        """Returns the decoder's outputs, and the weighted sum of the other tasks' losses."""
+        settings = self.syntax.settings
+        nodes, mask, layer_inputs = self.encode_nodes(
+            batch.source, batch.source_mask, batch.features
+        )
+        loss = nodes.new_zeros((), dtype=torch.float32)
+        layer = settings.parent_head_layer
+        if layer is not None:
+            parsing_loss = self._parent_loss(layer, layer_inputs[layer], batch)
+            loss = loss + settings.parent_head_weight * parsing_loss
+        if self.tag_decoder:
+            tag_logits = self.tag_decoder(previous_tags(batch), nodes, mask)
+            loss = loss + settings.tag_decoder_weight * tag_loss(tag_logits, batch)
+        return self._decode(batch.previous, nodes, mask), loss
+
+    def _parent_loss(self, layer: int, layer_input: Tensor, batch: Batch) -> Tensor:
+        attention = self.encoder[layer].self_attention
+        assert isinstance(attention, SelfAttention)
+        annotation = self.syntax.split_features(batch.features)
+        log_weights = log_attention(attention, layer_input, batch.source_mask, PARENT_HEAD)
+        return parent_loss(log_weights, annotation["word"], annotation["parent"])
 
     def _decode(self, previous: Tensor, encoded: Tensor, mask: Tensor) -> Tensor:
         states = self.dropout(self.target_embedding.sequence(previous))

@@ -8,10 +8,12 @@ from wfstdec.syntax.trees import Tree
 
 
 def controlled_tags(control: Control, words: Sequence[str], values: Sequence[str]) -> list[str]:
-    """One of `values` for each word. Random ones depend on the words alone, so runs repeat."""
+    """Returns one of `values` for each word. The words seed the draw, so runs repeat."""
     if control == "dummy":
         return [values[0]] * len(words)
-    return random.Random(" ".join([values[0], *words])).choices(values, k=len(words))
+    # With a value in the seed, two columns of one sentence get different draws.
+    generator = random.Random(" ".join([values[0], *words]))
+    return generator.choices(values, k=len(words))
 
 
 def linear_heads(words: Sequence[str]) -> list[int]:
@@ -20,5 +22,5 @@ def linear_heads(words: Sequence[str]) -> list[int]:
 
 
 def linear_tree(words: Sequence[str]) -> Tree:
-    """One flat phrase, which is a left-branching chain once it is made binary."""
+    """Returns one flat phrase, which is a left-branching chain once it is made binary."""
     return Tree("X", [Tree("X", word=word) for word in words])

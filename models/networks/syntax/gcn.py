@@ -6,11 +6,14 @@ Shapes: B sentences, S positions, D width. A position has one edge, to its head.
 import torch
 from torch import Tensor, nn
 
-from wfstdec.models.networks.syntax.tree_encoders import Annotation, flat
+from wfstdec.models.networks.syntax.tree_encoders import Annotation, flat_indices
 
 
 class GcnLayer(nn.Module):
-    """Each direction gives a message of width D, and then its gate."""
+    """A node sums gated messages from itself, its head and its dependents.
+
+    Each projection has D + 1 outputs: the message, and then the logit of its gate.
+    """
 
     def __init__(self, width: int, labels: int, edge_dropout: float) -> None:
         super().__init__()
@@ -25,12 +28,15 @@ class GcnLayer(nn.Module):
             nn.init.normal_(biases.weight, std=0.1)
 
     def forward(self, states: Tensor, mask: Tensor, annotation: Annotation) -> Tensor:
-        nodes, heads = states.flatten(0, 1), flat(annotation["head"])
+        nodes = states.flatten(0, 1)
+        heads = flat_indices(annotation["head"])
         labels = annotation["label"].flatten()
+        # The end of sentence is its own head, and that is no edge.
         has_edge = mask.flatten() & (heads != torch.arange(len(heads), device=heads.device))
         edges = has_edge[:, None].to(nodes.dtype)
         down = self.from_head(nodes).index_select(0, heads) + self.head_biases(labels)
         up = self.from_dependent(nodes) + self.dependent_biases(labels)
+        # Dropout acts on one number for each edge, so it drops whole messages.
         total = _gated(self.loop(nodes)) + _gated(down) * self.edge_dropout(edges)
         total = total.index_add(0, heads, _gated(up) * self.edge_dropout(edges))
         return states + total.relu().view_as(states)

@@ -1,5 +1,6 @@
 """Reads dependency trees off the heads of an encoder's self-attention."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -18,69 +19,89 @@ from wfstdec.models.networks.transformer import Transformer
 from wfstdec.syntax.sentences import Sentence
 
 Head = tuple[int, int]  # a layer, and a head in it, both from 0
-_LEAST = -100.0  # the logarithm of no attention at all
+_MIN_LOG_WEIGHT = -100.0  # it stands for the logarithm of no attention at all
 
 
 class AttentionParser:
-    """A word's first subword asks. Its weight on all of a word's subwords is that arc's, and its
-    weight on the end of sentence is that of being the root."""
+    """Scores an arc by the attention of the dependent's first subword to all of the head's.
+
+    The attention to the end of sentence is the score of being the root.
+    """
 
     def __init__(self, model: TranslationModel) -> None:
         if not isinstance(model.network, Transformer):
             raise WfstdecError("a recurrent model has no self-attention to read a parse from")
-        self._model, self._network, shape = model, model.network, model.network.shape
-        self.heads = [(n, head) for n in range(shape.encoder_layers) for head in range(shape.heads)]
+        self._model = model
+        self._network = model.network
+        shape = model.network.shape
+        self.heads = list(itertools.product(range(shape.encoder_layers), range(shape.heads)))
         layer = model.config.syntax.parent_head_layer
         self.supervised = None if layer is None else (layer, PARENT_HEAD)
 
     @torch.no_grad()
     def arc_scores(self, sentences: Sequence[Sentence], heads: Sequence[Head]) -> list[Tensor]:
-        """For each sentence, (heads, words, 1 + words) log-weights. Column 0 is the root."""
+        """Returns (heads, words, 1 + words) log-weights for each sentence. Column 0 is the root."""
         for sentence in sentences:
             require(sentence, self._model.config.syntax.decoding_needs)
-        network, device = self._network, self._network.output_bias.device
-        split = [self._model.encode_words(sentence) for sentence in sentences]
-        padded = PaddedSources.of([encoded for encoded, _ in split], device)
-        layers, inputs = list[Any](network.encoder), self._layer_inputs(padded)
-        each = [
-            log_attention(layers[n].self_attention, inputs[n], padded.mask, h) for n, h in heads
+        encodings = [self._model.encode_words(sentence) for sentence in sentences]
+        device = self._network.output_bias.device
+        padded = PaddedSources.of([source for source, _ in encodings], device)
+        layers = list[Any](self._network.encoder)
+        inputs = self._layer_inputs(padded)
+        log_weights = [
+            log_attention(layers[layer].self_attention, inputs[layer], padded.mask, head)
+            for layer, head in heads
         ]
-        scores = []
-        for weights, (_, sizes) in zip(torch.stack(each, 1).exp().cpu(), split, strict=True):
-            lengths = torch.tensor([*sizes, 1])
-            words = F.one_hot(torch.repeat_interleave(lengths)).float()
-            asking = weights[:, (lengths.cumsum(0) - lengths)[:-1], : len(words)]
-            scores.append((asking @ words).roll(1, 2).log().clamp(min=_LEAST))
-        return scores
+        batch_weights = torch.stack(log_weights, 1).exp().cpu()
+        return [
+            _between_words(weights, subword_counts)
+            for weights, (_, subword_counts) in zip(batch_weights, encodings, strict=True)
+        ]
 
     def _layer_inputs(self, padded: PaddedSources) -> list[Tensor]:
         network = self._network
         if isinstance(network, SyntaxTransformer):
-            return network.encode_nodes(*padded)[2]
+            _, _, layer_inputs = network.encode_nodes(*padded)
+            return layer_inputs
         states = [network.source_embedding.sequence(padded.ids)]
         for layer in network.encoder:
             states.append(layer(states[-1], padded.mask[:, None, None]))
         return states
 
 
+def _between_words(weights: Tensor, subword_counts: Sequence[int]) -> Tensor:
+    """Turns one sentence's (heads, positions, positions) attention into scores of arcs."""
+    counts = torch.tensor([*subword_counts, 1])  # the end of sentence is the last word
+    word_starts = counts.cumsum(0) - counts
+    is_in_word = F.one_hot(torch.repeat_interleave(counts)).float()  # (positions, words + 1)
+    from_words = weights[:, word_starts[:-1], : len(is_in_word)]
+    # The roll moves the end of sentence to column 0.
+    return (from_words @ is_in_word).roll(1, 2).log().clamp(min=_MIN_LOG_WEIGHT)
+
+
 def best_tree(scores: Tensor) -> list[int]:
-    """The heads of the best tree with one root, from (words, 1 + words) scores."""
-    words = range(1, len(scores) + 1)
+    """Returns the heads of the best tree with one root, from (words, 1 + words) scores."""
     scores = scores.double().clone()
     scores[:, 1:].fill_diagonal_(-math.inf)
     heads = scores.argmax(1).tolist()
+    if _is_tree(heads):
+        return heads
+
+    # Every tree has a root, so a large cost on each forbids only a second.
+    scores[:, 0] += 2 * _MIN_LOG_WEIGHT * len(scores)
+    graph = networkx.DiGraph()
+    for word, row in enumerate(scores.tolist(), 1):
+        for head, score in enumerate(row):
+            if head != word:
+                graph.add_edge(head, word, weight=score)
+    head_of = {word: head for head, word in networkx.maximum_spanning_arborescence(graph).edges}
+    return [head_of[word] for word in range(1, len(scores) + 1)]
+
+
+def _is_tree(heads: Sequence[int]) -> bool:
+    """`Sentence` refuses a cycle, and any number of roots but one."""
     try:
         Sentence([""] * len(heads), heads=heads)
     except WfstdecError:
-        # Every tree has a root, so a large cost on each forbids only a second.
-        scores[:, 0] += 2 * _LEAST * len(scores)
-        graph, rows = networkx.DiGraph(), scores.tolist()
-        graph.add_weighted_edges_from(
-            (head, word, score)
-            for word in words
-            for head, score in enumerate(rows[word - 1])
-            if head != word
-        )
-        parents = {word: head for head, word in networkx.maximum_spanning_arborescence(graph).edges}
-        return [parents[word] for word in words]
-    return heads
+        return False
+    return True

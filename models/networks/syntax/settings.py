@@ -1,4 +1,4 @@
-"""The `[syntax]` table of a recipe."""
+"""The `[syntax]` table of a recipe. `docs/training.md` explains each key."""
 
 from typing import Annotated, Literal, Self
 
@@ -49,8 +49,11 @@ class Syntax(Settings):
 
     @property
     def columns(self) -> list[str]:
-        """Those of the source that it embeds."""
-        return list(dict.fromkeys([*self.factors, *["deprel"] * (self.encoder == "gcn")]))
+        """The source's CoNLL-U columns that the model embeds."""
+        columns = list[str](self.factors)
+        if self.encoder == "gcn":
+            columns.append("deprel")
+        return list(dict.fromkeys(columns))
 
     @property
     def decoding_needs(self) -> list[str]:
@@ -59,17 +62,25 @@ class Syntax(Settings):
 
     @property
     def training_needs(self) -> list[str]:
-        return self._encoder_needs + ["heads"] * (self.parent_head_layer is not None)
+        """A supervised attention head needs a parse too, but only in training."""
+        if self.parent_head_layer is None:
+            return self._encoder_needs
+        return [*self._encoder_needs, "heads"]
 
     @property
     def _encoder_needs(self) -> list[str]:
-        reads_heads = self.encoder in ("child-sum-tree-lstm", "gcn") or self.neighbourhood != "none"
-        return ["heads"] * reads_heads + ["tree"] * self.has_phrases + self.columns
+        needs = []
+        if self.encoder in ("child-sum-tree-lstm", "gcn") or self.neighbourhood != "none":
+            needs.append("heads")
+        if self.has_phrases:
+            needs.append("tree")
+        return needs + self.columns
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         if self.coverage == "tree" and not self.has_phrases:
             raise ValueError(f"tree coverage needs one of the encoders {', '.join(_OVER_PHRASES)}")
+        # A bracketed tree's tags serve as `xpos`. All other annotation comes from CoNLL-U.
         if "tree" in self.training_needs and not {*self.training_needs} <= {"tree", "xpos"}:
             raise ValueError("a source file has bracketed trees or CoNLL-U, and this needs both")
         return self

@@ -13,41 +13,53 @@ from torch.nn import functional as F
 
 from wfstdec.core.tensors import where
 
-Annotation = Mapping[str, Tensor]  # each (B, S), by the names of `features`
+Annotation = Mapping[str, Tensor]  # a (B, S) tensor for each of `features.feature_names`
 
 
 def _by_level(levels: Tensor, lowest: int) -> tuple[Tensor, ...]:
-    """The flat indices of the nodes at each level from `lowest` up."""
+    """Returns the flat indices of the nodes at each level from `lowest` up."""
     nodes = where(levels.flatten() >= lowest)
-    own, order = levels.flatten()[nodes].sort(stable=True)
-    return nodes[order].split(own.unique_consecutive(return_counts=True)[1].tolist())
+    sorted_levels, order = levels.flatten()[nodes].sort(stable=True)
+    _, counts = sorted_levels.unique_consecutive(return_counts=True)
+    return nodes[order].split(counts.tolist())
 
 
-def flat(indices: Tensor) -> Tensor:
-    """(B, N) indices within sentences, as indices into all their N nodes in a row."""
-    count, size = indices.shape
-    return (indices + size * torch.arange(count, device=indices.device)[:, None]).flatten()
+def flat_indices(indices: Tensor) -> Tensor:
+    """Turns (B, N) indices within sentences into indices of the batch's B * N nodes."""
+    batch_size, node_count = indices.shape
+    offsets = node_count * torch.arange(batch_size, device=indices.device)
+    return (indices + offsets[:, None]).flatten()
 
 
 class Phrases(NamedTuple):
-    left: Tensor  # (B, 2S), as are the rest
+    """The binary trees of a batch. Each field is (B, 2S), and a child is the index of a node."""
+
+    left: Tensor
     right: Tensor
     level: Tensor  # 0 at positions and padding
 
     @classmethod
     def of(cls, annotation: Annotation) -> "Phrases":
-        size = annotation["level"].shape[1]
-        left, right = (annotation[side] for side in ("left", "right"))
-        nodes = (child.where(child >= 0, size - 1 - child) for child in (left, right))
-        return cls(*(F.pad(each, (size, 0)) for each in (*nodes, annotation["level"])))
+        length = annotation["level"].shape[1]
+
+        def as_nodes(children: Tensor) -> Tensor:
+            """The features give phrase m as -1 - m, and it is node S + m."""
+            return children.where(children >= 0, length - 1 - children)
+
+        fields = as_nodes(annotation["left"]), as_nodes(annotation["right"]), annotation["level"]
+        return cls(*(F.pad(field, (length, 0)) for field in fields))
 
     def levels(self) -> list[tuple[Tensor, Tensor, Tensor]]:
-        """The flat indices of each level's phrases and of their children, from the bottom."""
-        left, right = flat(self.left), flat(self.right)
-        return [(own, left[own], right[own]) for own in _by_level(self.level, 1) if len(own)]
+        """Returns the flat indices of each level's phrases and their children, from the bottom."""
+        left = flat_indices(self.left)
+        right = flat_indices(self.right)
+        levels = _by_level(self.level, 1)
+        return [(parents, left[parents], right[parents]) for parents in levels if len(parents)]
 
 
 class ChildSumTreeLstm(nn.Module):
+    """The Tree-LSTM over dependencies, in which a node may have any number of children."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.output_width = width
@@ -57,34 +69,44 @@ class ChildSumTreeLstm(nn.Module):
         self.forget_child = nn.Linear(width, width, bias=False)
 
     def forward(self, states: Tensor, mask: Tensor, annotation: Annotation) -> Tensor:
-        inputs, heads = states.flatten(0, 1), flat(annotation["head"])
+        inputs = states.flatten(0, 1)
+        heads = flat_indices(annotation["head"])
         levels = _by_level(annotation["height"].masked_fill(~mask, -1), 0)
-        order, sizes = torch.cat(levels), list(map(len, levels))
-        gates = self.from_input(inputs[order]).split(sizes)
-        forgets = self.forget_input(inputs[heads[order]]).split(sizes)
-        # What each node has from its children: the sum of their outputs, and of their kept cells.
-        gathered, outputs = inputs.new_zeros(len(inputs), 2 * self.output_width), []
-        for nodes, own, forget in zip(levels, gates, forgets, strict=True):
-            summed, kept = gathered.index_select(0, nodes).chunk(2, 1)
-            enter, leave, update = (own + self.from_children(summed)).chunk(3, 1)
-            cell = enter.sigmoid() * update.tanh() + kept
-            outputs.append(output := leave.sigmoid() * cell.tanh())
-            given = torch.cat([output, (forget + self.forget_child(output)).sigmoid() * cell], 1)
-            gathered = gathered.index_add(0, heads[nodes], given.to(gathered.dtype))
-        found = torch.cat(outputs).to(inputs.dtype)
-        return torch.zeros_like(inputs).index_copy(0, order, found).view_as(states)
+        order = torch.cat(levels)
+        level_sizes = [len(nodes) for nodes in levels]
+        # The inputs' terms do not depend on lower levels, so they are computed for all at once.
+        # A child's forget gate reads its head's input.
+        gate_terms = self.from_input(inputs[order]).split(level_sizes)
+        forget_terms = self.forget_input(inputs[heads[order]]).split(level_sizes)
+        # Each node collects the sum of its children's outputs, and that of their gated cells.
+        child_sums = inputs.new_zeros(len(inputs), 2 * self.output_width)
+        outputs = []
+        for nodes, gate_term, forget_term in zip(levels, gate_terms, forget_terms, strict=True):
+            child_outputs, child_cells = child_sums.index_select(0, nodes).chunk(2, 1)
+            gates = gate_term + self.from_children(child_outputs)
+            input_gate, output_gate, candidate = gates.chunk(3, 1)
+            cell = input_gate.sigmoid() * candidate.tanh() + child_cells
+            output = output_gate.sigmoid() * cell.tanh()
+            outputs.append(output)
+            forget_gate = (forget_term + self.forget_child(output)).sigmoid()
+            for_heads = torch.cat([output, forget_gate * cell], 1)
+            child_sums = child_sums.index_add(0, heads[nodes], for_heads.to(child_sums.dtype))
+        by_level = torch.cat(outputs).to(inputs.dtype)
+        return torch.zeros_like(inputs).index_copy(0, order, by_level).view_as(states)
 
 
 class _BottomUp(nn.Module):
+    """An encoder of binary trees, in which a phrase's state is made of its two children's."""
+
     def combine(self, left: Tensor, right: Tensor) -> Tensor:
         raise NotImplementedError
 
     def upwards(self, leaves: Tensor, phrases: Phrases) -> Tensor:
-        """(B, S, D) to all the nodes in a row."""
+        """Maps the (B, S, D) leaves to the states of all B * 2S nodes."""
         nodes = F.pad(leaves, (0, 0, 0, leaves.shape[1])).flatten(0, 1)
-        for own, left, right in phrases.levels():
+        for parents, left, right in phrases.levels():
             children = nodes.index_select(0, torch.cat([left, right])).chunk(2)
-            nodes = nodes.index_copy(0, own, self.combine(*children).to(nodes.dtype))
+            nodes = nodes.index_copy(0, parents, self.combine(*children).to(nodes.dtype))
         return nodes
 
 
@@ -97,11 +119,12 @@ class BinaryTreeLstm(_BottomUp):
         self.gates = nn.Linear(2 * width, 5 * width)
 
     def combine(self, left: Tensor, right: Tensor) -> Tensor:
-        (left, left_cell), (right, right_cell) = left.chunk(2, 1), right.chunk(2, 1)
-        *gates, update = self.gates(torch.cat([left, right], 1)).chunk(5, 1)
-        enter, leave, keep_left, keep_right = map(torch.sigmoid, gates)
-        cell = enter * update.tanh() + keep_left * left_cell + keep_right * right_cell
-        return torch.cat([leave * cell.tanh(), cell], 1)
+        left_output, left_cell = left.chunk(2, 1)
+        right_output, right_cell = right.chunk(2, 1)
+        *gates, candidate = self.gates(torch.cat([left_output, right_output], 1)).chunk(5, 1)
+        input_gate, output_gate, forget_left, forget_right = map(torch.sigmoid, gates)
+        cell = input_gate * candidate.tanh() + forget_left * left_cell + forget_right * right_cell
+        return torch.cat([output_gate * cell.tanh(), cell], 1)
 
     def forward(self, states: Tensor, mask: Tensor, annotation: Annotation) -> Tensor:
         nodes = self.upwards(F.pad(states, (0, self.output_width)), Phrases.of(annotation))
@@ -109,9 +132,11 @@ class BinaryTreeLstm(_BottomUp):
 
 
 class TreeGru(_BottomUp):
+    """If it is bidirectional, a node is its upward state and then its downward one."""
+
     def __init__(self, width: int, bidirectional: bool) -> None:
         super().__init__()
-        self.output_width = width * (1 + bidirectional)
+        self.output_width = 2 * width if bidirectional else width
         self.gates = nn.Linear(2 * width, 5 * width)
         self.from_left = nn.Linear(width, width, bias=False)
         self.from_right = nn.Linear(width, width, bias=False)
@@ -123,9 +148,9 @@ class TreeGru(_BottomUp):
 
     def combine(self, left: Tensor, right: Tensor) -> Tensor:
         gates = self.gates(torch.cat([left, right], 1)).sigmoid()
-        reset_left, reset_right, keep_left, keep_right, enter = gates.chunk(5, 1)
-        mixed = reset_left * self.from_left(left) + reset_right * self.from_right(right)
-        return keep_left * left + keep_right * right + enter * (mixed + self.bias).tanh()
+        reset_left, reset_right, keep_left, keep_right, input_gate = gates.chunk(5, 1)
+        summed = reset_left * self.from_left(left) + reset_right * self.from_right(right)
+        return keep_left * left + keep_right * right + input_gate * (summed + self.bias).tanh()
 
     def forward(self, states: Tensor, mask: Tensor, annotation: Annotation) -> Tensor:
         phrases = Phrases.of(annotation)
@@ -135,12 +160,15 @@ class TreeGru(_BottomUp):
         return nodes.unflatten(0, (len(states), -1))
 
     def _downwards(self, up: Tensor, phrases: Phrases) -> Tensor:
-        count, size = phrases.level.shape
-        roots = phrases.level.argmax(1) + size * torch.arange(count, device=up.device)
+        """A node's GRU reads its upward state, and starts from its parent's downward one."""
+        batch_size, node_count = phrases.level.shape
+        roots = phrases.level.argmax(1) + node_count * torch.arange(batch_size, device=up.device)
         down = torch.zeros_like(up).index_copy(0, roots, self.down["root"](up[roots]).to(up.dtype))
-        for own, left, right in reversed(phrases.levels()):
-            above, children = down.index_select(0, own), torch.cat([left, right])
-            inputs = zip(("left", "right"), up.index_select(0, children).chunk(2), strict=True)
-            found = torch.cat([self.down[side](child, above) for side, child in inputs])
-            down = down.index_copy(0, children, found.to(up.dtype))
+        for parents, left, right in reversed(phrases.levels()):
+            parent_down = down.index_select(0, parents)
+            children = torch.cat([left, right])
+            left_up, right_up = up.index_select(0, children).chunk(2)
+            left_down = self.down["left"](left_up, parent_down)
+            right_down = self.down["right"](right_up, parent_down)
+            down = down.index_copy(0, children, torch.cat([left_down, right_down]).to(up.dtype))
         return down
