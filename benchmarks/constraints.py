@@ -1,5 +1,6 @@
 """Measures searches under terms, glossaries, bans, grammars, boosts and n-gram models."""
 
+import itertools
 import random
 import re
 import statistics
@@ -13,10 +14,8 @@ from typing import Any
 
 import click
 from measuring import Translate, device, device_option, measure, ours, print_header, print_row, read
-from peers import MODEL, PREFIX
+from peers import T5, T5_OPTIONS
 
-T5 = f"hf:{MODEL}"
-KEYS = {"settings": {"hf": {"prefix": PREFIX}}}
 GRAMMARS = {
     "`.*`": ".*",
     "Words and punctuation": r"\w+([ ,.:;'\"-]{1,3}\w+)*[.?!]",
@@ -31,7 +30,9 @@ def with_terms(model: str = T5, **options: Any) -> Translate:
     """Translates pairs of a line and its terms. The automata are built in the timed part."""
     from wfstdec import Decoder
 
-    decoder = Decoder(model, device=device(), **options, **(KEYS if model == T5 else {}))
+    if model == T5:
+        options |= T5_OPTIONS
+    decoder = Decoder(model, device=device(), **options)
 
     def translate(pairs: list[Any]) -> list[str]:
         lines, terms = zip(*pairs, strict=True)
@@ -41,18 +42,25 @@ def with_terms(model: str = T5, **options: Any) -> Translate:
 
 
 def sampled_terms(references: list[str], count: int) -> list[list[str]]:
-    """Words of each reference, in no particular order: as many as it has, up to `count`."""
+    """Draws up to `count` different words from each reference."""
     generator = random.Random(count)
-    words = (list(dict.fromkeys(re.findall(r"\b[^\W\d]{3,}\b", each))) for each in references)
-    return [generator.sample(own, min(count, len(own))) for own in words]
+    term_lists = []
+    for reference in references:
+        words = list(dict.fromkeys(re.findall(r"\b[^\W\d]{3,}\b", reference)))
+        term_lists.append(generator.sample(words, min(count, len(words))))
+    return term_lists
 
 
 def holds(text: str, term: str) -> bool:
     return bool(re.search(rf"(?<!\w){re.escape(term)}(?!\w)", text))
 
 
+def holds_all(text: str, terms: list[str]) -> bool:
+    return all(holds(text, term) for term in terms)
+
+
 def has_a_term_after_its_end(text: str, terms: list[str], reference: str) -> bool:
-    """A term stands in a last stretch of under four words, after a full stop that is too many."""
+    """Says whether a term is in an extra last sentence, of under four words."""
     *earlier, last = re.split(r"(?<=[.?!])\s*(?=\w)", text)
     is_extra = len(earlier) >= len(re.split(r"(?<=[.?!])\s*(?=\w)", reference))
     return is_extra and len(last.split()) < 4 and any(holds(last, term) for term in terms)
@@ -76,26 +84,22 @@ def main() -> None:
 @click.option("--draw", multiple=True, type=int, help="Also draw this many terms a line.")
 @click.option("--threads", default=2)
 def terms(data: Path, dev: bool, lines: int | None, draw: tuple[int, ...], threads: int) -> None:
-    """The corpus's own terms, and then words drawn from the references."""
+    """Measures the corpus's own terms, and then words drawn from the references."""
     stem = "multi30k/dev" if dev else "terminology/iate"
     sources, references = (read(data / f"{stem}.{side}", lines) for side in ("en", "de"))
     lists = {"None": [[] for _ in sources]}
     if not dev:
         lists["IATE"] = [line.split("\t") for line in read(data / f"{stem}.terms", lines)]
     lists |= {f"{count} a line": sampled_terms(references, count) for count in draw}
-    jobs = [list(zip(sources, own, strict=True)) for own in lists.values()]
+    jobs = [list(zip(sources, line_terms, strict=True)) for line_terms in lists.values()]
     runs = measure(partial(with_terms, threads=threads), jobs)
     print_header(
         "Terms", "Lines that hold them", "Without the constraint", "At the end", "BLEU", "× time"
     )
-    for (name, own), run in zip(lists.items(), runs, strict=True):
-        held, unaided = (
-            sum(
-                all(holds(text, t) for t in wanted) for text, wanted in zip(texts, own, strict=True)
-            )
-            for texts in (run.outputs, runs[0].outputs)
-        )
-        late = sum(map(has_a_term_after_its_end, run.outputs, own, references))
+    for (name, line_terms), run in zip(lists.items(), runs, strict=True):
+        held = sum(map(holds_all, run.outputs, line_terms))
+        unaided = sum(map(holds_all, runs[0].outputs, line_terms))
+        late = sum(map(has_a_term_after_its_end, run.outputs, line_terms, references))
         print_row(name, held, unaided, late, run.bleu(references), run.seconds / runs[0].seconds)
 
 
@@ -105,23 +109,24 @@ def terms(data: Path, dev: bool, lines: int | None, draw: tuple[int, ...], threa
 @click.option("--lines", default=128)
 @click.option("--threads", default=2)
 def lists(data: Path, lines: int, threads: int) -> None:
-    """A glossary and a ban list of 10,000 entries."""
+    """Measures a glossary and a ban list of 10,000 entries."""
     from wfstdec import Decoder
 
     sources = read(data / "terminology/iate.en", lines)
     german = common_words(data, "de", 12_000)[2000:]
     entries = read(data / "terminology/iate.glossary.tsv")
     entries += [f"{word}x {word}\t{word}" for word in german[len(entries) :]]
-    (free,) = measure(partial(ours, T5, threads=threads, **KEYS), [sources])
+    (free,) = measure(partial(ours, T5, threads=threads, **T5_OPTIONS), [sources])
     print_header("10,000 entries", "Seconds to load", "× time")
     with tempfile.TemporaryDirectory() as folder:
         for kind, rows in {"glossary": entries, "ban": german}.items():
-            (path := Path(folder) / kind).write_text("\n".join(rows))
+            path = Path(folder) / kind
+            path.write_text("\n".join(rows))
             start = time.perf_counter()
             Decoder(f"{kind}:{path},forced")
             seconds = time.perf_counter() - start
             (run,) = measure(
-                partial(ours, f"{T5},{kind}:{path}", threads=threads, **KEYS), [sources]
+                partial(ours, f"{T5},{kind}:{path}", threads=threads, **T5_OPTIONS), [sources]
             )
             print_row(f"`{kind}`", seconds, run.seconds / free.seconds)
 
@@ -134,9 +139,9 @@ def lists(data: Path, lines: int, threads: int) -> None:
 @click.option("--threads", default=2)
 @click.option("--repeats", default=3, help="The first includes building what the search reads.")
 def grammars(data: Path, lines: int, steps: int, threads: int, repeats: int) -> None:
-    """Every line takes the same number of steps, so times are in the ratio of a step's."""
+    """Measures patterns. Every line takes the same number of steps, so times compare steps."""
     sources = read(data / "multi30k/test.en", lines)
-    keys = {"threads": threads, "min_length": steps - 1, "max_length": steps, **KEYS}
+    keys = {"threads": threads, "min_length": steps - 1, "max_length": steps, **T5_OPTIONS}
     free = measure(partial(ours, T5, **keys), [sources], repeats)[0].seconds
     print_header("Pattern", "× time, first pass", "× time, best pass", "Lines that failed")
     for name, pattern in GRAMMARS.items():
@@ -150,11 +155,11 @@ def grammars(data: Path, lines: int, steps: int, threads: int, repeats: int) -> 
 @click.option("--data", required=True, type=Path, help="Holds enja/.")
 @click.option("--threads", default=2)
 def bundled(data: Path, threads: int) -> None:
-    """`demo-plain` under three words of each reference, a pattern, and names that do not belong."""
+    """Measures `demo-plain` under three words of each reference, a pattern, and unrelated names."""
     sources, references = (read(data / f"enja/test.{side}") for side in ("ja", "en"))
     names = [[NAMES[number % len(NAMES)]] for number in range(len(sources))]
     lists = [[[] for _ in sources], sampled_terms(references, 3), names]
-    jobs = [list(zip(sources, own, strict=True)) for own in lists]
+    jobs = [list(zip(sources, line_terms, strict=True)) for line_terms in lists]
     free, three, named = measure(partial(with_terms, "nmt:demo-plain", threads=threads), jobs, 3)
     spec = r"nmt:demo-plain,regex:[a-z' ,]+ [.?!]"
     (pattern,) = measure(partial(ours, spec, threads=threads), [sources], 3)
@@ -170,7 +175,7 @@ def bundled(data: Path, threads: int) -> None:
 @main.command()
 @click.option("--data", required=True, type=Path, help="Holds multi30k/.")
 def masks(data: Path) -> None:
-    """The mask over GPT-2's whole vocabulary, made afresh at up to 300 states of each pattern."""
+    """Times the making of a mask over GPT-2's vocabulary, at up to 300 states of each pattern."""
     import torch
 
     from wfstdec import Decoder
@@ -195,7 +200,8 @@ def masks(data: Path) -> None:
     print_header("Pattern", "Median ms", "Slowest ms")
     for name, pattern in patterns.items():
         (automaton,) = regex_source(pattern, None, None).for_line(Source("", 0))
-        if table := table_of(automaton):
+        table = table_of(automaton)
+        if table:
             rows = TableSet([table], tokens, may_glue=False).rows
             states = range(min(301, len(table.targets)))
             jobs = [partial(rows.read, torch.tensor([[IN_TEXT, state]])) for state in states]
@@ -218,14 +224,14 @@ def masks(data: Path) -> None:
 @click.option("--lines", default=200)
 @click.option("--threads", default=2)
 def scores(data: Path, lines: int, threads: int) -> None:
-    """`boost` with 20,000 phrases, and a 4-gram model of Multi30k's German at weight 0.1."""
+    """Measures `boost` with 20,000 phrases, and a German 4-gram model of Multi30k at weight 0.1."""
     sys.path.append(str(Path(__file__).parents[1] / "tests"))
     from ngram_models import estimate_arpa
 
     stem = data / "terminology/iate"
     sources, references = (read(stem.with_suffix(side), lines) for side in (".en", ".de"))
     wanted = [line.split("\t") for line in read(stem.with_suffix(".terms"), lines)]
-    phrases = {term for own in wanted for term in own}
+    phrases = set(itertools.chain.from_iterable(wanted))
     rare = common_words(data, "de", 15_000)[3000:]
     generator = random.Random(0)
     while len(phrases) < 20_000:
@@ -239,12 +245,16 @@ def scores(data: Path, lines: int, threads: int) -> None:
             "`ngram`": (f"{T5},ngram:{folder}/lm", [1, 0.1]),
         }
         runs = {
-            name: measure(partial(ours, spec, weights=weights, threads=threads, **KEYS), [sources])
+            name: measure(
+                partial(ours, spec, weights=weights, threads=threads, **T5_OPTIONS), [sources]
+            )
             for name, (spec, weights) in systems.items()
         }
     print_header("Predictor", f"IATE terms held, of {sum(map(len, wanted))}", "BLEU", "× time")
     for name, (run,) in runs.items():
-        held = sum(holds(x, t) for x, own in zip(run.outputs, wanted, strict=True) for t in own)
+        held = 0
+        for text, line_terms in zip(run.outputs, wanted, strict=True):
+            held += sum(holds(text, term) for term in line_terms)
         print_row(name, held, run.bleu(references), run.seconds / runs["None"][0].seconds)
 
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import click
 from measuring import Run, device_option, measure, ours, print_header, print_row, read
 
-PLAIN, SYNTAX = "nmt:demo-plain", "nmt:demo-derivation"
+PLAIN = "nmt:demo-plain"
+SYNTAX = "nmt:demo-derivation"
 
 
 @click.command(help=__doc__)
@@ -27,7 +28,8 @@ def main(data: Path, split: str, threads: int, repeats: int) -> None:
     both = runs[PLAIN].seconds + runs[SYNTAX].seconds
     print_header("Predictors", "BLEU", "Lines/s", "Time / both alone", "Peak MB", "At 10× lines")
     for system, run in runs.items():
-        peaks = round(run.megabytes), round(timed(system, lines * 10, 1).megabytes)
+        long_run = timed(system, lines * 10, 1)
+        peaks = round(run.megabytes), round(long_run.megabytes)
         print_row(system, run.bleu(references, "none"), run.speed, run.seconds / both, *peaks)
     unbatched = timed(PLAIN, lines, 1, batch_size=1)
     print(

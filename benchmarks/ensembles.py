@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 from measuring import Translate, device, device_option, measure, ours, print_header, print_row, read
-from peers import MODEL, PREFIX
+from peers import T5, T5_OPTIONS
 
-T5, GPT2 = f"hf:{MODEL}", "hf:openai-community/gpt2"
-KEYS = {"settings": {"hf": {"prefix": PREFIX}}}
+GPT2 = "hf:openai-community/gpt2"
 
 
 def results(predictors: str, **options: Any) -> Translate:
+    """Loads a decoder that gives whole results, where `ours` gives only their texts."""
     from wfstdec import Decoder
 
     return Decoder(predictors, device=device(), **options).decode
@@ -35,15 +35,15 @@ def main() -> None:
 @device_option
 @click.option("--data", required=True, type=Path, help="Holds multi30k/.")
 @click.option("--lines", default=100)
-@click.option("--weight", default=0.1, help="GPT-2's. t5-small's is 1.")
+@click.option("--weight", default=0.1, help="GPT-2's weight. That of t5-small is 1.")
 @click.option("--threads", default=2)
 def gpt2(data: Path, lines: int, weight: float, threads: int) -> None:
     """Times GPT-2 inside the search, against translating first and scoring afterwards."""
     sources, references = (read(data / f"multi30k/test.{side}", lines) for side in ("en", "de"))
-    (alone,) = measure(partial(results, T5, nbest=4, threads=threads, **KEYS), [sources])
+    (alone,) = measure(partial(results, T5, nbest=4, threads=threads, **T5_OPTIONS), [sources])
     texts = [hypothesis.text for result in alone.outputs for hypothesis in result.hypotheses]
     (scoring,) = measure(partial(language_model, threads=threads), [texts])
-    load = partial(results, f"{T5},{GPT2}", weights=[1, weight], threads=threads, **KEYS)
+    load = partial(results, f"{T5},{GPT2}", weights=[1, weight], threads=threads, **T5_OPTIONS)
     (nested,) = measure(load, [sources])
 
     print_header(f"{len(sources)} lines", "Seconds", "Peak MB", "BLEU")
@@ -59,12 +59,12 @@ def gpt2(data: Path, lines: int, weight: float, threads: int) -> None:
 @device_option
 @click.option("--data", required=True, type=Path, help="Holds multi30k/.")
 @click.option("--model", required=True, type=Path, help="Trained by the recipe multi30k/en-de.")
-@click.option("--weights", default="0.25,0.5,1", help="The model's, to try on dev.")
+@click.option("--weights", default="0.25,0.5,1", help="The model's weights to try on dev.")
 @click.option("--dev-lines", type=int)
 @click.option("--threads", default=2)
 def trained(data: Path, model: Path, weights: str, dev_lines: int | None, threads: int) -> None:
     """Chooses the trained model's weight on dev, and scores all three systems on test."""
-    both = partial(ours, f"{T5},nmt:{model}", threads=threads, **KEYS)
+    both = partial(ours, f"{T5},nmt:{model}", threads=threads, **T5_OPTIONS)
     sources, references = (read(data / f"multi30k/dev.{side}", dev_lines) for side in ("en", "de"))
     print_header("Weight", "Dev BLEU")
     scores = {}
@@ -75,11 +75,12 @@ def trained(data: Path, model: Path, weights: str, dev_lines: int | None, thread
 
     sources, references = (read(data / f"multi30k/test.{side}") for side in ("en", "de"))
     print_header("System", "Test BLEU", "Lines/s", "Empty lines")
-    for name, load in {
-        "t5-small": partial(ours, T5, threads=threads, **KEYS),
+    systems = {
+        "t5-small": partial(ours, T5, threads=threads, **T5_OPTIONS),
         "trained": partial(ours, f"nmt:{model}", threads=threads),
         f"both, weights 1,{best:g}": partial(both, weights=[1, best]),
-    }.items():
+    }
+    for name, load in systems.items():
         (run,) = measure(load, [sources])
         print_row(name, run.bleu(references), run.speed, run.outputs.count(""))
 

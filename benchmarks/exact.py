@@ -3,18 +3,20 @@
 Times are CPU seconds on one thread, without loading. There is no length penalty.
 """
 
+import itertools
 import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
+from demo import PLAIN, SYNTAX
 from measuring import Run, device, device_option, print_header, print_row, read
 
 from wfstdec import Decoder, Result
 from wfstdec.search.best_first import TOLERANCE
 
-PLAIN, SYNTAX = "nmt:demo-plain", "nmt:demo-derivation"
-# The predictors, the lines, and the inner beams, which only syntax inside has a use for.
+# Each system has its predictors, its number of lines, and the inner beams to try. The inner beam
+# matters only with syntax inside.
 SYSTEMS = {
     "plain": (PLAIN, 500, [4]),
     "outside": (f"{SYNTAX},{PLAIN}", 100, [4]),
@@ -34,8 +36,10 @@ class Decoding(NamedTuple):
         return [r.id for r in self.results if r.hypotheses and r.hypotheses[0].proven]
 
     def below(self, other: "Decoding", lines: list[int]) -> int:
-        own, others = self.scores(), other.scores()
-        return sum(own[line] < others[line] - 2 * TOLERANCE for line in lines)
+        """Counts the given lines on which this decoding scores less than the other."""
+        scores = self.scores()
+        other_scores = other.scores()
+        return sum(scores[line] < other_scores[line] - 2 * TOLERANCE for line in lines)
 
     def bleu(self, references: list[str]) -> float:
         return Run([r.text for r in self.results], self.seconds, 0).bleu(references, "none")
@@ -45,7 +49,8 @@ def decode(predictors: str, lines: list[str], **options: Any) -> Decoding:
     decoder = Decoder(predictors, length_penalty=0, threads=1, device=device(), **options)
     decoder.decode(lines[:1])
     start = time.process_time()
-    return Decoding(decoder.decode(lines), time.process_time() - start)
+    results = decoder.decode(lines)
+    return Decoding(results, time.process_time() - start)
 
 
 @click.command(help=__doc__)
@@ -56,30 +61,26 @@ def decode(predictors: str, lines: list[str], **options: Any) -> Decoding:
 @click.option("--max-nodes", type=int)
 @click.option("--min-length", default=0)
 @device_option
-def main(names: tuple[str, ...], data: Path, split: str, min_length: int, **own: Any) -> None:
-    own = {key: value for key, value in own.items() if value}
-    summaries, errors = [], []
+def main(names: tuple[str, ...], data: Path, split: str, min_length: int, **flags: Any) -> None:
+    search_options = {key: value for key, value in flags.items() if value}
+    summaries = []
+    errors = []
     for name in names or SYSTEMS:
         predictors, count, inner_beams = SYSTEMS[name]
         lines, references = (read(data / f"enja/{split}.{end}", count) for end in ("ja", "en"))
-        exact = decode(predictors, lines, min_length=min_length, **own)
-        beams = {
-            (beam, inner): decode(
+        exact = decode(predictors, lines, min_length=min_length, **search_options)
+        beams = {}
+        for inner, beam in itertools.product(inner_beams, BEAMS):
+            beams[beam, inner] = decode(
                 predictors, lines, beam=beam, inner_beam=inner, min_length=min_length
             )
-            for inner in inner_beams
-            for beam in BEAMS
-        }
-        proven, usual = exact.proven(), beams[4, 4]
-        summaries.append(
-            [
-                *(name, len(lines), len(proven)),
-                sum(not exact.results[line].text for line in proven),
-                sum(exact.below(each, proven) for each in beams.values()),
-                *(exact.seconds, exact.seconds / usual.seconds),
-                *(exact.bleu(references), usual.bleu(references)),
-            ]
-        )
+        proven = exact.proven()
+        default_beam = beams[4, 4]
+        empty = sum(not exact.results[line].text for line in proven)
+        below_a_beam = sum(exact.below(decoding, proven) for decoding in beams.values())
+        times = exact.seconds, exact.seconds / default_beam.seconds
+        bleus = exact.bleu(references), default_beam.bleu(references)
+        summaries.append([name, len(lines), len(proven), empty, below_a_beam, *times, *bleus])
         for inner in inner_beams:
             missed = (beams[beam, inner].below(exact, proven) for beam in BEAMS)
             errors.append([name, inner if len(inner_beams) > 1 else "", *missed])

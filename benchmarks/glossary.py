@@ -12,7 +12,7 @@ from typing import Any
 import click
 import sacrebleu
 from measuring import Translate, device, device_option, measure, print_header, print_row, read
-from peers import MODEL, PREFIX
+from peers import PREFIX, T5, T5_OPTIONS
 
 INFLECTED = {"match": "inflected", "source_lang": "en", "target_lang": "de"}
 DEV_LINES = 100
@@ -23,7 +23,7 @@ def with_glossaries(keys: dict[str, Any], threads: int) -> Translate:
     from wfstdec import Decoder
 
     settings = {"hf": {"prefix": PREFIX}, "glossary": keys}
-    decoder = Decoder(f"hf:{MODEL},glossary", settings=settings, device=device(), threads=threads)
+    decoder = Decoder(f"{T5},glossary", settings=settings, device=device(), threads=threads)
 
     def translate(records: list[Any]) -> list[str]:
         glossaries = [record["proper"] for record in records]
@@ -33,28 +33,31 @@ def with_glossaries(keys: dict[str, Any], threads: int) -> Translate:
     return translate
 
 
-def free(threads: int) -> Translate:
+def unconstrained(threads: int) -> Translate:
     from wfstdec import Decoder
 
-    settings = {"hf": {"prefix": PREFIX}}
-    decoder = Decoder(f"hf:{MODEL}", settings=settings, device=device(), threads=threads)
-    return lambda records: [each.text for each in decoder.decode([r["en"] for r in records])]
+    decoder = Decoder(T5, device=device(), threads=threads, **T5_OPTIONS)
+
+    def translate(records: list[Any]) -> list[str]:
+        return [result.text for result in decoder.decode([record["en"] for record in records])]
+
+    return translate
 
 
-def checked(keys: dict[str, Any], records: list[Any]) -> tuple[list[Any], list[Any]]:
-    """The records in which no entry matches, and those whose reference the glossary refuses."""
+def unmatched_and_refused(keys: dict[str, Any], records: list[Any]) -> tuple[list[Any], list[Any]]:
+    """Returns the records in which no entry matches, and those whose reference is refused."""
     from wfstdec import Decoder
 
     decoder = Decoder("glossary,forced", settings={"glossary": keys})
-    sources, glossaries = ([record[key] for record in records] for key in ("en", "proper"))
+    sources = [record["en"] for record in records]
+    glossaries = [record["proper"] for record in records]
     references = [record["de"] for record in records]
-    unmatched, refused = (
-        decoder.decode(sources, glossary=glossaries, forced=texts)
-        for texts in (["?"] * len(records), references)
-    )
+    # The output "?" holds no term, so it is allowed only where no entry matches.
+    with_no_term = decoder.decode(sources, glossary=glossaries, forced=["?"] * len(records))
+    with_reference = decoder.decode(sources, glossary=glossaries, forced=references)
     return (
-        [record for record, result in zip(records, unmatched, strict=True) if not result.error],
-        [record for record, result in zip(records, refused, strict=True) if result.error],
+        [record for record, result in zip(records, with_no_term, strict=True) if not result.error],
+        [record for record, result in zip(records, with_reference, strict=True) if result.error],
     )
 
 
@@ -70,32 +73,38 @@ def main() -> None:
 @click.option("--threads", default=2)
 @click.option("--show", is_flag=True, help="List the references that are refused.")
 def wmt25(data: Path, dev: bool, threads: int, show: bool) -> None:
+    """Compares exact and inflected matching on the terminology task of WMT25."""
     records = list(map(json.loads, read(data / "terminology/wmt25.jsonl")))
     records = records[:DEV_LINES] if dev else records[DEV_LINES:]
     references = [record["de"] for record in records]
-    wanted = [(n, term.lower()) for n, r in enumerate(records) for term in r["proper"].values()]
-    (baseline,) = measure(partial(free, threads), [records], 2)
+    wanted = []
+    for line, record in enumerate(records):
+        wanted += [(line, term.lower()) for term in record["proper"].values()]
+    (baseline,) = measure(partial(unconstrained, threads), [records], 2)
     print_header(
         *("Glossary", "Terms as substrings, %", "chrF++", "BLEU", "× time"),
         *("Lines with no match", "References refused"),
     )
     for name, keys in {"None": None, "`exact`": {}, "`inflected`": INFLECTED}.items():
-        run, unmatched, refused = baseline, [], []
-        if keys is not None:
+        if keys is None:
+            run = baseline
+            unmatched = refused = []
+        else:
             (run,) = measure(partial(with_glossaries, keys, threads), [records], 2)
-            unmatched, refused = checked(keys, records)
-        held = 100 * sum(term in run.outputs[n].lower() for n, term in wanted) / len(wanted)
+            unmatched, refused = unmatched_and_refused(keys, records)
+        held = 100 * sum(term in run.outputs[line].lower() for line, term in wanted) / len(wanted)
         chrf = sacrebleu.corpus_chrf(run.outputs, [references], word_order=2).score
         quality = held, chrf, run.bleu(references)
         print_row(name, *quality, run.seconds / baseline.seconds, len(unmatched), len(refused))
-    for record in refused if show else ():
-        print(record["proper"], record["de"])
+    if show:
+        for record in refused:
+            print(record["proper"], record["de"])
 
 
 @main.command()
 @click.option("--data", required=True, type=Path, help="Holds terminology/.")
 def termbase(data: Path) -> None:
-    """The IATE glossary alone, and among made-up entries. A line's time is that of its automata."""
+    """Times the IATE glossary's loading and each line's automata, alone and in a large termbase."""
     from wfstdec.core.protocol import Source
     from wfstdec.predictors.text.kinds import load_text
 
@@ -118,6 +127,7 @@ def termbase(data: Path) -> None:
                 start = time.perf_counter()
                 glossary = load_text("glossary", str(path), "glossary", keys, None)
                 loading = time.perf_counter() - start
+                # Only the second pass counts, since the first fills the caches.
                 for _ in range(2):
                     start = time.perf_counter()
                     for line, text in enumerate(sources):

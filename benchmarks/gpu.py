@@ -4,14 +4,11 @@ The model is OPUS-MT, English to German, at beam 4: in float16 on a GPU, and flo
 Times run from text to text, and leave out loading.
 """
 
-import multiprocessing
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import click
 from demo import PLAIN, SYNTAX
@@ -20,6 +17,7 @@ from measuring import (
     Translate,
     device,
     device_option,
+    in_own_process,
     measure,
     ours,
     print_header,
@@ -133,26 +131,20 @@ def device_name() -> str:
     return f"{name}, torch {torch.__version__}"
 
 
-def in_own_process(function: Callable[..., Any], *arguments: object) -> Any:
-    """This process must hold none of the GPU's memory while the systems are measured."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def held_out(folder: Path, language: str) -> list[str]:
-    """The test and dev sets together, since one alone would fill few of the largest batches."""
+    """Joins the test and dev sets, since one alone would fill few of the largest batches."""
     return read(folder / f"test.{language}") + read(folder / f"dev.{language}")
 
 
 def print_comparison(title: str, runs: dict[str, Run], references: list[str]) -> None:
     """Words a line and equal lines show whether the systems did the same work."""
-    ours = runs["wfstdec"]
+    baseline = runs["wfstdec"]
     print_header(title, "Lines/s", "wfstdec's speed / this", "BLEU", "Words a line", "Same lines")
     for name, run in runs.items():
         count = len(run.outputs)
         words = sum(len(text.split()) for text in run.outputs) / count
-        same = sum(a == b for a, b in zip(run.outputs, ours.outputs, strict=True)) / count
-        ratio = ours.speed / run.speed
+        same = sum(a == b for a, b in zip(run.outputs, baseline.outputs, strict=True)) / count
+        ratio = baseline.speed / run.speed
         print_row(name, run.speed, ratio, run.bleu(references), words, f"{same:.1%}")
 
 
@@ -170,12 +162,12 @@ def print_comparison(title: str, runs: dict[str, Run], references: list[str]) ->
     type=click.Path(file_okay=False, path_type=Path),
     help="Use a model of that shape in this folder instead, and train it if it is not there.",
 )
-@click.option("--updates", default=4000, type=click.IntRange(1), help="Of that training.")
+@click.option("--updates", default=4000, type=click.IntRange(1), help="Updates for --train.")
 @click.option("--batch", "batches", multiple=True, default=[1, 64, 512], type=click.IntRange(1))
 @click.option("--without", multiple=True, type=click.Choice([*PEERS, "ensembles"]))
 @click.option("--lines", type=click.IntRange(1), help="Only the first lines of each corpus.")
 @click.option("--single-lines", default=100, type=click.IntRange(1), help="Lines at batch 1.")
-@click.option("--max-length", default=128, help="Of OPUS-MT's outputs, in tokens.")
+@click.option("--max-length", default=128, help="The most tokens in an output of OPUS-MT.")
 @click.option("--threads", default=2)
 @click.option("--repeats", default=3, type=click.IntRange(1), help="The best time counts.")
 @device_option
@@ -197,6 +189,7 @@ def main(
 
     sources = held_out(data / "multi30k", "en")[:lines]
     references = held_out(data / "multi30k", "de")
+    # This process must hold none of the GPU's memory while the systems are measured.
     if trained:
         model = str(trained)
         if not (trained / "model.safetensors").exists():

@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import click
-from measuring import device, device_option, print_header, print_row, read
+from measuring import device, device_option, peak_megabytes, print_header, print_row, read
 
 TORCHRUN = ["-m", "torch.distributed.run", "--nnodes=1", "--nproc-per-node=2"]
 LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
@@ -17,18 +17,21 @@ data_option = click.option("--data", required=True, type=Path, help="Holds enja/
 
 
 def timed(*arguments: object, launcher: tuple[str, ...] = ()) -> tuple[float, int]:
-    """Seconds with loading, and the peak memory in MB."""
+    """Runs a wfstdec command, and returns its seconds with loading and its peak memory in MB."""
     command = [sys.executable, *launcher, "-m", "wfstdec", *arguments, "--device", device()]
-    start, process = time.perf_counter(), subprocess.Popen(list(map(str, command)))
+    start = time.perf_counter()
+    process = subprocess.Popen(list(map(str, command)))
     _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise click.ClickException("the command failed")
-    return time.perf_counter() - start, usage.ru_maxrss >> (20 if sys.platform == "darwin" else 10)
+    return time.perf_counter() - start, int(peak_megabytes(usage))
 
 
 def repeated(source: Path, count: int, path: Path) -> Path:
+    """Writes `count` lines to `path`, going round those of `source`."""
+    lines = itertools.islice(itertools.cycle(read(source)), count)
     with path.open("w", encoding="utf-8") as stream:
-        stream.writelines(f"{x}\n" for x in itertools.islice(itertools.cycle(read(source)), count))
+        stream.writelines(f"{line}\n" for line in lines)
     return path
 
 
@@ -40,23 +43,18 @@ def main() -> None:
 @main.command()
 @data_option
 @device_option
-@click.option("--lines", default=100_000, help="The long job's. The short one has a tenth.")
+@click.option("--lines", default=100_000, help="Lines of the long job. The short one has a tenth.")
 def decoding(data: Path, lines: int) -> None:
+    """Decodes a short job and a long one, and the long one again in two processes."""
+    command = "decode", "--predictors", "nmt:demo-plain", "--threads", 1
+    runs = {}
     with tempfile.TemporaryDirectory() as name:
-        folder, runs = Path(name), {}
+        folder = Path(name)
         for count, processes in ((lines // 10, 1), (lines, 1), (lines, 2)):
             source = repeated(data / "enja/train.ja.gz", count, folder / "source")
             files = "-i", source, "-o", folder / f"{count}-{processes}"
             launcher = (*TORCHRUN, *LOOPBACK) if processes > 1 else ()
-            runs[count, processes] = timed(
-                "decode",
-                "--predictors",
-                "nmt:demo-plain",
-                "--threads",
-                1,
-                *files,
-                launcher=launcher,
-            )
+            runs[count, processes] = timed(*command, *files, launcher=launcher)
         one, two = (read(folder / f"{lines}-{processes}") for processes in (1, 2))
     print_header("Lines", "Processes", "Seconds", "Peak MB")
     for job, run in runs.items():
@@ -73,7 +71,8 @@ def corpus(data: Path, pairs: int) -> None:
     print_header("Pairs", "Seconds", "Peak MB")
     for count in (50_000, pairs):
         with tempfile.TemporaryDirectory() as name:
-            keys, enja = [], (data / "enja").resolve()
+            enja = (data / "enja").resolve()
+            keys = []
             for side, language in (("source", "ja"), ("target", "en")):
                 path = repeated(enja / f"train.{language}.gz", count, Path(name) / language)
                 keys += ["--set", f"{side}.train={path}"]

@@ -11,8 +11,9 @@ from pathlib import Path
 from typing import Any
 
 import click
-from constraints import KEYS, T5, common_words
+from constraints import common_words
 from measuring import Translate, device, device_option, measure, print_header, print_row, read
+from peers import T5, T5_OPTIONS
 
 LANGUAGE_MODEL = "hf:distilbert/distilgpt2"
 # Scores that differ by less than this are equal but for rounding.
@@ -22,7 +23,7 @@ TEST_SENTENCES = 60
 
 
 def confusions(data: Path, dev: bool, count: int, most_paths: int) -> list[list[list[str]]]:
-    """For each sentence, a slot of words for each true one, which comes first.
+    """Returns a confusion network for each sentence: a slot for each true word, which comes first.
 
     The others are the words of Multi30k that are spelled most like it, up to 4 in a slot.
     """
@@ -36,8 +37,10 @@ def confusions(data: Path, dev: bool, count: int, most_paths: int) -> list[list[
         slots = [[word] for word in words]
         for slot in generator.sample(slots, len(slots)):
             similar = difflib.get_close_matches(slot[0], lexicon, 5, cutoff=0.3)
-            for word in [each for each in similar if each != slot[0]][:3]:
-                if math.prod(map(len, slots)) // len(slot) * (len(slot) + 1) <= most_paths:
+            rivals = [word for word in similar if word != slot[0]]
+            for word in rivals[:3]:
+                paths_with_word = math.prod(map(len, slots)) // len(slot) * (len(slot) + 1)
+                if paths_with_word <= most_paths:
                     slot.append(word)
         lattices.append(slots)
     return lattices
@@ -54,7 +57,8 @@ def as_fst(slots: list[list[str]]) -> Any:
 
 def timed(function: Any, *arguments: Any, **keys: Any) -> tuple[Any, float]:
     start = time.perf_counter()
-    return function(*arguments, **keys), time.perf_counter() - start
+    result = function(*arguments, **keys)
+    return result, time.perf_counter() - start
 
 
 def loading_too(spec: str, with_model: bool, **options: Any) -> Translate:
@@ -65,7 +69,7 @@ def loading_too(spec: str, with_model: bool, **options: Any) -> Translate:
 
     models = [
         load(entry, Options(device=device())).made
-        for entry in entries([T5], None, KEYS["settings"])
+        for entry in entries([T5], None, T5_OPTIONS["settings"])
         if with_model
     ]
     return lambda lines: [
@@ -84,7 +88,7 @@ def main() -> None:
 @click.option("--lines", default=20)
 @click.option("--threads", default=2)
 def small(data: Path, lines: int, threads: int) -> None:
-    """Lattices of up to 100 paths, and the same as n-best lists."""
+    """Compares a search of up to 100 paths, as a lattice and as a list, with scoring each path."""
     from wfstdec import Decoder
 
     lattices = confusions(data, False, lines, 100)
@@ -95,8 +99,8 @@ def small(data: Path, lines: int, threads: int) -> None:
         options = {"length_penalty": length_penalty, "threads": threads, "device": device()}
         decoder = Decoder(LANGUAGE_MODEL, nbest=4, **options)
         decoder.score(None, paths[0][:4])
-        results, scoring = timed(decoder.score, None, [text for own in paths for text in own])
-        scores = {each.text: each.hypotheses[0].score for each in results}
+        results, scoring = timed(decoder.score, None, list(itertools.chain(*paths)))
+        scores = {result.text: result.hypotheses[0].score for result in results}
         for name, values in inputs.items():
             results, seconds = timed(decoder.decode, None, **{name: values})
             wrong = lower = lost = 0
@@ -114,7 +118,7 @@ def small(data: Path, lines: int, threads: int) -> None:
 @click.option("--lines", default=60)
 @click.option("--threads", default=2)
 def large(data: Path, dev: bool, lines: int, threads: int) -> None:
-    """Lattices of 4,096 paths and of all 4 words in each slot, which hold the true sentence."""
+    """Counts winners below the true sentence, among 4,096 paths and with 4 words in every slot."""
     from wfstdec import Decoder
 
     print_header("Paths, at most", "Length penalty", "Below the true sentence", "Seconds a line")
@@ -122,11 +126,11 @@ def large(data: Path, dev: bool, lines: int, threads: int) -> None:
         lattices = confusions(data, dev, lines, most_paths)
         options = {"length_penalty": length_penalty, "threads": threads, "device": device()}
         decoder = Decoder(LANGUAGE_MODEL, **options)
-        truths = decoder.score(None, [" ".join(slot[0] for slot in own) for own in lattices])
+        truths = decoder.score(None, [" ".join(slot[0] for slot in slots) for slots in lattices])
         results, seconds = timed(decoder.decode, None, fst=[*map(as_fst, lattices)])
         below = sum(
-            found.hypotheses[0].score < truth.hypotheses[0].score - TOLERANCE
-            for found, truth in zip(results, truths, strict=True)
+            result.hypotheses[0].score < truth.hypotheses[0].score - TOLERANCE
+            for result, truth in zip(results, truths, strict=True)
         )
         print_row(f"{most_paths:.0e}", length_penalty, f"{below} of {lines}", seconds / lines)
 
@@ -136,36 +140,31 @@ def large(data: Path, dev: bool, lines: int, threads: int) -> None:
 @click.option("--data", required=True, type=Path, help="Holds multi30k/.")
 @click.option("--threads", default=2)
 def million(data: Path, threads: int) -> None:
-    """Random lattices of a million arcs, loaded and decoded."""
+    """Loads and decodes random lattices of a million arcs."""
     import numpy as np
     import pynini
 
     from wfstdec.fsts.io.arrays import ARC, ArcArrays
 
-    symbols, generator = pynini.SymbolTable(), np.random.default_rng(0)
+    generator = np.random.default_rng(0)
+    symbols = pynini.SymbolTable()
     for word in ("<eps>", *common_words(data, "de", 15_000)):
         symbols.add_symbol(word)
 
     def lattice(layers: int, width: int, has_words: bool) -> pynini.Fst:
-        size, arcs = 1 + layers * width, np.zeros(10**6, ARC)
+        """State 0 starts, and each arc leads to a random one of the next layer's states."""
+        size = 1 + layers * width
+        arcs = np.zeros(10**6, ARC)
         sources = np.sort(np.arange(len(arcs)) % (size - width))
-        arcs["target"] = (
-            1 + (sources + width - 1) // width * width + generator.integers(width, size=len(arcs))
-        )
-        labels = generator.integers(*((1, 15_001) if has_words else (97, 123)), len(arcs))
-        arcs["ilabel"], arcs["olabel"], arcs["cost"] = (
-            labels,
-            labels,
-            5 * generator.random(len(arcs)),
-        )
+        next_layer_starts = 1 + (sources + width - 1) // width * width
+        arcs["target"] = next_layer_starts + generator.integers(width, size=len(arcs))
+        label_range = (1, 15_001) if has_words else (ord("a"), ord("z") + 1)
+        arcs["ilabel"] = arcs["olabel"] = generator.integers(*label_range, len(arcs))
+        arcs["cost"] = 5 * generator.random(len(arcs))
         finals = np.where(np.arange(size) >= size - width, 0, np.inf)
         table = symbols if has_words else None
-        return (
-            ArcArrays(0, finals, sources, arcs)
-            .fst()
-            .set_input_symbols(table)
-            .set_output_symbols(table)
-        )
+        fst = ArcArrays(0, finals, sources, arcs).fst()
+        return fst.set_input_symbols(table).set_output_symbols(table)
 
     shapes = {
         "Words: 40 layers of 250 states": (40, 250, True),
@@ -175,8 +174,9 @@ def million(data: Path, threads: int) -> None:
     }
     print_header("A million arcs", "Seconds alone", "Peak MB", "Seconds with t5-small", "Peak MB")
     with tempfile.TemporaryDirectory() as folder:
+        path = f"{folder}/lattice.fst"
         for name, shape in shapes.items():
-            lattice(*shape).write(path := f"{folder}/lattice.fst")
+            lattice(*shape).write(path)
             cells: list[object] = []
             for with_model in (False, True):
                 load = partial(loading_too, f"fst:{path}", with_model, threads=threads)

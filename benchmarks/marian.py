@@ -112,7 +112,7 @@ def _new_model() -> transformers.MarianMTModel:
 
 
 def _batches(sources: list[list[int]], targets: list[list[int]]) -> Iterator[list[Tensor]]:
-    """Padded sources and targets, in a new order each epoch, without end."""
+    """Yields padded sources and targets, in a new order each epoch, without end."""
     while True:
         for batch in torch.randperm(len(sources)).split(_PAIRS_PER_UPDATE):
             sides = ([torch.tensor(side[i]) for i in batch.tolist()] for side in (sources, targets))

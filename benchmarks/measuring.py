@@ -19,7 +19,7 @@ Translate = Callable[[list[str]], list[Any]]
 _WARM_UP_LINES = 8
 _DEVICE = "WFSTDEC_BENCHMARK_DEVICE"
 
-# The environment carries it to the processes that are measured.
+# The environment carries the device to the processes that are measured.
 device_option = click.option(
     "--device",
     default="auto",
@@ -30,13 +30,11 @@ device_option = click.option(
 
 
 def _resolved(name: str) -> str:
+    if name != "auto":
+        return name
     # A child's peak memory starts at its parent's, so torch is kept out of this process.
     script = "import torch; print('cuda' if torch.cuda.is_available() else 'cpu', end='')"
-    return (
-        subprocess.check_output([sys.executable, "-c", script], text=True)
-        if name == "auto"
-        else name
-    )
+    return subprocess.check_output([sys.executable, "-c", script], text=True)
 
 
 def device() -> str:
@@ -60,28 +58,43 @@ class Run(NamedTuple):
 def measure(
     load: Callable[[], Translate], jobs: Sequence[list[Any]], repeats: int = 1
 ) -> list[Run]:
-    """The best time of each job, without loading. Memory is the peak so far, with loading."""
+    """Loads a translator in a new process, and returns its best run on each job's lines.
+
+    A run's time leaves out loading. Its memory is the peak so far, which includes loading.
+    """
+    return in_own_process(_measure_here, load, jobs, repeats)
+
+
+def in_own_process(function: Callable[..., Any], *arguments: object) -> Any:
+    """Calls a function in a new process, so that this one holds none of the memory that it took."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure_here, load, jobs, repeats).result()
+        return pool.submit(function, *arguments).result()
 
 
 def _measure_here(
     load: Callable[[], Translate], jobs: Sequence[list[Any]], repeats: int
 ) -> list[Run]:
-    translate, runs = load(), []
+    translate = load()
     translate(jobs[0][:_WARM_UP_LINES])
+    runs = []
     for lines in jobs:
         times = []
         for _ in range(repeats):
             start = time.perf_counter()
             outputs = translate(lines)
             times.append(time.perf_counter() - start)
-        peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        runs.append(Run(outputs, min(times), peak / (2**20 if sys.platform == "darwin" else 2**10)))
+        peak = peak_megabytes(resource.getrusage(resource.RUSAGE_SELF))
+        runs.append(Run(outputs, min(times), peak))
     return runs
 
 
+def peak_megabytes(usage: resource.struct_rusage) -> float:
+    """macOS counts in bytes, and Linux in kilobytes."""
+    return usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
 def ours(predictors: str, **options: Any) -> Translate:
+    """Loads a wfstdec decoder, as a translator for `measure`."""
     from wfstdec import Decoder
 
     decoder = Decoder(predictors, device=device(), **options)
@@ -94,6 +107,7 @@ def read(path: Path, count: int | None = None) -> list[str]:
 
 
 def print_header(*names: str) -> None:
+    """Starts a Markdown table."""
     print()
     print_row(*names)
     print("|---" + "|--:" * (len(names) - 1) + "|")

@@ -14,6 +14,7 @@ from measuring import (
     Translate,
     device,
     device_option,
+    in_own_process,
     measure,
     ours,
     print_header,
@@ -23,9 +24,11 @@ from measuring import (
 
 MODEL = "google-t5/t5-small"
 PREFIX = "translate English to German: "
+T5 = f"hf:{MODEL}"
+T5_OPTIONS = {"settings": {"hf": {"prefix": PREFIX}}}
 MAX_LENGTH = 200
 CORPORA = {"multi30k": "multi30k/test", "news": "terminology/iate"}
-# Two of the largest batches that a layout has.
+# A layout is tried on enough lines to fill the largest batch twice.
 _TRIAL_LINES = 128
 _SINGLE_TRIAL_LINES = 10
 
@@ -60,8 +63,8 @@ def ctranslate2(folder: str, dtype: str, workers: int, threads: int, batch: int)
         results = translator.translate_batch(
             sources, beam_size=4, max_batch_size=batch, max_decoding_length=MAX_LENGTH
         )
-        ids = (list(map(tokenizer.token_to_id, result.hypotheses[0])) for result in results)
-        return [tokenizer.decode(each) for each in ids]
+        outputs = (list(map(tokenizer.token_to_id, result.hypotheses[0])) for result in results)
+        return [tokenizer.decode(ids) for ids in outputs]
 
     return translate
 
@@ -92,7 +95,8 @@ def generate(threads: int, batch: int, may_write_unknown: bool = True) -> Transl
     return translate
 
 
-def convert(folder: str) -> Translate:
+def convert(folder: str) -> None:
+    """Writes CTranslate2's copy of the model, and its tokenizer."""
     import transformers
     from ctranslate2.converters import TransformersConverter
 
@@ -100,7 +104,6 @@ def convert(folder: str) -> Translate:
     transformers.AutoTokenizer.from_pretrained(MODEL).backend_tokenizer.save(
         f"{folder}/tokenizer.json"
     )
-    return list
 
 
 def one_by_one(load: Callable[[], Translate]) -> Translate:
@@ -110,9 +113,7 @@ def one_by_one(load: Callable[[], Translate]) -> Translate:
 
 
 def wfstdec(dtype: str, threads: int) -> Callable[[], Translate]:
-    settings = {"hf": {"prefix": PREFIX}}
-    options = {"threads": threads, "max_length": MAX_LENGTH}
-    return partial(ours, f"hf:{MODEL}", settings=settings, dtype=dtype, **options)
+    return partial(ours, T5, dtype=dtype, threads=threads, max_length=MAX_LENGTH, **T5_OPTIONS)
 
 
 def fastest_layout(
@@ -125,7 +126,7 @@ def fastest_layout(
 
 
 def middle_lines(lines: list[str], count: int) -> list[str]:
-    """Lines of nearly one length, as in the batches of a long job. They favour no batch size."""
+    """Returns lines of nearly one length, as a long job's batches have, to favour no batch size."""
     start = max(len(lines) - count, 0) // 2
     return sorted(lines, key=len)[start : start + count]
 
@@ -133,12 +134,12 @@ def middle_lines(lines: list[str], count: int) -> list[str]:
 def in_turn(
     systems: dict[str, Callable[[], Translate]], lines: list[str], repeats: int
 ) -> dict[str, Run]:
-    """Each system's best run. They take turns, so that a slow spell of the machine hits all."""
+    """Returns each system's best run. They take turns, so that a slow spell hits them all."""
     runs = defaultdict(list)
     for _ in range(repeats):
         for name, load in systems.items():
             runs[name] += measure(load, [lines])
-    return {name: min(each, key=lambda run: run.seconds) for name, each in runs.items()}
+    return {name: min(runs[name], key=lambda run: run.seconds) for name in runs}
 
 
 def compare(
@@ -154,7 +155,7 @@ def compare(
         layouts = [Layout(threads, 1, batch) for batch in (16, 32, 64)] + [Layout(1, threads, 64)]
         trial = middle_lines(lines, _TRIAL_LINES)
     else:
-        layouts = [Layout(1, each, 1) for each in sorted({1, threads})]
+        layouts = [Layout(1, count, 1) for count in sorted({1, threads})]
         trial = middle_lines(lines, _SINGLE_TRIAL_LINES)
     runs = {}
     for dtype in dtypes:
@@ -191,7 +192,7 @@ def print_differences(sources: list[str], mine: list[str], theirs: list[str], th
 
 
 def print_growth(many: list[str], dtype: str, threads: int) -> None:
-    # Every tenth line, so that both jobs have lines of the same lengths.
+    # The small job takes every tenth line, so that both jobs have lines of the same lengths.
     small, large = measure(wfstdec(dtype, threads), [many[::10], many])
     print_header(f"Lines, {dtype}", "Seconds", "Peak MB", "× time", "× peak")
     for run in (small, large):
@@ -222,8 +223,9 @@ def main(
     precisions = dtypes.split(",")
     settings = precisions, threads, repeats, with_generate
     with tempfile.TemporaryDirectory() as folder:
-        measure(partial(convert, folder), [[]])
-        for corpus, stem in CORPORA.items() if lines != 0 else ():
+        in_own_process(convert, folder)
+        corpora = {} if lines == 0 else CORPORA
+        for corpus, stem in corpora.items():
             sources = read(data / f"{stem}.en", lines)
             runs = compare(folder, sources, *settings, is_batched=True)
             print_table(f"{corpus}, {len(sources)} lines", runs, read(data / f"{stem}.de"))

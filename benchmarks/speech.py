@@ -36,7 +36,7 @@ def rare_names(words: Path) -> list[str]:
 
 
 def make_clips(captions: list[str], names: list[str], count: int, folder: Path) -> list[Clip]:
-    """`count` clips with a name, and as many without. Those that the folder has are kept."""
+    """Synthesises `count` clips with a name and as many without, unless the folder has them."""
     import numpy as np
     import soundfile
     from huggingface_hub import hf_hub_download
@@ -45,9 +45,8 @@ def make_clips(captions: list[str], names: list[str], count: int, folder: Path) 
     voices = []
     for voice in VOICES:
         hf_hub_download("rhasspy/piper-voices", f"en/en_US/{voice}.onnx.json")
-        voices.append(
-            PiperVoice.load(hf_hub_download("rhasspy/piper-voices", f"en/en_US/{voice}.onnx"))
-        )
+        weights = hf_hub_download("rhasspy/piper-voices", f"en/en_US/{voice}.onnx")
+        voices.append(PiperVoice.load(weights))
     with_person = [caption for caption in captions if _PERSON.match(caption)][:count]
     texts = [(_PERSON.sub(f"{n} ", text), n) for text, n in zip(with_person, names, strict=False)]
     texts += [(text, None) for text in captions if text not in with_person][:count]
@@ -57,7 +56,7 @@ def make_clips(captions: list[str], names: list[str], count: int, folder: Path) 
         path = folder / f"{number}.wav"
         if not path.exists():
             voice = voices[number % len(voices)]
-            samples = np.concatenate([each.audio_float_array for each in voice.synthesize(text)])
+            samples = np.concatenate([part.audio_float_array for part in voice.synthesize(text)])
             soundfile.write(path, samples, voice.config.sample_rate)
         clips.append(Clip(str(path), text, name))
     return clips
@@ -90,7 +89,7 @@ def words_of(text: str) -> list[str]:
 
 
 def errors(clips: list[Clip], outputs: list[str]) -> tuple[int, float]:
-    """The names that are missed, and the WER of the other clips without case or punctuation."""
+    """Returns the number of names missed, and the other clips' WER without case or punctuation."""
     pairs = list(zip(clips, outputs, strict=True))
     missed = sum(c.name.lower() not in words_of(text) for c, text in pairs if c.name)
     plain = [(words_of(clip.text), words_of(text)) for clip, text in pairs if not clip.name]
@@ -117,18 +116,19 @@ def main(
     (folder / "names.txt").write_text("\n".join(names))
     paths = [clip.path for clip in clips]
 
-    hearing = {"hf": {"source_lang": "en"}}
+    english = {"hf": {"source_lang": "en"}}
     systems = {} if dev else {"`generate`": partial(generate, threads)}
-    systems["wfstdec"] = partial(ours, f"hf:{MODEL}", settings=hearing, threads=threads)
+    systems["wfstdec"] = partial(ours, f"hf:{MODEL}", settings=english, threads=threads)
     for reward in rewards:
-        keys = {"settings": hearing | {"boost": {"reward": reward}}, "threads": threads}
+        keys = {"settings": english | {"boost": {"reward": reward}}, "threads": threads}
         spec = f"hf:{MODEL},boost:{folder}/names.txt"
         systems[f"With `boost`, reward {reward:g}"] = partial(ours, spec, **keys)
     print_header("System", "Clips/s", "Equal to the first", "Names missed", "WER without names")
     first = None
     for name, load in systems.items():
         (run,) = measure(load, [paths])
-        first = first or run.outputs
+        if first is None:
+            first = run.outputs
         equal = sum(map(str.__eq__, run.outputs, first))
         print_row(name, run.speed, equal, *errors(clips, run.outputs))
 

@@ -17,6 +17,7 @@ from wfstdec.models.training.corpus import encode_corpus
 from wfstdec.models.training.new_model import model_parts
 from wfstdec.models.training.optimiser import Optimiser
 
+# Each baseline has the models that are compared with it.
 MODELS = {
     "rnn": ["child-sum-tree-lstm", "gcn", "neighbourhood", "neighbourhood-attended"],
     "convolutional": ["gcn-convolutional"],
@@ -26,25 +27,34 @@ MODELS = {
 
 
 class Updates:
-    """One pass over the dev set, whose sentences are like those of training."""
+    """Times training on one pass over the dev set, whose sentences are like those of training."""
 
     def __init__(self, name: str, data: Path, subwords: Path) -> None:
-        recipe, keys = Recipe.load(Path(f"enja/lecture-{name}")), []
-        files = {
-            side: subwords / getattr(recipe, side).subword_text for side in ("source", "target")
-        }
-        files = {side: path.with_name(f"{side}-{path.name}") for side, path in files.items()}
-        for side, path in files.items():
-            keys += [f"{side}.train={getattr(recipe, side).dev}"]
-            keys += [f"{side}.subword_model={path}"] * path.exists()
-        recipe, place = Recipe.load(Path(f"enja/lecture-{name}"), keys), resolve_device(device())
-        model, training = TranslationModel(*model_parts(recipe, data)), recipe.training
-        files["source"].write_bytes(model.source.serialised)
-        files["target"].write_bytes(model.target.subwords.serialised)
-        corpus, start = encode_corpus(model, recipe, data, "dev"), model.target.vocabulary.eos
-        batches = Batches(corpus, training.batch_tokens, start, place, training.batch_sentences)
+        """Models that learn their subwords from one text share them, through that folder."""
+        recipe_path = Path(f"enja/lecture-{name}")
+        original = Recipe.load(recipe_path)
+        subword_files = {}
+        keys = []
+        for side_name, side in {"source": original.source, "target": original.target}.items():
+            keys.append(f"{side_name}.train={side.dev}")
+            path = subwords / f"{side_name}-{side.subword_text}"
+            if path.exists():
+                keys.append(f"{side_name}.subword_model={path}")
+            subword_files[side_name] = path
+        recipe = Recipe.load(recipe_path, keys)
+        model = TranslationModel(*model_parts(recipe, data))
+        subword_files["source"].write_bytes(model.source.serialised)
+        subword_files["target"].write_bytes(model.target.subwords.serialised)
+
+        training = recipe.training
+        torch_device = resolve_device(device())
+        corpus = encode_corpus(model, recipe, data, "dev")
+        start_token = model.target.vocabulary.eos
+        batches = Batches(
+            corpus, training.batch_tokens, start_token, torch_device, training.batch_sentences
+        )
         self._batches = list(batches.one_pass())
-        self._optimiser = Optimiser(model.network.to(place), training, place)
+        self._optimiser = Optimiser(model.network.to(torch_device), training, torch_device)
         self.pairs = len(corpus.sources)
 
     def speed(self) -> float:

@@ -8,11 +8,19 @@ from typing import Any
 
 import click
 import sacrebleu
-from measuring import Translate, device, device_option, measure, ours, print_header, print_row, read
-from peers import MAX_LENGTH, MODEL, PREFIX, convert
+from measuring import (
+    Translate,
+    device,
+    device_option,
+    in_own_process,
+    measure,
+    ours,
+    print_header,
+    print_row,
+    read,
+)
+from peers import MAX_LENGTH, PREFIX, T5, T5_OPTIONS, convert
 
-T5 = f"hf:{MODEL}"
-KEYS = {"settings": {"hf": {"prefix": PREFIX}}}
 LLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LLM_LENGTH = 48
 SAMPLES = 32
@@ -36,20 +44,17 @@ def main() -> None:
 @device_option
 @data_option
 def sweep(data: Path) -> None:
-    """Twelve settings by `replace`, each against a new decoder."""
+    """Makes twelve decoders by `replace`, and compares each with one loaded afresh."""
     from wfstdec import Decoder
 
     lines = read(data / "multi30k/test.en", 8)
     start = time.perf_counter()
-    first = Decoder(f"{T5},wc", device=device(), **KEYS)
+    first = Decoder(f"{T5},wc", device=device(), **T5_OPTIONS)
     print(f"Loading: {time.perf_counter() - start:.2f} s")
-    times, equal = [], 0
-    for beam, prefix in [
-        (1, PREFIX),
-        (4, PREFIX),
-        (8, PREFIX),
-        (4, "translate English to French: "),
-    ]:
+    times = []
+    equal = 0
+    searches = [(1, PREFIX), (4, PREFIX), (8, PREFIX), (4, "translate English to French: ")]
+    for beam, prefix in searches:
         for weight in (-0.5, 0, 0.5):
             changes = {"beam": beam, "weights": [1, weight], "settings": {"hf": {"prefix": prefix}}}
             start = time.perf_counter()
@@ -89,13 +94,13 @@ def sampling_peer(folder: str, workers: int, threads: int, batch: int) -> Transl
 @threads_option
 @click.option("--lines", default=32)
 def sampling(data: Path, threads: int, lines: int) -> None:
-    """32 samples a line with t5-small, from the whole distribution."""
+    """Draws 32 samples a line with t5-small, from the whole distribution."""
     sources = read(data / "multi30k/test.en", lines)
     options = {"search": "sample", "nbest": SAMPLES, "max_length": MAX_LENGTH, "threads": threads}
     print_header("System", "Lines/s")
-    print_row("wfstdec", measure(partial(ours, T5, **options, **KEYS), [sources])[0].speed)
+    print_row("wfstdec", measure(partial(ours, T5, **options, **T5_OPTIONS), [sources])[0].speed)
     with tempfile.TemporaryDirectory() as folder:
-        measure(partial(convert, folder), [[]])
+        in_own_process(convert, folder)
         for layout in [(threads, 1, 4), (1, threads, 16)]:
             (run,) = measure(partial(sampling_peer, folder, *layout), [sources])
             print_row("CTranslate2, {} × {} threads, batches of {}".format(*layout), run.speed)
@@ -107,7 +112,7 @@ def sampling(data: Path, threads: int, lines: int) -> None:
 @threads_option
 @click.option("--split", default="test")
 def mbr(data: Path, threads: int, split: str) -> None:
-    """`demo-plain`, with settings that were chosen on dev."""
+    """Compares MBR with beam search on `demo-plain`, with settings that were chosen on dev."""
     sources, references = (read(data / f"enja/{split}.{side}") for side in ("ja", "en"))
     print_header("Search", "chrF", "BLEU", "Seconds")
     for name, options in MBR_SYSTEMS.items():
@@ -164,14 +169,14 @@ def llm_ctranslate2(folder: str, prompt: str, threads: int, batch: int) -> Trans
     return translate
 
 
-def convert_llm(folder: str) -> Translate:
+def convert_llm(folder: str) -> None:
     from ctranslate2.converters import TransformersConverter
 
     TransformersConverter(LLM).convert(folder, force=True, quantization="float32")
-    return list
 
 
 def line_ends(tokenizer: Any) -> list[int]:
+    """Returns the tokens that end a translation."""
     texts = tokenizer.batch_decode([[token] for token in range(len(tokenizer))])
     return [tokenizer.eos_token_id, *(token for token, text in enumerate(texts) if "\n" in text)]
 
@@ -186,14 +191,14 @@ def first_line(text: str) -> str:
 @threads_option
 @click.option("--lines", default=50)
 def llm(data: Path, threads: int, lines: int) -> None:
-    """SmolLM2 from German to English, with five examples in its prompt, at beam 4."""
+    """Translates German to English with SmolLM2 at beam 4, with five examples in its prompt."""
     examples = zip(*(read(data / f"multi30k/dev.{side}", 5) for side in ("de", "en")), strict=True)
     prompt = "".join(f"German: {source}\nEnglish: {target}\n" for source, target in examples)
     prompt += "German: {source}\nEnglish:"
     sources = read(data / "multi30k/test.de", lines)
     options = {"settings": {"hf": {"prompt": prompt}}, "max_length": LLM_LENGTH, "threads": threads}
     with tempfile.TemporaryDirectory() as folder:
-        measure(partial(convert_llm, folder), [[]])
+        in_own_process(convert_llm, folder)
         systems = {
             "`generate`": partial(llm_generate, prompt, threads, 8),
             "wfstdec": partial(ours, f"hf:{LLM}", **options),
@@ -204,9 +209,9 @@ def llm(data: Path, threads: int, lines: int) -> None:
     for name, run in runs.items():
         equal = sum(map(str.__eq__, run.outputs, runs["`generate`"].outputs))
         print_row(name, run.speed, round(run.megabytes), equal)
-    for pair in zip(runs["`generate`"].outputs, runs["wfstdec"].outputs, strict=True):
-        if pair[0] != pair[1]:
-            print("\n{}\n{}".format(*pair))
+    for theirs, mine in zip(runs["`generate`"].outputs, runs["wfstdec"].outputs, strict=True):
+        if theirs != mine:
+            print(f"\n{theirs}\n{mine}")
 
 
 if __name__ == "__main__":

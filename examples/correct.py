@@ -19,7 +19,7 @@ from pynini.lib import pynutil
 
 from wfstdec import Decoder, fsts
 
-# In nats: the cost of an edit, and that of leaving a word that the lexicon lacks.
+# These are the costs, in nats, of an edit and of leaving a word that the lexicon lacks.
 EDIT_WEIGHT = 9.0
 UNKNOWN_WEIGHT = 4.0
 # The first stage puts this before each word that it edits, and the second takes it away.
@@ -54,6 +54,7 @@ def lexicon(words: list[str]) -> pynini.Fst:
 
 
 def corrector(words: Path, model: str, edit_weight: float, unknown_weight: float) -> Decoder:
+    """The lexicon reads what the edits write, and the language model scores what it lets pass."""
     with tempfile.TemporaryDirectory() as folder:
         edits().write(f"{folder}/edits.fst")
         lexicon(words.read_text(encoding="utf-8-sig").split()).write(f"{folder}/lexicon.fst")
@@ -76,9 +77,11 @@ def mistyped(line: str, generator: random.Random, rate: float) -> str:
         at = generator.randrange(1, len(word))
         before, letter, after = word[:at], word[at], word[at + 1 :]
         other = generator.choice(string.ascii_lowercase)
+        deleted = before + after
+        replaced = before + other + after
+        inserted = before + other + letter + after
         swapped = before[:-1] + letter + before[-1] + after
-        replaced, inserted = before + other + after, before + other + letter + after
-        return generator.choice([before + after, replaced, inserted, swapped])
+        return generator.choice([deleted, replaced, inserted, swapped])
 
     return WORD.sub(mistype, line)
 
@@ -114,10 +117,12 @@ def evaluate(settings: dict, clean, rate: float, seed: int) -> None:
     truths = [" ".join(line.split()) for line in clean]
     typed = [mistyped(line, generator, rate) for line in truths]
     fixed = [result.text for result in corrector(**settings).decode(typed)]
-    words = list(zip(*(WORD.findall(" ".join(x)) for x in (truths, typed, fixed)), strict=True))
+    # No edit splits or joins words, so the three versions stay aligned.
+    versions = [WORD.findall(" ".join(lines)) for lines in (truths, typed, fixed)]
+    words = list(zip(*versions, strict=True))
     wrong_before = sum(given != truth for truth, given, _ in words)
     wrong_after = sum(output != truth for truth, _, output in words)
-    spoiled = sum(truth == given != output for truth, given, output in words)
+    spoiled = sum(given == truth and output != truth for truth, given, output in words)
     click.echo(f"Wrong words of {len(words)}: {wrong_before} before, {wrong_after} after")
     click.echo(f"Clean words changed: {spoiled} of {len(words) - wrong_before}")
 

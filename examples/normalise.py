@@ -10,28 +10,36 @@ The first run compiles the grammars, which takes several minutes, and keeps them
 
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 import pynini
 from pynini.lib import pynutil
 
-from wfstdec import Decoder, fsts
+from wfstdec import Decoder, Result, fsts
 
 # The grammar charges about 100 for each word that it leaves alone.
 GRAMMAR_WEIGHT = 0.1
 MOST_READINGS = 1000
-ROUNDING = 0.01
+# Scores that differ by less than this count as equal.
+TOLERANCE = 0.01
 
 
 def nemo(cache: Path, deterministic: bool):
     from nemo_text_processing.text_normalization.normalize import Normalizer
 
-    keys = {"deterministic": deterministic, "lm": not deterministic}
-    return Normalizer(input_case="cased", lang="en", cache_dir=str(cache), **keys)
+    return Normalizer(
+        input_case="cased",
+        lang="en",
+        cache_dir=str(cache),
+        deterministic=deterministic,
+        lm=not deterministic,
+    )
 
 
 def grammar_file(cache: Path) -> Path:
+    """NeMo writes the grammar into its cache when it first compiles it."""
     path = cache / "_cased_en_tn_False_deterministic_lm.far"
     if not path.exists():
         nemo(cache, deterministic=False)
@@ -62,7 +70,7 @@ def normaliser(cache: Path, model: str, weight: float) -> Decoder:
 
 
 def labelled(path: Path) -> list[tuple[str, list[str]]]:
-    """Each sentence with its right readings."""
+    """Reads each sentence with its right readings, from lines that end in `~~RAW` and `~~1`."""
     sentences = []
     for line in path.read_text(encoding="utf-8-sig").splitlines():
         text, _, label = line.strip().rpartition("~~")
@@ -73,14 +81,17 @@ def labelled(path: Path) -> list[tuple[str, list[str]]]:
     return sentences
 
 
+def letters_of(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())
+
+
 def is_right(text: str, readings: list[str]) -> bool:
     """Only the letters count, so `p m` and `PM` are one."""
-    letters = [re.sub(r"[\W_]", "", each.lower()) for each in (text, *readings)]
-    return letters[0] in letters[1:]
+    return letters_of(text) in map(letters_of, readings)
 
 
 def cheapest_readings(decoder: Decoder, line: str) -> dict[str, float]:
-    """Each with its weighted cost in the grammar."""
+    """Returns the cheapest readings of a line, each with its weighted cost in the grammar."""
     readings = decoder.constraint_fst(line).rmepsilon()
     paths = pynini.shortestpath(readings, nshortest=MOST_READINGS, unique=True).paths()
     return {text: float(cost) for _, text, cost in paths.items()}
@@ -88,13 +99,13 @@ def cheapest_readings(decoder: Decoder, line: str) -> dict[str, float]:
 
 def best_score(language_model: Decoder, readings: dict[str, float]) -> float:
     scored = language_model.score(None, sorted(readings))
-    return max(each.hypotheses[0].score - readings[each.text] for each in scored)
+    return max(result.hypotheses[0].score - readings[result.text] for result in scored)
 
 
 @click.group(help=__doc__)
 @click.option("--cache", type=Path, default="nemo-grammars", show_default=True)
 @click.option("--model", default="distilbert/distilgpt2", show_default=True)
-@click.option("--weight", default=GRAMMAR_WEIGHT, show_default=True, help="Of the grammar.")
+@click.option("--weight", default=GRAMMAR_WEIGHT, show_default=True, help="The grammar's weight.")
 @click.pass_context
 def main(context: click.Context, **settings) -> None:
     settings["cache"].mkdir(parents=True, exist_ok=True)
@@ -116,7 +127,7 @@ def say(settings: dict) -> None:
 @click.pass_obj
 def evaluate(settings: dict, path: Path, dev: bool, enumerates: bool) -> None:
     """Counts the right readings, on sentences in the form of NeMo's EngConf.txt."""
-    sentences = [each for n, each in enumerate(labelled(path)) if (n % 4 == 0) == dev]
+    sentences = [pair for n, pair in enumerate(labelled(path)) if (n % 4 == 0) == dev]
     lines, readings = zip(*sentences, strict=True)
     decoder = normaliser(**settings)
     results = decoder.decode(lines)
@@ -126,16 +137,22 @@ def evaluate(settings: dict, path: Path, dev: bool, enumerates: bool) -> None:
     }
     for name, texts in outputs.items():
         click.echo(f"{name}: {sum(map(is_right, texts, readings))} of {len(lines)} right")
-    if not enumerates:
-        return
-    language_model = Decoder(f"hf:{settings['model']}", length_penalty=0)
-    best = cut_short = 0
+    if enumerates:
+        compare_with_enumeration(decoder, settings["model"], lines, results)
+
+
+def compare_with_enumeration(
+    decoder: Decoder, model: str, lines: Sequence[str], results: list[Result]
+) -> None:
+    """Counts the lines on which the search found the best of the readings, scored one by one."""
+    language_model = Decoder(f"hf:{model}", length_penalty=0)
+    unbeaten = cut_short = 0
     for line, result in zip(lines, results, strict=True):
         if not result.error:
             listed = cheapest_readings(decoder, line)
             cut_short += len(listed) == MOST_READINGS
-            best += result.hypotheses[0].score > best_score(language_model, listed) - ROUNDING
-    click.echo(f"No enumerated reading beats the winner: {best} of {len(lines)}")
+            unbeaten += result.hypotheses[0].score > best_score(language_model, listed) - TOLERANCE
+    click.echo(f"No enumerated reading beats the winner: {unbeaten} of {len(lines)}")
     click.echo(f"Only the {MOST_READINGS} cheapest were enumerated: {cut_short} of {len(lines)}")
 
 
