@@ -1,4 +1,4 @@
-"""Gives each line its automata."""
+"""Builds each line's automata, from the text predictors' files or from values given in Python."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -21,16 +21,27 @@ from wfstdec.predictors.text.source import Automata, TextMember, cascades
 LineAutomata = dict[str, Automata]
 
 
+def flattened(by_name: LineAutomata) -> Automata:
+    return [automaton for automata in by_name.values() for automaton in automata]
+
+
 class Constraints:
-    """The text predictors of one call. `given` has values by name, from line `first_id` on."""
+    """The text predictors of one call of a decoder.
+
+    `given` maps a predictor's name to a value for each line, starting at line `first_id`.
+    """
 
     def __init__(self, system: System, given: Mapping[str, Sequence[Any]], first_id: int) -> None:
-        self._system, self._given, self._first_id = system, given, first_id
-        self.members = system.text_members(given)
-        self._cascades = cascades(self.members)
+        self._given = given
+        self._first_id = first_id
+        members = system.text_members(given)
+        self._cascades = cascades(members)
         # A cascade's automaton has all its stages' weights in it, and goes by its last name.
-        lasts = [stages[-1].name for stages in self._cascades]
-        self.members = [m._replace(weight=1.0) if m.name in lasts else m for m in self.members]
+        last_stages = [stages[-1].name for stages in self._cascades]
+        self.members = [
+            member._replace(weight=1.0) if member.name in last_stages else member
+            for member in members
+        ]
         for member in self.members:
             if member.source.for_line is None and member.name not in given:
                 raise WfstdecError(
@@ -41,84 +52,87 @@ class Constraints:
     def automata(self, source: Source) -> LineAutomata:
         automata = {member.name: self._automata(member, source) for member in self.members}
         for first, *later in self._cascades:
-            texts = automata[first.name]
-            if len(texts) != 1 or not isinstance(texts[0], Acceptor):
+            inputs = automata[first.name]
+            if len(inputs) != 1 or not isinstance(inputs[0], Acceptor):
                 raise WfstdecError(
                     f"{later[0].name} has nothing to read: {first.name} gives no FST"
                 )
-            stages = [(each.name, self._stage(each, source), each.weight) for each in later]
+            stages = [(member.name, self._stage(member, source), member.weight) for member in later]
             automata[first.name] = []
-            automata[later[-1].name] = [Cascade((first.name, texts[0], first.weight), stages)]
+            automata[later[-1].name] = [Cascade((first.name, inputs[0], first.weight), stages)]
         return automata
 
     def fst(self, source: Source) -> pynini.Fst:
-        """Of the predictors that can refuse a text."""
+        """Returns the intersection of the line's automata, leaving out those that only score."""
         automata = self.automata(source)
-        weighted = [(each, weight) for name, _, weight in self.members for each in automata[name]]
-        return constraint_fst([pair for pair in weighted if not pair[0].only_scores])
-
-    def _automata(self, member: TextMember, source: Source) -> Automata:
-        name, own, _ = member
-        if own.input is not None:
-            return []
-        with _blaming(name):
-            if name not in self._given:
-                return own.for_line(source) if own.for_line else []
-            value = self._value(name, source)
-            return [] if value is None else own.build(value, source.text)
-
-    def _stage(self, member: TextMember, source: Source) -> Stage:
-        name, own, _ = member
-        assert own.stage
-        with _blaming(name):
-            value = self._value(name, source) if name in self._given else None
-            if value is None and own.for_line is None:
-                raise WfstdecError("a stage of a cascade needs a transducer for each line")
-            return own.stage(value, source)
-
-    def _value(self, name: str, source: Source) -> Any:
-        values = self._given[name]
-        if source.line - self._first_id >= len(values):
-            raise WfstdecError(f"it has {len(values)} values, and the input has more lines")
-        return values[source.line - self._first_id]
+        weighted = []
+        for member in self.members:
+            for automaton in automata[member.name]:
+                if not automaton.only_scores:
+                    weighted.append((automaton, member.weight))
+        return constraint_fst(weighted)
 
     def require_no_gains(self, automata: LineAutomata) -> None:
-        for name, _, weight in self.members:
-            ends = [
-                end
-                for own in automata[name]
-                for end in (*own.space_range, *own.byte_range, own.start_score)
-            ]
-            if weight < 0 and any(ends):
-                raise refusal(name, "has a negative weight")
-            if weight > 0 and max(ends, default=0) > 0:
-                raise refusal(name, "has rewards or negative costs")
+        """Refuses automata that can raise a score, since exact search needs scores to fall."""
+        for member in self.members:
+            bounds: list[float] = []
+            for automaton in automata[member.name]:
+                bounds += [*automaton.space_range, *automaton.byte_range, automaton.start_score]
+            if member.weight < 0 and any(bounds):
+                raise refusal(member.name, "has a negative weight")
+            if member.weight > 0 and max(bounds, default=0) > 0:
+                raise refusal(member.name, "has rewards or negative costs")
 
     def refusing_blank(self, source: Source) -> list[str]:
-        """The predictors whose data for this line asks for some text."""
+        """Returns the names of the predictors whose data for this line asks for some text."""
         names = []
         for member in self.members:
-            if not member.source.reads_source and (
-                member.source.lines or member.name in self._given
-            ):
-                try:
-                    own = self._automata(member, source)
-                except WfstdecError:
-                    continue
-                names += [member.name] * any(each.score("") == FORBIDDEN for each in own)
+            differs_by_line = member.source.lines or member.name in self._given
+            if member.source.reads_source or not differs_by_line:
+                continue
+            try:
+                automata = self._automata(member, source)
+            except WfstdecError:
+                continue
+            if any(automaton.score("") == FORBIDDEN for automaton in automata):
+                names.append(member.name)
         return names
+
+    def _automata(self, member: TextMember, source: Source) -> Automata:
+        if member.source.input is not None:
+            return []  # It is a later stage of a cascade.
+        with _blaming(member.name):
+            if member.name in self._given:
+                value = self._given_value(member.name, source)
+                return [] if value is None else member.source.build(value, source.text)
+            return member.source.for_line(source) if member.source.for_line else []
+
+    def _stage(self, member: TextMember, source: Source) -> Stage:
+        assert member.source.stage
+        with _blaming(member.name):
+            value = self._given_value(member.name, source) if member.name in self._given else None
+            if value is None and member.source.for_line is None:
+                raise WfstdecError("a stage of a cascade needs a transducer for each line")
+            return member.source.stage(value, source)
+
+    def _given_value(self, name: str, source: Source) -> Any:
+        values = self._given[name]
+        index = source.line - self._first_id
+        if index >= len(values):
+            raise WfstdecError(f"it has {len(values)} values, and the input has more lines")
+        return values[index]
 
 
 def with_stage_scores(result: Result, automata: LineAutomata) -> Result:
     """A search knows a cascade by its sum. This gives each stage its own score."""
-    chains = [each for own in automata.values() for each in own if isinstance(each, Cascade)]
-    hypotheses = result.hypotheses
-    for chain in chains:
-        hypotheses = [
-            replace(each, predictors=each.predictors | chain.stage_scores(each.text))
-            for each in hypotheses
-        ]
-    return replace(result, hypotheses=hypotheses) if chains else result
+    for automaton in flattened(automata):
+        if isinstance(automaton, Cascade):
+            hypotheses = []
+            for hypothesis in result.hypotheses:
+                scores = hypothesis.predictors | automaton.stage_scores(hypothesis.text)
+                hypotheses.append(replace(hypothesis, predictors=scores))
+            result = replace(result, hypotheses=hypotheses)
+    return result
 
 
 @contextmanager

@@ -11,15 +11,14 @@ import pynini
 
 from wfstdec.core.results import Result
 from wfstdec.core.sharing import Shared
-from wfstdec.decoding.advice import Coverage
 from wfstdec.decoding.constraints import Constraints
 from wfstdec.decoding.loading import Given
-from wfstdec.decoding.losses import LossWarnings
 from wfstdec.decoding.solver import Solver
 from wfstdec.decoding.system import System
 from wfstdec.decoding.targets import TargetForm, TargetScorer
 from wfstdec.decoding.tasks import Input, TaskMaker, source_of
-from wfstdec.decoding.windows import Line, Windows
+from wfstdec.decoding.text_warnings import LostTextWarnings, UnknownTokenWarnings
+from wfstdec.decoding.windows import Batcher, Line
 from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import TranslationModel
 from wfstdec.options import Options
@@ -48,14 +47,13 @@ class Decoder:
         listed = predictors if isinstance(predictors, list | tuple) else [predictors]
         self._predictors: Sequence[Any] = list(listed)
         self._assemble(weights, settings or {}, options, Shared())
-        chosen = self._options
-        if chosen.nbest > self._solver.beam and chosen.search in ("beam", "greedy"):
-            _log.warning(
-                f"warning: a beam of {self._solver.beam} may find fewer than {chosen.nbest} outputs"
-            )
+        beam = self._solver.beam
+        nbest = self._options.nbest
+        if nbest > beam and self._options.search in ("beam", "greedy"):
+            _log.warning(f"warning: a beam of {beam} may find fewer than {nbest} outputs")
 
     def replace(self, **changes: Any) -> Self:
-        """A decoder with other options, `weights` or `settings`, which shares what is loaded.
+        """Returns a decoder with other options, `weights` or `settings`, and loads nothing again.
 
         `settings` change only the keys that they name. None gives a key or option its default.
         """
@@ -64,10 +62,11 @@ class Decoder:
         weights = changes.pop("weights", self._weights)
         settings = {name: dict(keys) for name, keys in self._settings.items()}
         for name, keys in (changes.pop("settings", None) or {}).items():
-            merged = {} if keys is None else settings.get(name, {}) | dict(keys)
-            settings[name] = {key: value for key, value in merged.items() if value is not None}
-        given = self._given_options | changes
-        options = {key: value for key, value in given.items() if value is not None}
+            if keys is None:
+                settings[name] = {}
+            else:
+                settings[name] = _without_none(settings.get(name, {}) | dict(keys))
+        options = _without_none(self._given_options | changes)
         other = copy.copy(self)
         other._assemble(weights, settings, options, self._system.shared)
         return other
@@ -85,14 +84,16 @@ class Decoder:
         self._settings = {name: dict(keys) for name, keys in settings.items()}
         # Some defaults depend on other options, so `replace` starts from those that were given.
         self._given_options = dict(options)
-        self._options = chosen = Options.checked(options, "options")
-        self._system = system = System(self._predictors, weights, settings, chosen, shared)
-        self._forced = TargetScorer(system)
-        self._solver = Solver(system, self._forced, chosen)
-        self._coverage = Coverage([group.ensemble for group in system.groups[1:]], system.texts)
-        self._losses = shared.get(
-            ("losses", chosen.split_sentences, *system.translators().values()),
-            lambda: LossWarnings(system, chosen),
+        self._options = Options.checked(options, "options")
+        self._system = System(self._predictors, weights, settings, self._options, shared)
+        self._forced = TargetScorer(self._system)
+        self._solver = Solver(self._system, self._forced, self._options)
+        self._unknown_token_warnings = UnknownTokenWarnings(self._system)
+        # Decoders that `replace` makes do not repeat the warnings that their parent has given.
+        translators = self._system.translators().values()
+        self._lost_text_warnings = shared.get(
+            ("lost text", self._options.split_sentences, *translators),
+            lambda: LostTextWarnings(self._system, self._options),
         )
 
     @property
@@ -101,7 +102,7 @@ class Decoder:
         return self._system.aligned_files(())
 
     def decode(self, lines: Iterable[Input] | None, **per_line: Iterable[Any]) -> list[Result]:
-        """One result for each line. A line that fails has an `error`, and raises nothing.
+        """Returns one result for each line. A line that fails has an `error`, and raises nothing.
 
         A line is a string or, for a model that reads annotation, a `Sentence`.
 
@@ -109,8 +110,10 @@ class Decoder:
         `terms=[["Hund"], []]`. With None for `lines` there is no source, and the predictors' data
         sets the number of lines.
         """
-        given = _listed(per_line)
-        lines = [None] * self._system.line_count(given) if lines is None else _whole(lines)
+        given = _per_line_lists(per_line)
+        if lines is None:
+            lines = [None] * self._system.line_count(given)
+        lines = _as_list(lines)
         self._require_aligned(len(lines), given)
         results = list(self.stream(lines, **given))
         for summary in self._summaries():
@@ -126,8 +129,8 @@ class Decoder:
         **per_line: Any,
     ) -> Iterator[Result]:
         """Like `decode`, but holds only `window` lines at a time, which it sorts into batches."""
-        numbered = (Line(*each) for each in enumerate(lines, first_id))
-        return _results(self._windows("plain", _listed(per_line), first_id), numbered, window)
+        numbered = (Line(number, line) for number, line in enumerate(lines, first_id))
+        return self._windows("plain", _per_line_lists(per_line), first_id).stream(numbered, window)
 
     def score(
         self,
@@ -141,16 +144,18 @@ class Decoder:
         """Scores a given translation of each line. `first_id` marks a part of a longer input."""
         if form not in get_args(TargetForm):
             raise WfstdecError(f"form must be one of {', '.join(get_args(TargetForm))}")
-        targets, given = _whole(targets), _listed(per_line)
-        lines = [None] * len(targets) if lines is None else _whole(lines)
+        targets = _as_list(targets)
+        given = _per_line_lists(per_line)
+        lines = [None] * len(targets) if lines is None else _as_list(lines)
         if first_id is None:
             self._require_aligned(len(lines), given)
+            first_id = 0
         require_equal_lengths({"the input": len(lines), "the target": len(targets)})
-        numbered = map(Line, itertools.count(first_id or 0), lines, targets)
-        return list(_results(self._windows(form, given, first_id or 0), numbered))
+        numbered = map(Line, itertools.count(first_id), lines, targets)
+        return list(self._windows(form, given, first_id).stream(numbered))
 
     def constraint_fst(self, source: Input = None, **values: Any) -> pynini.Fst:
-        """One line's text constraints, as an acceptor of bytes with their weighted costs.
+        """Returns one line's text constraints as an acceptor of bytes with their weighted costs.
 
         `values` are that line's, as in `terms=["Hund"]`. A file with a line for each input gives
         its first. Predictors that only score, such as `boost` and `ngram`, are left out.
@@ -163,54 +168,51 @@ class Decoder:
         return constraints.fst(source_of(source, 0, self._options.max_nonterminals))
 
     def _files(self) -> list[Path]:
-        """All that the predictors read, which no output may replace."""
-        texts = (path for member in self._system.texts for path in member.source.files)
-        return [*map(Path, self.aligned_files), *texts, *self._system.mapping_files]
+        """Returns all the files that the predictors read, which no output may replace."""
+        text_files = [path for member in self._system.texts for path in member.source.files]
+        return [*map(Path, self.aligned_files), *text_files, *self._system.mapping_files]
 
     def _summaries(self) -> list[str]:
-        return [each.source.summary() for each in self._system.texts if each.source.summary]
+        return [member.source.summary() for member in self._system.texts if member.source.summary]
 
     def _require_aligned(self, count: int, given: Mapping[str, Sequence[Any]]) -> None:
         counts = {name: len(values) for name, values in given.items()}
         require_equal_lengths({"the input": count, **counts, **self._system.aligned_files(given)})
 
-    def _windows(self, form: TargetForm, given: Mapping[str, Any], first_id: int) -> Windows:
-        system, options = self._system, self._options
-        constraints = Constraints(system, given, first_id)
-        maker = TaskMaker(system, constraints, self._forced, options)
-        return Windows(
-            maker,
+    def _windows(self, form: TargetForm, given: Mapping[str, Any], first_id: int) -> Batcher:
+        constraints = Constraints(self._system, given, first_id)
+        return Batcher(
+            TaskMaker(self._system, constraints, self._forced, self._options),
             self._solver,
             constraints,
-            self._coverage,
-            self._losses,
+            self._unknown_token_warnings,
+            self._lost_text_warnings,
             form,
-            options,
-            system.device,
+            self._options,
+            self._system.device,
         )
 
 
-def _results(windows: Windows, lines: Iterator[Line], size: int | None = None) -> Iterator[Result]:
-    while window := list(itertools.islice(lines, size or windows.size)):
-        yield from windows.in_order(window)
+def _without_none(values: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
 
 
-def _whole(lines: Iterable[Any]) -> list[Any]:
+def _as_list(lines: Iterable[Any]) -> list[Any]:
     if isinstance(lines, str | Mapping) or not isinstance(lines, Iterable):
         got = "one string" if isinstance(lines, str) else f"one {type(lines).__name__}"
         raise WfstdecError(f"expected a list with an entry for each line, and got {got}")
     return list(lines)
 
 
-def _listed(per_line: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
+def _per_line_lists(per_line: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
     for name, values in per_line.items():
         is_option = name in Options.model_fields or name in ("weights", "settings")
         if is_option and isinstance(values, str | int | float | Mapping):
             raise WfstdecError(f"{name} is an option of the decoder: use replace({name}=...) first")
-    return {name: _whole(values) for name, values in per_line.items() if values is not None}
+    return {name: _as_list(values) for name, values in per_line.items() if values is not None}
 
 
 def translate_greedily(model: TranslationModel, sources: Sequence[Input]) -> list[str]:
-    """The trainer's dev translations, made on the device where the model is."""
+    """Makes the trainer's dev translations, on the device where the model is."""
     decoder = Decoder(Nmt(model), search="greedy", device=str(model.network.output_bias.device))
     return [result.text for result in decoder.decode(sources)]

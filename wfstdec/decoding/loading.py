@@ -29,15 +29,18 @@ Given: TypeAlias = str | Predictor | pynini.Fst
 
 
 class Entry(NamedTuple):
+    """A predictor as the user listed it, before it is loaded."""
+
     name: str
     spec: Spec
-    ready: Predictor | pynini.Fst | None  # if it was given as an object
+    instance: Predictor | pynini.Fst | None  # It is None unless it was given as an object.
     weight: float
-    values: Mapping[str, Any]
+    values: Mapping[str, Any]  # These are its keys, not yet validated.
 
 
 class Loaded(NamedTuple):
     name: str
+    # It is a predictor or, for a kind with no vocabulary such as `wc`, a factory of predictors.
     made: Predictor | kinds.Guest
     weight: float
     keys: Keys
@@ -52,22 +55,37 @@ def entries(
     settings: Mapping[str, Mapping[str, Any]],
 ) -> list[Entry]:
     """Checks names and weights, which is best done before any model is loaded."""
-    listed: list[tuple[Spec, Any]] = []
-    for given in predictors:
-        if isinstance(given, str):
-            listed += [(spec, None) for spec in parse_specs(given, kinds.names())]
-        elif isinstance(given, pynini.Fst):
-            listed.append((Spec(None, "fst"), given))
-        elif isinstance(given, Predictor):
-            listed.append((Spec(None, re.sub(r"\W", "", type(given).__name__).lower()), given))
-        else:
-            raise WfstdecError(
-                f"a predictor is a SPEC, a Predictor or a pynini.Fst, not {type(given).__name__}"
-            )
+    listed = [pair for given in predictors for pair in _specs_and_instances(given)]
     if not listed:
         raise WfstdecError("no predictors: give at least one, such as --predictors nmt:demo-plain")
     names = assign_names([spec for spec, _ in listed])
-    weights = [1.0] * len(names) if weights is None else weights
+    if weights is None:
+        weights = [1.0] * len(names)
+    _check_weights(weights, names)
+    for name in settings:
+        if name not in names:
+            raise WfstdecError(f"no predictor is named {name!r}; there are {', '.join(names)}")
+    return [
+        Entry(name, spec, instance, weight, settings.get(name, {}))
+        for (spec, instance), name, weight in zip(listed, names, weights, strict=True)
+    ]
+
+
+def _specs_and_instances(given: Given) -> list[tuple[Spec, Predictor | pynini.Fst | None]]:
+    """A string may hold several SPECs. An object gets a SPEC only so that it can be named."""
+    if isinstance(given, str):
+        return [(spec, None) for spec in parse_specs(given, kinds.names())]
+    if isinstance(given, pynini.Fst):
+        return [(Spec(None, "fst"), given)]
+    if isinstance(given, Predictor):
+        kind = re.sub(r"\W", "", type(given).__name__).lower()
+        return [(Spec(None, kind), given)]
+    raise WfstdecError(
+        f"a predictor is a SPEC, a Predictor or a pynini.Fst, not {type(given).__name__}"
+    )
+
+
+def _check_weights(weights: Sequence[float], names: Sequence[str]) -> None:
     if len(weights) != len(names):
         raise WfstdecError(
             f"{len(weights)} weight(s) for {len(names)} predictor(s): {', '.join(names)}"
@@ -76,44 +94,37 @@ def entries(
         raise WfstdecError(f"weights must be finite numbers, not {list(weights)}")
     if max(map(abs, weights)) > LARGEST_SCORE:
         raise WfstdecError(f"weights must lie within ±{LARGEST_SCORE:g}, not {list(weights)}")
-    if unknown := [name for name in settings if name not in names]:
-        raise WfstdecError(f"no predictor is named {unknown[0]!r}; there are {', '.join(names)}")
-    return [
-        Entry(name, spec, ready, weight, settings.get(name, {}))
-        for (spec, ready), name, weight in zip(listed, names, weights, strict=True)
-    ]
 
 
 def load(entry: Entry, options: Options, shared: Shared | None = None) -> Loaded:
-    name, spec, ready, weight, values = entry
-    if ready is None:
-        made, keys = kinds.load(spec, name, values, options, shared)
+    name, spec, instance, weight, values = entry
+    if instance is None:
+        predictor, keys = kinds.load(spec, name, values, options, shared)
     else:
-        made = ready if isinstance(ready, Model) else Guarded(ready, name)
+        predictor = instance if isinstance(instance, Model) else Guarded(instance, name)
         keys = Keys.checked(values, f"settings of {name}")
-    return Loaded(name, made, weight, keys)
+    return Loaded(name, predictor, weight, keys)
 
 
 def with_shared_tokenizers(loaded: Sequence[Loaded], shared: Shared) -> list[Loaded]:
-    """Has models with one tokenizer score the very tokens of the first that reads the source.
+    """Gives all the models of one tokenizer the vocabulary of the first that reads the source.
 
     Their vocabularies differ only in where an output starts and stops, which needs no bridge.
     """
     models = {
-        each.name: each.made
-        for each in loaded
-        if isinstance(each.made, Model) and each.keys.transducer is None
+        item.name: item.made
+        for item in loaded
+        if isinstance(item.made, Model) and item.keys.transducer is None
     }
-    prompted = [model for model in models.values() if model.reads_source]
-    following = {}
+    source_readers = [model for model in models.values() if model.reads_source]
+    followers = {}
     for name, model in models.items():
-        leaders = (each for each in prompted if _have_same_tokens(model, each))
+        leaders = (other for other in source_readers if _have_same_tokens(model, other))
         leader = next(leaders, model)
-        if leader is not model and not (
-            model.reads_source and model.vocabulary == leader.vocabulary
-        ):
-            following[name] = shared.get((model, leader), partial(_following, model, leader))
-    return [each._replace(made=following.get(each.name, each.made)) for each in loaded]
+        if leader is model or (model.reads_source and model.vocabulary == leader.vocabulary):
+            continue
+        followers[name] = shared.get((model, leader), partial(_with_tokenizer_of, leader, model))
+    return [item._replace(made=followers.get(item.name, item.made)) for item in loaded]
 
 
 def _have_same_tokens(model: Model, other: Model) -> bool:
@@ -123,7 +134,7 @@ def _have_same_tokens(model: Model, other: Model) -> bool:
     return model is other or (is_pretrained and has_same_ids)
 
 
-def _following(model: Model, leader: Model) -> Model:
+def _with_tokenizer_of(leader: Model, model: Model) -> Model:
     follower = copy.copy(model)
     follower.vocabulary = leader.vocabulary
     follower.encode = leader.encode  # type: ignore[method-assign]
@@ -131,18 +142,19 @@ def _following(model: Model, leader: Model) -> Model:
 
 
 def vocabulary_of(spec: str) -> Vocabulary:
-    """The tokens of a model, of `spm:FILE` or `words:FILE`, or the bytes of `text`."""
+    """Returns the tokens of a model, of `spm:FILE` or `words:FILE`, or the bytes of `text`."""
     kind, _, argument = spec.partition(":")
     if spec.lower() in ("text", "bytes"):
         return BYTES
     if kind.lower() == "words":
         lines = read_sheet(path_of(argument), "cells")
-        words = (word for line in lines for word in line.split()[:1])
-        return Vocabulary.of_words([w for w in dict.fromkeys(words) if w not in ("<unk>", "</s>")])
+        words = dict.fromkeys(line.split()[0] for line in lines if line.strip())
+        return Vocabulary.of_words([word for word in words if word not in ("<unk>", "</s>")])
     if kind.lower() == "spm":
         return Subwords.load(path_of(argument)).vocabulary
     first, *others = entries([spec], None, {})
-    is_model = not others and first.spec.kind not in TEXT_KINDS
-    if not is_model or not isinstance(made := load(first, Options(device="cpu")).made, Predictor):
-        raise WfstdecError(f"{spec} has no tokens: name one model, spm:FILE, words:FILE or text")
-    return made.vocabulary
+    if not others and first.spec.kind not in TEXT_KINDS:
+        predictor = load(first, Options(device="cpu")).made
+        if isinstance(predictor, Predictor):
+            return predictor.vocabulary
+    raise WfstdecError(f"{spec} has no tokens: name one model, spm:FILE, words:FILE or text")

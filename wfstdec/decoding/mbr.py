@@ -13,7 +13,10 @@ from wfstdec.core.results import Hypothesis
 def by_expected_chrf(
     hypotheses: Sequence[Hypothesis], log_weights: Sequence[float]
 ) -> list[Hypothesis]:
-    """Each stands for the truth in proportion to its weight. Of equals, the earlier goes first."""
+    """Sorts the hypotheses, each of which also serves as a reference in proportion to its weight.
+
+    Of equals, the earlier goes first.
+    """
     highest = max(log_weights, default=0.0)
     weights: dict[str, float] = defaultdict(float)
     for hypothesis, log_weight in zip(hypotheses, log_weights, strict=True):
@@ -21,6 +24,7 @@ def by_expected_chrf(
     if len(weights) < 2:
         return list(hypotheses)
     texts = list(weights)
-    (utilities,) = pairwise_chrf([texts], [texts])
-    expected = dict(zip(texts, np.array(utilities) @ np.array([*weights.values()]), strict=True))
-    return sorted(hypotheses, key=lambda each: -expected[each.text])
+    (chrf_matrix,) = pairwise_chrf([texts], [texts])
+    expected_chrf = np.array(chrf_matrix) @ np.array(list(weights.values()))
+    by_text = dict(zip(texts, expected_chrf, strict=True))
+    return sorted(hypotheses, key=lambda hypothesis: -by_text[hypothesis.text])

@@ -1,10 +1,13 @@
-"""Takes each predictor's score apart by its own tokens, in one more pass over what was found."""
+"""Splits each predictor's score among its tokens, by one more pass over the hypotheses."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from wfstdec.core.ensemble import Member
 from wfstdec.core.protocol import FORBIDDEN, UNLIMITED, Predictor, Source
-from wfstdec.core.results import PredictorScore
+from wfstdec.core.results import Hypothesis, PredictorScore, Result
+from wfstdec.decoding.scheduling import chunks
+from wfstdec.decoding.tasks import Problem
 from wfstdec.fsts.runtime.automata.base import Automaton
 from wfstdec.fsts.runtime.cascade import Cascade
 from wfstdec.predictors.bridge.scorer import Bridge
@@ -14,63 +17,102 @@ from wfstdec.search.forced import token_scores
 from wfstdec.text.vocabulary import piece_spelling
 
 
+def with_token_scores(
+    members: Sequence[Member], lines: Sequence[Problem], results: Sequence[Result], max_rows: int
+) -> list[Result]:
+    """Fills in `token_scores` for every predictor of every hypothesis."""
+    rows: list[tuple[Source, Hypothesis]] = []
+    for line, result in zip(lines, results, strict=True):
+        rows += [(line.source, hypothesis) for hypothesis in result.hypotheses]
+    # Each model scores all the rows together, and they are then taken in the same order.
+    model_scores = {}
+    for member in members:
+        reports = [(source, hypothesis.predictors[member.name]) for source, hypothesis in rows]
+        model_scores[member.name] = iter(by_model(member.predictor, reports, max_rows))
+
+    def filled_in(line: Problem, hypothesis: Hypothesis) -> Hypothesis:
+        scores = {}
+        for name, score in hypothesis.predictors.items():
+            if name in model_scores:
+                by_token = next(model_scores[name])
+            else:
+                by_token = _by_automata(line.automata.get(name, ()), score)
+            scores[name] = replace(score, token_scores=by_token)
+        return replace(hypothesis, predictors=scores)
+
+    completed = []
+    for line, result in zip(lines, results, strict=True):
+        hypotheses = [filled_in(line, hypothesis) for hypothesis in result.hypotheses]
+        completed.append(replace(result, hypotheses=hypotheses))
+    return completed
+
+
 def by_model(
-    predictor: Predictor, found: Sequence[tuple[Source, PredictorScore]], rows: int
+    predictor: Predictor, reports: Sequence[tuple[Source, PredictorScore]], max_rows: int
 ) -> list[list[float]]:
-    """A number for each token, and one for the end. At most `rows` are scored at a time."""
-    names = {name for _, score in found for name in score.tokens}
-    scoring = _reader_of(predictor, names)
-    if scoring is None:
-        return [all_at_end(score) for _, score in found]
+    """Returns, for each report, a score for each token and one for the end."""
+    tokens = {token for _, score in reports for token in score.tokens}
+    reader = _predictor_of_tokens(predictor, tokens)
+    if reader is None:
+        return [_all_at_end(score) for _, score in reports]
     scores: list[list[float]] = []
-    for start in range(0, len(found), rows):
-        part = found[start : start + rows]
+    for chunk in chunks(reports, max_rows):
         # The limits count the external predictor's tokens, which these need not be.
-        sources = [replace(source, min_length=0, max_length=UNLIMITED) for source, _ in part]
-        ids = [[scoring.vocabulary.ids[name] for name in score.tokens] for _, score in part]
-        scores += token_scores(scoring, sources, ids)
+        sources = [replace(source, min_length=0, max_length=UNLIMITED) for source, _ in chunk]
+        ids = [[reader.vocabulary.ids[token] for token in score.tokens] for _, score in chunk]
+        scores += token_scores(reader, sources, ids)
     return scores
 
 
-def by_automata(automata: Sequence[Automaton], score: PredictorScore) -> list[float]:
+def _by_automata(automata: Sequence[Automaton], score: PredictorScore) -> list[float]:
     """A text predictor's tokens are words. The stages of a cascade are known only as wholes."""
-    if not automata or any(isinstance(each, Cascade) for each in automata):
-        return all_at_end(score)
-    by_word = zip(*(_word_scores(each, score.tokens) for each in automata), strict=True)
-    scores = [sum(word) for word in by_word]
-    return [*scores, score.score - sum(scores)]
+    if not automata or any(isinstance(automaton, Cascade) for automaton in automata):
+        return _all_at_end(score)
+    by_automaton = [_word_scores(automaton, score.tokens) for automaton in automata]
+    by_word = [sum(scores) for scores in zip(*by_automaton, strict=True)]
+    return [*by_word, score.score - sum(by_word)]
 
 
-def all_at_end(score: PredictorScore) -> list[float]:
-    return [*[0.0] * len(score.tokens), score.score]
+def _all_at_end(score: PredictorScore) -> list[float]:
+    return [0.0] * len(score.tokens) + [score.score]
 
 
 def _word_scores(automaton: Automaton, words: Sequence[str]) -> Iterator[float]:
-    """A word is paid for by the space after it, which the last has only if that is harmless."""
+    """A word's score often comes with the space after it, so that space is read with the word.
+
+    The last word has none. It is given one only if the automaton cannot refuse it.
+    """
     node = automaton.root()
-    owed = automaton.start_score
-    for number, word in enumerate(words, 1):
-        has_space = number < len(words) or automaton.only_scores
-        reached, score = node.read(word.encode() + b" " * has_space)
+    start_score = automaton.start_score
+    for index, word in enumerate(words):
+        has_space = index < len(words) - 1 or automaton.only_scores
+        text = f"{word} " if has_space else word
+        reached, score = node.read(text.encode())
         if reached is None or score == FORBIDDEN:
-            yield from [0.0] * (len(words) + 1 - number)
+            yield from [0.0] * (len(words) - index)
             return
-        yield owed + score
+        yield start_score + score
         node = reached
-        owed = 0.0
+        start_score = 0.0
 
 
-def _reader_of(predictor: Predictor, names: set[str]) -> Predictor | None:
-    """The predictor whose tokens these are: a user's wrapper reports those of what it wraps."""
-    inner = predictor.predictor if isinstance(predictor, Guarded) else predictor
-    if isinstance(inner, Bridge) and len(inner.inner.members) == 1:
-        return _reader_of(inner.inner.members[0].predictor, names)
+def _predictor_of_tokens(predictor: Predictor, tokens: set[str]) -> Predictor | None:
+    """Returns a predictor that can score the tokens which `predictor` reported, if there is one.
+
+    A user's bridge reports the tokens of what it wraps, and `wc` may report stand-ins.
+    """
+    unguarded = predictor.predictor if isinstance(predictor, Guarded) else predictor
+    if isinstance(unguarded, Bridge) and len(unguarded.inner.members) == 1:
+        return _predictor_of_tokens(unguarded.inner.members[0].predictor, tokens)
     vocabulary = predictor.vocabulary
-    stand_ins = sorted(names - vocabulary.ids.keys())
+    stand_ins = sorted(tokens - vocabulary.ids.keys())
     if not stand_ins:
         return predictor
     if not isinstance(predictor, WordCount):
         return None
-    spellings = (*vocabulary.spellings, *map(piece_spelling, stand_ins))
-    tokens = (*vocabulary.tokens, *stand_ins)
-    return predictor.over(replace(vocabulary, tokens=tokens, spellings=spellings))
+    extended = replace(
+        vocabulary,
+        tokens=(*vocabulary.tokens, *stand_ins),
+        spellings=(*vocabulary.spellings, *map(piece_spelling, stand_ins)),
+    )
+    return predictor.over(extended)
