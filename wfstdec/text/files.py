@@ -19,7 +19,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def is_valid_text(text: str) -> bool:
-    """False if `read_lines` kept bytes in it that are not UTF-8."""
+    """Returns False if `read_lines` kept bytes in it that are not UTF-8."""
     return not _SURROGATE.search(text)
 
 
@@ -44,7 +44,7 @@ def read_lines(path: Path | None, *, keep_invalid: bool = False) -> Iterator[str
                         f"{display_name(path)}, line 1: not valid UTF-8, but UTF-16: {_REMEDY}"
                     )
                 text = line.decode("utf-8-sig" if number == 1 else "utf-8", errors)
-                if number == 1 and not text.endswith("\n"):
+                if number == 1 and not text.endswith("\n"):  # The file has no LF at all.
                     yield from text.removesuffix("\r").split("\r")
                 else:
                     yield text.removesuffix("\n").removesuffix("\r")
@@ -58,7 +58,7 @@ def read_lines(path: Path | None, *, keep_invalid: bool = False) -> Iterator[str
 
 
 def gzipped_or_not(path: Path) -> Path:
-    """The file itself or, if it is missing, its twin with or without `.gz`."""
+    """Returns the path or, if that is missing, its twin with or without `.gz`."""
     twin = path.with_suffix("") if path.suffix == ".gz" else Path(f"{path}.gz")
     return twin if twin.is_file() and not path.exists() else path
 
@@ -89,7 +89,10 @@ def line_writer(
 def byte_writer(
     path: Path | None, inputs: Iterable[Path | None] = ()
 ) -> Iterator[Callable[[], BinaryIO]]:
-    """Gives a function that opens the output, so an early error leaves an older file as it was."""
+    """Gives a function that returns the output stream, and opens it on the first call.
+
+    An error before the first write thus leaves an older file as it was.
+    """
     require_writable(path, inputs)
     with ExitStack() as closing:
 
@@ -101,15 +104,19 @@ def byte_writer(
             return closing.enter_context(opener(path, "wb"))
 
         yield stream
-        stream()
+        stream()  # This creates the file if nothing was written.
 
 
 def require_writable(path: Path | None, inputs: Iterable[Path | None]) -> None:
-    if path and path.is_file() and any(p and p.exists() and p.samefile(path) for p in inputs):
+    if path is None:
+        return
+    existing_inputs = (other for other in inputs if other and other.exists())
+    if path.is_file() and any(other.samefile(path) for other in existing_inputs):
         raise WfstdecError(f"{path} is also an input: choose another output file")
-    if path and (path.is_dir() or not path.absolute().parent.is_dir()):
-        reason = "it is a folder" if path.is_dir() else f"there is no folder {path.parent}"
-        raise WfstdecError(f"cannot write {path}: {reason}")
+    if path.is_dir():
+        raise WfstdecError(f"cannot write {path}: it is a folder")
+    if not path.absolute().parent.is_dir():
+        raise WfstdecError(f"cannot write {path}: there is no folder {path.parent}")
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -26,19 +26,20 @@ class InflectedVocabulary(Vocabulary):
 
     @classmethod
     def of(cls, plain: Vocabulary, inflections: tuple[Inflection, ...]) -> "InflectedVocabulary":
-        values = {each.name: getattr(plain, each.name) for each in fields(plain)}
+        values = {member.name: getattr(plain, member.name) for member in fields(plain)}
         return cls(**values, inflections=inflections)
 
     @cached_property
     def commonest(self) -> dict[tuple[int, ...], Inflection]:
-        """By the tag and the lemma's tokens. Of equals, the first."""
-        ranked = sorted(self.inflections, key=lambda each: -each.times)
-        return {(each.tag, *each.lemma): each for each in reversed(ranked)}
+        """Maps a tag followed by a lemma's tokens to its commonest form. The first wins a tie."""
+        ranked = sorted(self.inflections, key=lambda entry: -entry.times)
+        # Later entries replace earlier ones, so the commonest must come last.
+        return {(entry.tag, *entry.lemma): entry for entry in reversed(ranked)}
 
     def text(self, ids: Iterable[int]) -> str:
         """A pair never seen prints as its lemma, as does a lemma with no tag."""
         ids = tuple(ids)
-        starts = [place for place, token in enumerate(ids) if token in self.nonterminals]
+        starts = [index for index, token in enumerate(ids) if token in self.nonterminals]
         words = []
         for start, end in itertools.pairwise([0, *starts, len(ids)]):
             known = self.commonest.get(ids[start:end])

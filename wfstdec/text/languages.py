@@ -8,7 +8,7 @@ _CODE = re.compile(r"[a-z]{2,3}([-_]\w{2,8})*", re.IGNORECASE | re.ASCII)
 
 
 def language_tag(text: str) -> str:
-    """The standard tag, such as `pt-BR`."""
+    """Returns the standard tag, such as `pt-BR`, for a code or a name."""
     tag = tag_of_code(text.strip()) or tag_of_name(text.strip())
     if tag is None:
         raise WfstdecError(f"{text!r} is not a language: give an ISO code, such as de or pt-BR")
@@ -36,14 +36,14 @@ def tag_of_name(text: str) -> str | None:
     except LookupError:
         return None
     # The search also succeeds if only the first words are a name, as in "English definition".
-    own_words = re.findall(r"\w+", f"{language.display_name()} {language.autonym()}".lower())
+    name_words = re.findall(r"\w+", f"{language.display_name()} {language.autonym()}".lower())
     later_words = re.findall(r"\w+", text.lower())[1:]
-    is_whole = set(later_words) <= {*own_words, "simplified", "traditional"}
+    is_whole = set(later_words) <= {*name_words, "simplified", "traditional"}
     return language.to_tag() if is_whole and len(language.language or "") == 2 else None
 
 
 def tag_of_variety(language: str, text: str) -> str | None:
-    """The language in a region or script, which `text` gives by its code or its name."""
+    """Returns the tag of the language in the region or script that `text` names, if it does."""
     import langcodes
 
     subtag = {"simplified": "Hans", "traditional": "Hant"}.get(text, text)
@@ -57,7 +57,7 @@ def tag_of_variety(language: str, text: str) -> str | None:
 
 
 def is_same_variety(first: str, second: str) -> bool:
-    """True for `zh-CN` and `zh-Hans`, since each implies the other."""
+    """Tells whether each tag implies the other, as `zh-CN` and `zh-Hans` do."""
     import langcodes
 
     return langcodes.get(first).maximize() == langcodes.get(second).maximize()

@@ -6,6 +6,7 @@ out of which its own placeholders may not move.
 """
 
 import re
+from dataclasses import dataclass
 from typing import NamedTuple
 
 MARKUP = re.compile(
@@ -34,6 +35,7 @@ _QUOTED = re.compile(r"'[{}#][{}#]*'")
 
 class Placeholder(NamedTuple):
     text: str
+    # A branch's scope is numbered by the offset at which the branch starts.
     scope: int = WHOLE_LINE
     # The rest describe a piece of a message's syntax.
     next_scope: int | None = None
@@ -42,44 +44,60 @@ class Placeholder(NamedTuple):
     has_text_after: bool = False
 
 
+@dataclass
+class _OpenMessage:
+    outer_scope: int
+    # This is the index, among the placeholders, of the syntax that began the current branch.
+    branch_start: int
+
+
 def find_markup(text: str) -> tuple[list[Placeholder], str]:
-    """The placeholders in their order, and all the other text."""
-    found: list[Placeholder] = []
-    rest = []
+    """Returns the placeholders in their order, and all the other text."""
+    placeholders: list[Placeholder] = []
+    other_text = []
     has_plural = any(match[1] != "select" for match in _OPENING.finditer(text))
-    # For each message that is open: the scope around it, and the index of its last syntax.
-    messages: list[tuple[int, int]] = []
+    messages: list[_OpenMessage] = []  # The innermost is last.
     scope = WHOLE_LINE
-    at = 0
-    while at < len(text):
-        if match := _OPENING.match(text, at):
-            messages.append((scope, len(found)))
-            found.append(Placeholder(match[0], scope, match.end(), starts_branch=True))
-        elif messages and (match := _BETWEEN_BRANCHES.match(text, at)):
-            messages[-1] = messages[-1][0], len(found)
-            found.append(Placeholder(match[0], scope, match.end(), True, True))
-        elif messages and (match := _CLOSING.match(text, at)):
-            found.append(Placeholder(match[0], scope, messages.pop()[0], ends_branch=True))
-        elif match := (_QUOTED.match(text, at) if messages else None) or MARKUP.match(text, at):
-            found.append(Placeholder(match[0], scope))
-        elif has_plural and text[at] == "#":
-            found.append(Placeholder("#", scope))
+    offset = 0
+    while offset < len(text):
+        if match := _OPENING.match(text, offset):
+            messages.append(_OpenMessage(scope, len(placeholders)))
+            placeholder = Placeholder(match[0], scope, match.end(), starts_branch=True)
+        elif messages and (match := _BETWEEN_BRANCHES.match(text, offset)):
+            messages[-1].branch_start = len(placeholders)
+            placeholder = Placeholder(
+                match[0], scope, match.end(), ends_branch=True, starts_branch=True
+            )
+        elif messages and (match := _CLOSING.match(text, offset)):
+            placeholder = Placeholder(match[0], scope, messages.pop().outer_scope, ends_branch=True)
+        elif match := _match_simple_markup(text, offset, in_message=bool(messages)):
+            placeholder = Placeholder(match[0], scope)
+        elif has_plural and text[offset] == "#":
+            placeholder = Placeholder("#", scope)
         else:
-            rest.append(text[at])
-            if messages and text[at].isalnum():
-                last = messages[-1][1]
-                found[last] = found[last]._replace(has_text_after=True)
-        if match and found[-1].next_scope is not None:
-            scope = found[-1].next_scope
-        at = match.end() if match else at + 1
+            other_text.append(text[offset])
+            if messages and text[offset].isalnum():
+                index = messages[-1].branch_start
+                placeholders[index] = placeholders[index]._replace(has_text_after=True)
+            offset += 1
+            continue
+        placeholders.append(placeholder)
+        offset += len(placeholder.text)
+        if placeholder.next_scope is not None:
+            scope = placeholder.next_scope
     if messages:
-        # A message that never closes is none.
-        return [Placeholder(each) for each in MARKUP.findall(text)], MARKUP.sub("", text)
-    return found, "".join(rest)
+        # A message that never closes is read as ordinary text.
+        return [Placeholder(markup) for markup in MARKUP.findall(text)], MARKUP.sub("", text)
+    return placeholders, "".join(other_text)
+
+
+def _match_simple_markup(text: str, offset: int, in_message: bool) -> re.Match[str] | None:
+    quoted = _QUOTED.match(text, offset) if in_message else None
+    return quoted or MARKUP.match(text, offset)
 
 
 def markup_spans(text: str) -> list[range]:
-    """Where the placeholders are."""
+    """Returns the range of characters that each placeholder covers."""
     spans: list[range] = []
     if any(opening in text for opening in "<{%"):
         for placeholder in find_markup(text)[0]:

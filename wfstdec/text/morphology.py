@@ -20,19 +20,19 @@ _TABLE_NAMES = {"no": "nb", "hr": "hbs", "sr": "hbs", "bs": "hbs", "fil": "tl"}
 # A word that no table has inflects like its last part, if that has at least this many letters.
 _SHORTEST_PART = 4
 _SAMPLE_SIZE = 4000
-_LEAST_SHARE_OF_ENDING = 0.02
+_MIN_SHARE_OF_ENDING = 0.02
 _LONGEST_ENDING = 3
 # Of long lemmas, this share splits into two words in German, Dutch, Swedish and Finnish, and a
 # smaller one in English, French, Spanish and Turkish.
-_LEAST_SHARE_OF_COMPOUNDS = 0.4
+_MIN_SHARE_OF_COMPOUNDS = 0.4
 # Lemmas are a larger share of the table than this in English, whose adjectives do not agree.
-_MOST_SHARE_OF_LEMMAS = 0.36
+_MAX_SHARE_OF_LEMMAS = 0.36
 # A paradigm of more forms than this changes an ending of two letters, as a Slavic adjective does.
 _SMALL_PARADIGM = 8
 
 
 class Morphology:
-    """That of a language whose words do not change."""
+    """The base class, which serves as it is for a language whose words do not change."""
 
     # Whether words are written together to make new ones.
     has_compounds = False
@@ -42,15 +42,15 @@ class Morphology:
     has_agreement = False
 
     def listed_lemma(self, word: str) -> str:
-        """Its one lemma with no guessing, or else the word itself."""
+        """Returns the lemma that a table lists, with no guessing, or else the word itself."""
         return word
 
     def lemmas(self, word: str) -> set[str]:
-        """The dictionary forms that it may be a form of. Their case may differ from its own."""
+        """Returns the dictionary forms that the word may have. They may differ from it in case."""
         return set()
 
     def forms(self, word: str) -> set[str]:
-        """The other forms of a dictionary form."""
+        """Returns the other forms of a dictionary form."""
         return set()
 
 
@@ -76,6 +76,8 @@ def _morphology(language: str) -> Morphology:
 
 
 class _LemmaTable(Morphology):
+    """Looks words up in simplemma's table, which maps each form to one lemma."""
+
     def __init__(self, language: str) -> None:
         from simplemma.strategies import DefaultDictionaryFactory
 
@@ -84,7 +86,7 @@ class _LemmaTable(Morphology):
         self._sample = self._words[:: max(1, len(self._words) // _SAMPLE_SIZE)]
 
     def lemmas(self, word: str) -> set[str]:
-        listed = {self._lemma_of[each] for each in _cases(word) if each in self._lemma_of}
+        listed = {self._lemma_of[form] for form in self._listed_cases(word)}
         stems = {word.removesuffix(ending) for ending in self._endings}
         acronyms = {stem for stem in stems if len(stem) > 1 and stem.isupper()}
         if listed:
@@ -98,24 +100,24 @@ class _LemmaTable(Morphology):
         return recased(word, lemma) if lemma else word
 
     def forms(self, word: str) -> set[str]:
-        known = [each for each in _cases(word) if each in self._lemma_of][:1]
-        start, last_part = ("", known[0]) if known else self._split(word)
-        listed = self._paradigm(last_part) if last_part else []
-        found = {recased(word, start + lowered(form)) for form in listed}
+        listed = self._listed_cases(word)
+        start, last_part = ("", listed[0]) if listed else self._split(word)
+        paradigm = self._paradigm(last_part) if last_part else []
+        forms = {recased(word, start + lowered(form)) for form in paradigm}
         # The tables have gaps, such as many a plural.
-        return found | {word + ending for ending in self._endings}
+        return forms | {word + ending for ending in self._endings}
 
     @cached_property
     def has_compounds(self) -> bool:  # type: ignore[override]
         lemmas = {self._lemma_of[word] for word in self._sample}
-        long = [lemma for lemma in lemmas if len(lemma) >= 10 and lemma.isalpha()]
-        compounds = sum(map(self._is_compound, long))
-        return compounds > _LEAST_SHARE_OF_COMPOUNDS * len(long)
+        long_lemmas = [lemma for lemma in lemmas if len(lemma) >= 10 and lemma.isalpha()]
+        compounds = sum(map(self._is_compound, long_lemmas))
+        return compounds > _MIN_SHARE_OF_COMPOUNDS * len(long_lemmas)
 
     @cached_property
     def has_agreement(self) -> bool:  # type: ignore[override]
         lemmas = sum(self._lemma_of[word] == word for word in self._sample)
-        return lemmas < _MOST_SHARE_OF_LEMMAS * len(self._sample)
+        return lemmas < _MAX_SHARE_OF_LEMMAS * len(self._sample)
 
     def _paradigm(self, word: str) -> list[str]:
         lemma = self._lemma_of[word]
@@ -128,20 +130,26 @@ class _LemmaTable(Morphology):
         return [form for form in forms if _shared_start(form, word) >= stem_length]
 
     def _split(self, word: str) -> tuple[str, str]:
-        """Its start, and its longest last part that the table has, if any."""
+        """Splits off the longest last part that the table has. That is empty if there is none."""
         for cut in range(2, len(word) - _SHORTEST_PART + 1):
-            parts = word[cut:], word[cut:].capitalize()
-            for part in parts[::-1] if word[0].isupper() else parts:
+            parts = [word[cut:], word[cut:].capitalize()]
+            if word[0].isupper():
+                parts.reverse()
+            for part in parts:
                 if part in self._lemma_of:
                     return word[:cut], part
         return word, ""
 
     def _is_compound(self, lemma: str) -> bool:
         cuts = range(_SHORTEST_PART, len(lemma) - _SHORTEST_PART + 1)
-        return any(self._knows(lemma[:cut]) and self._knows(lemma[cut:]) for cut in cuts)
+        return any(
+            self._listed_cases(lemma[:cut]) and self._listed_cases(lemma[cut:]) for cut in cuts
+        )
 
-    def _knows(self, word: str) -> bool:
-        return any(each in self._lemma_of for each in _cases(word))
+    def _listed_cases(self, word: str) -> list[str]:
+        """Returns those that the table has of the word, its lower case and its title case."""
+        cases = (word, lowered(word), word.capitalize())
+        return [form for form in cases if form in self._lemma_of]
 
     @cached_property
     def _lemma_hashes(self) -> np.ndarray:
@@ -150,12 +158,16 @@ class _LemmaTable(Morphology):
 
     @cached_property
     def _endings(self) -> list[str]:
-        """The commonest of those that forms add to their lemmas."""
+        """Lists the commonest endings that forms add to their lemmas."""
         pairs = ((word, self._lemma_of[word]) for word in self._sample)
         counts = Counter(word[len(lemma) :] for word, lemma in pairs if word.startswith(lemma))
         del counts[""]
-        least = _LEAST_SHARE_OF_ENDING * counts.total()
-        return [e for e, count in counts.items() if count >= least and len(e) <= _LONGEST_ENDING]
+        min_count = _MIN_SHARE_OF_ENDING * counts.total()
+        return [
+            ending
+            for ending, count in counts.items()
+            if count >= min_count and len(ending) <= _LONGEST_ENDING
+        ]
 
 
 class _Korean(Morphology):
@@ -179,15 +191,15 @@ class _Korean(Morphology):
         # A word alone is often ambiguous, so several analyses count.
         with self._lock:
             analyses = self._kiwi.analyze(word, top_n=3)
-        found = set()
+        lemmas = set()
         for tokens, _ in analyses:
             for token in reversed(tokens):
                 if token.tag.startswith(self._PREDICATES):
-                    found.add(word[: token.start] + token.form + self._CITATION_ENDING)
+                    lemmas.add(word[: token.start] + token.form + self._CITATION_ENDING)
                 if not token.tag.startswith(self._ATTACHED):
                     break
-                found.add(word[: token.start])
-        return found - {""}
+                lemmas.add(word[: token.start])
+        return lemmas - {""}
 
     def forms(self, word: str) -> set[str]:
         with self._lock:
@@ -201,7 +213,7 @@ class _Korean(Morphology):
 
 
 def recased(word: str, form: str) -> str:
-    """The form, with the word's own capitals as far as the two agree."""
+    """Gives the form the word's capitals as far as the two agree: iPad and ipads give iPads."""
     shared = _shared_start(word, form)
     if not shared and word[0].isupper():
         return form.capitalize()
@@ -210,7 +222,3 @@ def recased(word: str, form: str) -> str:
 
 def _shared_start(first: str, second: str) -> int:
     return Prefix.similarity(lowered(first), lowered(second))
-
-
-def _cases(word: str) -> tuple[str, ...]:
-    return word, lowered(word), word.capitalize()

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from wfstdec.errors import WfstdecError
 
-STDIN, STDOUT = 0, 1
-# Of our own models, and of Hugging Face's.
+STDIN = 0
+STDOUT = 1
+# These are the files of our own models, and of Hugging Face's.
 _MODEL_FILE = re.compile(
     r"(\w*config|forms|tokenizer|\w*vocab|added_tokens|special_tokens_map|.*\.index)\.json"
     r"|(recipe|progress)\.json|log\.jsonl|(merges|vocab)\.txt|pytorch_model.*\.bin|.*\.(safetensors|model|spm)"
@@ -16,18 +17,19 @@ _MODEL_FILE = re.compile(
 
 
 def identity(file: Path | int) -> tuple[int, int] | None:
-    """The same for every link to a file, and every stream open on it. None for all else."""
+    """Returns a regular file's device and inode, which its links and open streams all share."""
     try:
-        found = os.stat(file)  # noqa: PTH116 (it may be a descriptor)
+        status = os.stat(file)  # noqa: PTH116 (it may be a descriptor)
     except (OSError, ValueError):
         return None
-    return (found.st_dev, found.st_ino) if stat.S_ISREG(found.st_mode) else None
+    return (status.st_dev, status.st_ino) if stat.S_ISREG(status.st_mode) else None
 
 
 def check_output(path: Path) -> None:
-    if not (own := identity(path)):
+    output = identity(path)
+    if output is None:
         return
-    if own == identity(STDIN):
+    if output == identity(STDIN):
         raise WfstdecError(f"{path} is also an input: choose another output file")
     if _MODEL_FILE.fullmatch(path.name) and (path.parent / "config.json").is_file():
         raise WfstdecError(f"{path} is part of a model: choose another output file")
@@ -35,5 +37,6 @@ def check_output(path: Path) -> None:
 
 def check_input(path: Path | None) -> None:
     """A command that streams would read its own output for ever."""
-    if (own := identity(path or STDIN)) and own == identity(STDOUT):
+    input_file = identity(path or STDIN)
+    if input_file and input_file == identity(STDOUT):
         raise WfstdecError("standard output is also an input: choose another output file")

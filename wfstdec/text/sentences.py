@@ -3,7 +3,8 @@
 import re
 import unicodedata
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import regex
@@ -22,14 +23,14 @@ _STOP_BEFORE_TEXT = regex.compile(r"[\p{Sentence_Terminal}…]\W*\w")
 
 class Split(NamedTuple):
     sentences: list[str]
-    # What stands before, between and after them: spaces, and tags that enclose several.
+    # The text before, between and after them: spaces, and tags that enclose several sentences.
     gaps: list[str]
 
 
 def split_sentences(text: str, language: str) -> Split:
     if not _STOP_BEFORE_TEXT.search(text):
         return Split([text], ["", ""])
-    spans = _spans(text, language)
+    spans = _sentence_spans(text, language)
     for opening, closing in _tag_pairs(text):
         starts = [start for start, _ in spans]
         first = bisect_right(starts, opening.start()) - 1
@@ -37,6 +38,7 @@ def split_sentences(text: str, language: str) -> Split:
         if first == last:
             continue
         if spans[first][0] == opening.start() and spans[last][1] == closing.end():
+            # The tags enclose whole sentences, so they go into the gaps.
             spans[first] = _trimmed(text, opening.end(), spans[first][1])
             spans[last] = _trimmed(text, spans[last][0], closing.start())
         else:
@@ -48,21 +50,25 @@ def split_sentences(text: str, language: str) -> Split:
     return Split([text[start:end] for start, end in spans], gaps)
 
 
-def without_edge_symbols(split: Split, is_wanted: Callable[[str], bool]) -> Split:
-    """Moves the wanted symbols at each sentence's start and end, such as emoji, into the gaps."""
+def without_edge_symbols(split: Split, may_move: Callable[[str], bool]) -> Split:
+    """Moves symbols such as emoji from each sentence's start and end into the gaps."""
+
+    def must_stay(grapheme: str) -> bool:
+        is_symbol = unicodedata.category(grapheme[0]) == "So"
+        return not grapheme.isspace() and not (is_symbol and may_move(grapheme))
+
     sentences = []
     gaps = list(split.gaps)
     for number, sentence in enumerate(split.sentences):
         graphemes = GRAPHEME.findall(sentence)
-        kept = [
-            index
-            for index, each in enumerate(graphemes)
-            if not (each.isspace() or (unicodedata.category(each[0]) == "So" and is_wanted(each)))
-        ]
-        start, end = (kept[0], kept[-1] + 1) if kept else (0, len(graphemes))
-        if before := "".join(graphemes[:start]).strip():
+        kept = [index for index, grapheme in enumerate(graphemes) if must_stay(grapheme)]
+        start = kept[0] if kept else 0
+        end = kept[-1] + 1 if kept else len(graphemes)
+        before = "".join(graphemes[:start]).strip()
+        after = "".join(graphemes[end:]).strip()
+        if before:
             gaps[number] += f"{before} "
-        if after := "".join(graphemes[end:]).strip():
+        if after:
             space = "" if gaps[number + 1].startswith("</") else " "
             gaps[number + 1] = f" {after}{space}{gaps[number + 1]}"
         sentences.append("".join(graphemes[start:end]))
@@ -75,17 +81,22 @@ def join_sentences(sentences: Sequence[str], gaps: Sequence[str]) -> str:
     for sentence, gap in zip(sentences, gaps[1:], strict=True):
         closing = _closing_tags(gap, 0)
         # A full-width stop has its space built in.
-        is_wide_stop = unicodedata.east_asian_width(sentence[-1:] or " ") in ("W", "F")
-        space = "" if is_wide_stop and unicodedata.category(sentence[-1])[0] == "P" else " "
-        parts += [sentence, closing, space, _spaced(gap[len(closing) :].lstrip())]
+        space = "" if _ends_with_wide_punctuation(sentence) else " "
+        rest = gap[len(closing) :].lstrip()
+        if re.search("</[^<>]*>$", rest):
+            rest += " "
+        parts += [sentence, closing, space, rest]
     return re.sub(" +", " ", "".join(parts)).strip(" ")
 
 
-def _spaced(gap: str) -> str:
-    return f"{gap} " if re.search("</[^<>]*>$", gap) else gap
+def _ends_with_wide_punctuation(sentence: str) -> bool:
+    if not sentence:
+        return False
+    is_wide = unicodedata.east_asian_width(sentence[-1]) in ("W", "F")
+    return is_wide and unicodedata.category(sentence[-1]).startswith("P")
 
 
-def _spans(text: str, language: str) -> list[tuple[int, int]]:
+def _sentence_spans(text: str, language: str) -> list[tuple[int, int]]:
     # The splitter sees a tag as a space, and a placeholder or a whole message as a word.
     masked = _ANY_TAG.sub(lambda match: " " * len(match[0]), text)
     masked = _BRACES.sub(lambda match: "Name".ljust(len(match[0]), "e")[: len(match[0])], masked)
@@ -95,7 +106,7 @@ def _spans(text: str, language: str) -> list[tuple[int, int]]:
         has_words = any(map(str.isalnum, masked[cuts[-1] : end]))
         if has_words and any(map(str.isalnum, masked[end:])):
             cuts.append(end + len(_closing_tags(text, end)))
-    return [_trimmed(text, *span) for span in zip(cuts, [*cuts[1:], len(text)], strict=True)]
+    return [_trimmed(text, start, end) for start, end in pairwise([*cuts, len(text)])]
 
 
 def _closing_tags(text: str, start: int) -> str:
@@ -108,14 +119,15 @@ def _trimmed(text: str, start: int, end: int) -> tuple[int, int]:
     return end - len(part.lstrip()), start + len(part.rstrip())
 
 
-def _tag_pairs(text: str) -> Iterator[tuple[re.Match[str], re.Match[str]]]:
-    """The outermost first."""
-    waiting: dict[str, list[re.Match[str]]] = {}
+def _tag_pairs(text: str) -> list[tuple[re.Match[str], re.Match[str]]]:
+    """Returns each opening tag with its closing tag, the outermost first."""
+    open_tags: dict[str, list[re.Match[str]]] = {}
     pairs = []
     for tag in TAG.finditer(text):
-        same_name = waiting.setdefault(tag[2].lower(), [])
-        if not tag[1]:
-            same_name.append(tag)
-        elif same_name:
-            pairs.append((same_name.pop(), tag))
-    yield from sorted(pairs, key=lambda pair: pair[0].start())
+        slash, name = tag.groups()
+        stack = open_tags.setdefault(name.lower(), [])
+        if not slash:
+            stack.append(tag)
+        elif stack:
+            pairs.append((stack.pop(), tag))
+    return sorted(pairs, key=lambda pair: pair[0].start())

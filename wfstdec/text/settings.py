@@ -12,8 +12,8 @@ import pydantic
 from wfstdec.errors import WfstdecError
 from wfstdec.text.files import read_lines
 
-# Why a line that was typed may not be TOML.
-_SLIPS = (
+# Each pattern finds a common mistake in a line of TOML, and comes with a hint.
+_COMMON_MISTAKES = (
     (r"=\s*\[?\s*[“”‘’]", "its quotes must be straight ones"),
     (r'"[^"]*\\', "text with backslashes goes in single quotes"),
     (r"=\s*(True|False|TRUE|FALSE)\b", "true and false are in lower case"),
@@ -32,15 +32,20 @@ class Settings(pydantic.BaseModel):
         try:
             return cls.model_validate(values)
         except pydantic.ValidationError as error:
-            problems = error.errors()
-            # A misspelt key is also a missing one; the misspelling is the cause.
-            first = next((p for p in problems if p["type"] == "extra_forbidden"), problems[0])
-            key = ".".join(map(str, first["loc"]))
-            if first["type"] == "extra_forbidden":
-                hint = "; keys are in lower case" * (key != key.lower())
-                raise WfstdecError(f"{origin}: unknown key {key!r}{hint}") from None
-            reason = first["msg"].removeprefix("Value error, ")
-            raise WfstdecError(": ".join(filter(None, [str(origin), key, reason]))) from None
+            raise WfstdecError(f"{origin}: {_first_problem(error)}") from None
+
+
+def _first_problem(error: pydantic.ValidationError) -> str:
+    problems = error.errors()
+    # A misspelt key is also a missing one; the misspelling is the cause.
+    unknown = [problem for problem in problems if problem["type"] == "extra_forbidden"]
+    first = (unknown or problems)[0]
+    key = ".".join(map(str, first["loc"]))
+    if unknown:
+        hint = "" if key == key.lower() else "; keys are in lower case"
+        return f"unknown key {key!r}{hint}"
+    reason = first["msg"].removeprefix("Value error, ")
+    return f"{key}: {reason}" if key else reason
 
 
 def read_toml(path: Path) -> dict[str, Any]:
@@ -57,11 +62,22 @@ def _parsed(path: Path, parse: Callable[[str], Any]) -> Any:
         return parse("\n".join(lines))
     except RecursionError:
         raise WfstdecError(f"{path}: its brackets are nested too deeply") from None
-    except ValueError as error:  # the parser's own, or Python's for a number of many digits
-        found = re.search(r"at line (\d+)", str(error))
-        line = lines[int(found[1]) - 1] if found else lines[-1] if "at end" in str(error) else ""
-        hint = next((f"; {advice}" for slip, advice in _SLIPS if re.search(slip, line)), "")
-        raise WfstdecError(f"{path}: {error}{hint}") from None
+    except ValueError as error:  # It is the parser's, or Python's for a number of many digits.
+        raise WfstdecError(f"{path}: {error}{_hint(str(error), lines)}") from None
+
+
+def _hint(message: str, lines: list[str]) -> str:
+    """Returns advice to add to a parser's message, if the line that it names has a known slip."""
+    if match := re.search(r"at line (\d+)", message):
+        line = lines[int(match[1]) - 1]
+    elif "at end" in message:
+        line = lines[-1]
+    else:
+        return ""
+    for pattern, hint in _COMMON_MISTAKES:
+        if re.search(pattern, line):
+            return f"; {hint}"
+    return ""
 
 
 def assign(table: dict[str, Any], assignment: str) -> None:

@@ -7,32 +7,34 @@ import unicodedata
 _APOSTROPHES = "'’ʼ"
 _HYPHENS = "-‐‑"
 _SPACES = " \u00a0\u202f"
+_GROUPS = (_APOSTROPHES, _HYPHENS, _SPACES)
 _SOFT_HYPHEN = "\u00ad"
-_PLAIN = {ord(each): group[0] for group in (_APOSTROPHES, _HYPHENS, _SPACES) for each in group}
+# This is a table for `str.translate`.
+_PLAIN = {ord(variant): group[0] for group in _GROUPS for variant in group}
 # These are the full-width letters and the half-width kana.
 _PLAIN |= {code: unicodedata.normalize("NFKC", chr(code)) for code in range(0xFF01, 0xFFEF)}
 _PLAIN[ord(_SOFT_HYPHEN)] = ""
 
 
 def folded(text: str) -> str:
-    """One spelling for all that are equivalent. Case is kept."""
+    """Returns one spelling for all that are equivalent. Case is kept."""
     if not text.isascii():
         text = unicodedata.normalize("NFC", text.translate(_PLAIN))
     return " ".join(text.split())
 
 
 def equivalents(phrase: str) -> set[str]:
-    """The phrase, and each spelling of it that is consistent in its accents and its punctuation."""
+    """Returns the phrase, and each spelling that is consistent in its accents and punctuation."""
     if phrase.isascii() and phrase.isalnum():
         return {phrase}
     plain = folded(phrase)
-    groups = [group for group in (_APOSTROPHES, _HYPHENS, _SPACES) if group[0] in plain]
+    groups = [group for group in _GROUPS if group[0] in plain]
     plain_characters = "".join(group[0] for group in groups)
-    found = {phrase}
+    spellings = {phrase}
     for choice in itertools.product(*groups):
         spelled = plain.translate(str.maketrans(plain_characters, "".join(choice)))
-        found |= {spelled, unicodedata.normalize("NFD", spelled)}
-    return found - {""}
+        spellings |= {spelled, unicodedata.normalize("NFD", spelled)}
+    return spellings - {""}
 
 
 def lowered(text: str) -> str:
@@ -41,16 +43,19 @@ def lowered(text: str) -> str:
 
 
 def lower_cases(word: str) -> set[str]:
-    """What a word may be in lower case, in any language."""
-    found = {lowered(word), lowered(word.replace("I", "ı"))}
+    """Returns what the word may be in lower case, in any language."""
+    spellings = {lowered(word), lowered(word.replace("I", "ı"))}
     if word.isupper():
-        found.add(lowered(word).replace("ss", "ß"))
-    return found
+        spellings.add(lowered(word).replace("ss", "ß"))
+    return spellings
 
 
 def capitalised(phrase: str, language: str | None = None) -> set[str]:
-    """As it may stand at the start of a sentence, in that language or else in any."""
-    firsts = [phrase[:1].title()]
-    if phrase.startswith("i"):
-        firsts = ["I", "İ"] if language is None else ["İ" if language in ("tr", "az") else "I"]
-    return {first + phrase[1:] for first in firsts}
+    """Returns the phrase as it may start a sentence, in that language or else in any."""
+    if not phrase.startswith("i"):
+        capitals = [phrase[:1].title()]
+    elif language is None:
+        capitals = ["I", "İ"]
+    else:
+        capitals = ["İ" if language in ("tr", "az") else "I"]
+    return {capital + phrase[1:] for capital in capitals}

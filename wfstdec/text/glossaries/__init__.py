@@ -1,7 +1,8 @@
 """Reads glossaries as people keep them. Start with `read_glossary`.
 
 `tbx` reads termbases, and `rows` reads tables, whose cells come from `workbooks` or a text file.
-`headings` says what a column holds, and `entries` has what they share.
+For a table, `header_row` finds the header, `headings` reads each of its cells, and `columns` picks
+the source and the target. `entries` has the types that all of them share.
 """
 
 from pathlib import Path
@@ -17,7 +18,7 @@ _OTHER_FORMATS = (".xls", ".ods", ".numbers", ".sdltb", ".tmx", ".xlf", ".xliff"
 
 
 def read_glossary(path: Path, choice: Choice) -> GlossaryFile:
-    """The file's name tells its format."""
+    """Reads a glossary in the format that its file's suffix implies."""
     suffix = path.suffix.lower()
     if suffix in (".tbx", ".tbxm", ".xml"):
         return read_tbx(path, choice)

@@ -7,11 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wfstdec.errors import WfstdecError
-from wfstdec.text.glossaries.entries import (
-    Choice,
-    choose_languages,
-    choose_target,
-)
+from wfstdec.text.glossaries.entries import Choice, choose_languages, choose_target
 from wfstdec.text.glossaries.headings import Heading
 from wfstdec.text.languages import base_language, language_tag, tag_of_code
 from wfstdec.text.tables import Cells
@@ -28,16 +24,17 @@ class Columns(NamedTuple):
 
 
 def table_width(rows: Sequence[Cells]) -> int:
-    return next((len(cells) for _, cells in rows if sum(map(bool, cells)) > 1), 2)
+    """Returns the width of the first row that has several entries, and so is no title."""
+    return next((len(row.cells) for row in rows if row.filled > 1), 2)
 
 
 def _has_row_numbers(rows: Sequence[Cells], column: int) -> bool:
-    return any(row.at(column) for row in rows) and all(
-        _ROW_NUMBER.fullmatch(row.at(column)) for row in rows
-    )
+    values = [row.at(column) for row in rows]
+    return any(values) and all(map(_ROW_NUMBER.fullmatch, values))
 
 
 def without_row_numbers(headings: list[Heading], rows: Sequence[Cells]) -> list[Heading]:
+    """A column of numbers that is headed `No` is not Norwegian."""
     return [
         Heading("other") if heading.is_bare_code and _has_row_numbers(rows, column) else heading
         for column, heading in enumerate(headings)
@@ -45,42 +42,48 @@ def without_row_numbers(headings: list[Heading], rows: Sequence[Cells]) -> list[
 
 
 def find_code_columns(rows: Sequence[Cells], headings: Sequence[Heading]) -> tuple[int, int] | None:
-    """Two columns that give each row's languages."""
-    found = []
+    """Finds two columns that give each row's languages, as in DeepL's `dog,Hund,EN,DE`."""
+    code_columns = []
     for column in range(table_width(rows)):
-        is_free = headings[column].role == "other" if column < len(headings) else column > 1
-        values = {row.at(column) for row in rows} if is_free else {""}
-        if all(len(re.split("[-_]", each)[0]) == 2 and tag_of_code(each) for each in values):
-            found.append(column)
-    return (found[0], found[1]) if len(found) == 2 else None
+        has_no_role = headings[column].role == "other" if column < len(headings) else column > 1
+        if has_no_role and all(map(_is_two_letter_code, {row.at(column) for row in rows})):
+            code_columns.append(column)
+    return (code_columns[0], code_columns[1]) if len(code_columns) == 2 else None
+
+
+def _is_two_letter_code(text: str) -> bool:
+    language = re.split("[-_]", text)[0]
+    return len(language) == 2 and tag_of_code(text) is not None
 
 
 def named_column(name: str | int, names: Sequence[str], rows: Sequence[Cells], path: Path) -> int:
+    """Returns the index of a column that the user gives by its heading, or by its number from 1."""
     text = str(name).strip().lower()
-    lower_names = [each.lower() for each in names]
+    lower_names = [heading.lower() for heading in names]
     if text in lower_names:
         return lower_names.index(text)
     width = max(len(names), table_width(rows))
     if text.isdecimal() and 1 <= int(text) <= width:
         return int(text) - 1
-    headed = f", or one of {', '.join(map(repr, names))}" if names else ""
-    raise WfstdecError(f"{path} has no column {name!r}: give a number from 1 to {width}{headed}")
+    or_names = f", or one of {', '.join(map(repr, names))}" if names else ""
+    raise WfstdecError(f"{path} has no column {name!r}: give a number from 1 to {width}{or_names}")
 
 
 def with_languages(source: int, target: int, headings: Sequence[Heading]) -> Columns:
-    languages = (headings[n].language if n < len(headings) else None for n in (source, target))
-    return Columns(source, target, *languages)
+    languages = {column: heading.language for column, heading in enumerate(headings)}
+    return Columns(source, target, languages.get(source), languages.get(target))
 
 
 def _language_columns(headings: Sequence[Heading], path: Path) -> dict[str, int]:
-    """Of several columns of one language, the first that has no remark."""
+    """Maps each language to its column. Of several, it takes the first that has no remark."""
     candidates: dict[str, list[int]] = {}
     for column, heading in enumerate(headings):
         if heading.language and heading.role in ("source", "target", "language"):
             candidates.setdefault(heading.language, []).append(column)
     chosen = {}
     for language, columns in candidates.items():
-        first, *others = [n for n in columns if not headings[n].has_remark] or columns
+        without_remark = [column for column in columns if not headings[column].has_remark]
+        first, *others = without_remark or columns
         if others:
             _log.warning(
                 f"warning: {path} has several columns of {language}, of which only column "
@@ -93,8 +96,8 @@ def _language_columns(headings: Sequence[Heading], path: Path) -> dict[str, int]
 def _goes_by_languages(
     headings: Sequence[Heading], by_language: dict[str, int], choice: Choice
 ) -> bool:
-    """Whether two languages' columns are the sides, whatever is headed `Source`."""
-    roles = [each.role for each in headings]
+    """Tells whether to pick both columns by language, and ignore any that is headed `Source`."""
+    roles = [heading.role for heading in headings]
     if len(by_language) < 2:
         return False
     if "source" not in roles:
@@ -106,8 +109,17 @@ def _goes_by_languages(
         return False
     # After two languages, `Source` says where a term was found.
     is_provenance = sum(column < source for column in by_language.values()) > 1
-    wanted = choice.source_lang and base_language(language_tag(choice.source_lang))
-    return is_provenance or any(base_language(tag) == wanted for tag in by_language)
+    return is_provenance or _column_of_language(choice.source_lang, by_language) is not None
+
+
+def _column_of_language(name: str | None, by_language: dict[str, int]) -> int | None:
+    """Returns the first column in the language that a key names, whatever its region."""
+    if not name:
+        return None
+    wanted = base_language(language_tag(name))
+    return next(
+        (column for tag, column in by_language.items() if base_language(tag) == wanted), None
+    )
 
 
 def columns_by_headings(headings: Sequence[Heading], choice: Choice, path: Path) -> Columns | None:
@@ -126,21 +138,27 @@ def columns_by_headings(headings: Sequence[Heading], choice: Choice, path: Path)
 
     # One side is named as such, and the other as such or by its language.
     sides = []
-    for side, key in (("source", choice.source_lang), ("target", choice.target_lang)):
-        wanted = key and base_language(language_tag(key))
-        named = [n for tag, n in by_language.items() if base_language(tag) == wanted]
-        sides.append(by_role.get(side, named[0] if named else by_role.get("language")))
-    if sides[0] is None or sides[1] is None or sides[0] == sides[1]:
+    for role, language in (("source", choice.source_lang), ("target", choice.target_lang)):
+        language_column = _column_of_language(language, by_language)
+        if language_column is None:
+            language_column = by_role.get("language")
+        sides.append(by_role.get(role, language_column))
+    source_column, target_column = sides
+    if source_column is None or target_column is None or source_column == target_column:
         return None
-    return with_languages(sides[0], sides[1], headings)
+    return with_languages(source_column, target_column, headings)
 
 
 def columns_by_position(rows: Sequence[Cells], path: Path, warns: bool) -> Columns:
-    filled = [n for n in range(table_width(rows)) if any(row.at(n) for row in rows)]
-    if len(filled) <= 2:
-        return Columns(filled[0], filled[1]) if len(filled) == 2 else Columns(0, 1)
+    """Takes the first two columns that are not empty, after any that numbers the rows."""
+    filled = [column for column in range(table_width(rows)) if any(row.at(column) for row in rows)]
+    if len(filled) < 2:
+        return Columns(0, 1)
+    if len(filled) == 2:
+        return Columns(filled[0], filled[1])
     # A header's name for the row numbers may be the one cell in their column that is no number.
-    source, target = filled[1:3] if _has_row_numbers(rows[1:] or rows, filled[0]) else filled[:2]
+    is_numbered = _has_row_numbers(rows[1:] or rows, filled[0])
+    source, target = filled[1:3] if is_numbered else filled[:2]
     if warns:
         _log.warning(
             f"warning: {path} has {len(filled)} columns and no header that says which to read, so "

@@ -28,13 +28,13 @@ class Entry(NamedTuple):
 
 class GlossaryFile(NamedTuple):
     entries: list[Entry]
-    layout: str  # in words, for a message
+    layout: str  # It says for a message what was read, as in "'English' to 'German'".
     source_lang: str | None = None
     target_lang: str | None = None
 
 
 class Choice(NamedTuple):
-    """The user's keys."""
+    """The keys with which a user says how to read a glossary."""
 
     header: bool | None = None
     columns: tuple[str | int, str | int] | None = None
@@ -48,16 +48,16 @@ def means_forbidden(status: str) -> bool:
 
 
 def choose_languages(tags: Sequence[str], choice: Choice, path: Path) -> tuple[str, str]:
-    """Of a file's languages, the source's and the target's. What no key names goes by order."""
-    source = _named(tags, choice.source_lang, "source_lang", path)
-    target = _named(tags, choice.target_lang, "target_lang", path)
+    """Picks the source and the target among a file's languages: by the keys, or else by order."""
+    source = _matching_tag(tags, choice.source_lang, "source_lang", path)
+    target = _matching_tag(tags, choice.target_lang, "target_lang", path)
     if source and source == target:
         raise WfstdecError(f"{path}: source_lang and target_lang both name {source}")
-    is_open = not (source and target)
+    is_guessed = not (source and target)
     others = [tag for tag in tags if tag not in (source, target)]
     source = source or others.pop(0)
     target = target or others.pop(0)
-    if is_open and others:
+    if is_guessed and others:
         _log.warning(
             f"warning: {path} has the languages {', '.join(tags)}, and is read from {source} to "
             f"{target}: set the keys source_lang and target_lang to choose"
@@ -66,16 +66,17 @@ def choose_languages(tags: Sequence[str], choice: Choice, path: Path) -> tuple[s
 
 
 def choose_target(tags: Sequence[str], choice: Choice, path: Path) -> str:
-    """For a file whose source is a column of its own."""
+    """Picks only the target language, for a file whose source column is headed as such."""
     if choice.target_lang is None and len(tags) > 1:
         _log.warning(
             f"warning: {path} has the targets {', '.join(tags)}, and is read to {tags[0]}: "
             "set the key target_lang to choose"
         )
-    return _named(tags, choice.target_lang, "target_lang", path) or tags[0]
+    return _matching_tag(tags, choice.target_lang, "target_lang", path) or tags[0]
 
 
-def _named(tags: Sequence[str], name: str | None, key: str, path: Path) -> str | None:
+def _matching_tag(tags: Sequence[str], name: str | None, key: str, path: Path) -> str | None:
+    """Returns the one tag that a key's value means. `pt` means `pt-BR` if there is no `pt-PT`."""
     if name is None:
         return None
     wanted = language_tag(name)
@@ -89,7 +90,7 @@ def _named(tags: Sequence[str], name: str | None, key: str, path: Path) -> str |
     return related[0]
 
 
-def warn_of_skipped(path: Path, places: Sequence[str], what: str) -> None:
-    if places:
-        more = f", as are {len(places) - 1:,} more" if len(places) > 1 else ""
-        _log.warning(f"warning: {path}, {places[0]} {what}, and is skipped{more}")
+def warn_of_skipped(path: Path, locations: Sequence[str], problem: str) -> None:
+    if locations:
+        more = f", as are {len(locations) - 1:,} more" if len(locations) > 1 else ""
+        _log.warning(f"warning: {path}, {locations[0]} {problem}, and is skipped{more}")

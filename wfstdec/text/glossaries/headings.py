@@ -27,58 +27,74 @@ _FILLER = re.compile(r"(term|text|word|phrase)s?|preferred|approved|in")
 class Heading(NamedTuple):
     role: Role
     language: str | None = None
+    # It is only a short code, such as `it`, which could as well be a word.
     is_bare_code: bool = False
-    side: Role | None = None  # of a status, if it names one
-    has_remark: bool = False  # in brackets, as in "German (definition)"
+    # A status may say which side it is about, as "Source status" does.
+    side: Role | None = None
+    # It has a remark in brackets, as "German (definition)" does.
+    has_remark: bool = False
 
 
 def read_headings(cells: Sequence[str], expected: Collection[str]) -> list[Heading]:
     """`expected` are the languages that keys name, whose codes need no other evidence."""
-    codes = {base_language(tag) for cell in cells if len(cell) == 2 and (tag := tag_of_code(cell))}
-    headings = [_heading(cell, {*expected, *(codes if len(codes) > 2 else ())}) for cell in cells]
+    tags = [tag_of_code(cell) for cell in cells if len(cell) == 2]
+    codes = {base_language(tag) for tag in tags if tag}
+    # In a row with three codes or more, even the rare ones are taken for codes.
+    is_row_of_codes = len(codes) > 2
+    trusted = {*expected, *codes} if is_row_of_codes else expected
+    headings = [_heading(cell, trusted) for cell in cells]
     # Beside languages that are named in full, `No` and `ID` are the row's number.
-    in_full = [each for each in headings if each.language and not each.is_bare_code]
+    in_full = [heading for heading in headings if heading.language and not heading.is_bare_code]
     for column, cell in enumerate(cells):
         if cell.lower() in ("no", "id") and len(in_full) > 1:
             headings[column] = Heading("other")
     # Among codes, a first column `ID` is Indonesian only if a key says so.
-    if cells[0].lower() == "id" and "id" not in expected and len(codes) > 2:
+    if cells[0].lower() == "id" and "id" not in expected and is_row_of_codes:
         headings[0] = Heading("other")
     return headings
 
 
 def _heading(cell: str, expected: Collection[str]) -> Heading:
     outside, _, inside = cell.lower().partition("(")
+    outside = outside.strip()
     inside = inside.rstrip(") ")
-    if code := _code(outside.strip(), expected):
+    if code := _code(outside, expected):
         return _with_brackets(Heading("language", code, is_bare_code=len(cell) <= 3), inside)
-    if re.search(r"[ _](id|no|nr)\.?$", outside.strip()) and "id" not in expected:
+    if re.search(r"[ _](id|no|nr)\.?$", outside) and "id" not in expected:
         return Heading("other")
     words = re.findall(r"[^\W_]+(?:[-_][^\W_]{2}\b)?", outside)
-    kept = " ".join(word for word in words if not _FILLER.fullmatch(word))
-    if words and not kept:
+    text = " ".join(word for word in words if not _FILLER.fullmatch(word))
+    if words and not text:
         # "Term" is the source's, unless it goes on to name a language.
         language = _language(inside, None)
         return Heading("language" if language else "source", language)
 
-    roles = [role for role, name in _ROLES.items() if re.search(rf"\b({name.pattern})\b", kept)]
-    for role in roles:
-        kept = re.sub(rf"\b({_ROLES[role].pattern})\b", "", kept).strip()
-    language = _language(kept, None if roles or len(words) > 1 else expected)
-    if kept and not language:
+    # Whatever is not a role must be a language, as in "German translation".
+    roles, rest = _split_off_roles(text)
+    language = _language(rest, None if roles or len(words) > 1 else expected)
+    if rest and not language:
         return Heading("other")
     if language and not roles:
         return _with_brackets(Heading("language", language), inside)
-    if inside and language:
+    if not language:
+        language = _language(inside, None)
+    elif inside:
         language = tag_of_variety(language, inside) or language
-    language = language or _language(inside, None)
     if not roles:
         return Heading("language" if language else "other", language)
     return Heading(roles[0], language, side=roles[1] if len(roles) > 1 else None)
 
 
+def _split_off_roles(text: str) -> tuple[list[Role], str]:
+    """Returns the roles that the text names, and the text without their names."""
+    roles = [role for role, name in _ROLES.items() if re.search(rf"\b({name.pattern})\b", text)]
+    for role in roles:
+        text = re.sub(rf"\b({_ROLES[role].pattern})\b", "", text).strip()
+    return roles, text
+
+
 def _with_brackets(heading: Heading, inside: str) -> Heading:
-    """After a language they may give its region or script, the column's role, or a remark."""
+    """Brackets after a language may give its region or script, the column's role, or a remark."""
     if not inside or _FILLER.fullmatch(inside) or not heading.language:
         return heading
     for role, name in _ROLES.items():
@@ -93,7 +109,7 @@ def _with_brackets(heading: Heading, inside: str) -> Heading:
 
 
 def _language(text: str, expected: Collection[str] | None) -> str | None:
-    """With None for `expected`, any code of two letters counts."""
+    """Returns the tag for a code or a name. If `expected` is None, any two-letter code counts."""
     may_be_name = len(text) > 2 or not text.isascii()
     return _code(text, expected) or (tag_of_name(text) if may_be_name else None)
 

@@ -30,7 +30,7 @@ _STATUSES = (
 
 
 class _Term(NamedTuple):
-    language: str  # as the file writes it
+    language: str  # It is the code as the file writes it.
     text: str
     is_forbidden: bool
 
@@ -68,7 +68,7 @@ def read_tbx(path: Path, choice: Choice) -> GlossaryFile:
 
 
 def _parse(path: Path) -> tuple[str, list[list[_Term]]]:
-    """The root's language, and each concept's terms. The parser reads no external entity."""
+    """Returns the root's language and each concept's terms. No external entity is read."""
     concepts = []
     try:
         with path.open("rb") as stream:
@@ -83,18 +83,22 @@ def _parse(path: Path) -> tuple[str, list[list[_Term]]]:
         raise WfstdecError(f"{path}, line {error.position[0]}: not valid XML: {reason}") from None
     except (ValueError, LookupError) as error:  # The parser lacks the encoding that it declares.
         raise WfstdecError(f"{path}: {error}: save it as UTF-8") from None
+    # The last element to end is the root.
     return element.get(_LANG, ""), concepts
 
 
 def _terms(concept: Element) -> Iterator[_Term]:
-    for section in concept:
-        if _name(section) in _LANGUAGES:
-            groups = (each for each in section if _name(each) in _TERM_GROUPS)
-            for group in groups:
-                terms = (_text(each) for each in group.iter() if _name(each) == "term")
-                is_forbidden = any(map(_forbids, group.iter()))
-                for text in filter(None, terms):
-                    yield _Term(section.get(_LANG) or section.get("lang", ""), text, is_forbidden)
+    for section in _children(concept, _LANGUAGES):
+        language = section.get(_LANG) or section.get("lang", "")
+        for group in _children(section, _TERM_GROUPS):
+            is_forbidden = any(map(_forbids, group.iter()))
+            texts = (_text(element) for element in group.iter() if _name(element) == "term")
+            for text in filter(None, texts):
+                yield _Term(language, text, is_forbidden)
+
+
+def _children(element: Element, names: tuple[str, ...]) -> list[Element]:
+    return [child for child in element if _name(child) in names]
 
 
 def _forbids(element: Element) -> bool:

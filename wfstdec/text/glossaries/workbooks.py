@@ -19,7 +19,7 @@ def read_workbook(path: Path, sheet: str | int | None) -> Table:
             # openpyxl warns of styles and extensions, which are not read here.
             warnings.simplefilter("ignore")
             book = openpyxl.load_workbook(stream, read_only=True, data_only=True)
-            rows = _rows(_chosen(book.worksheets, sheet, path))
+            rows = _rows(_choose_sheet(book.worksheets, sheet, path))
     except WfstdecError:
         raise
     except OSError as error:
@@ -32,12 +32,13 @@ def read_workbook(path: Path, sheet: str | int | None) -> Table:
     return Table([Cells(line, cells + [""] * (width - len(cells))) for line, cells in rows])
 
 
-def _chosen(sheets: list[Any], name: str | int | None, path: Path) -> Any:
-    titles = [each.title.lower() for each in sheets]
-    listed = ", ".join(repr(each.title) for each in sheets)
+def _choose_sheet(sheets: list[Any], name: str | int | None, path: Path) -> Any:
+    """Returns the sheet of this title or number, or else the first visible one with content."""
+    titles = [sheet.title.lower() for sheet in sheets]
+    listed = ", ".join(repr(sheet.title) for sheet in sheets)
     if name is None:
-        visible = [each for each in sheets if each.sheet_state == "visible"]
-        filled = [each for each in visible if any(map(any, each.iter_rows(values_only=True)))]
+        visible = [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+        filled = [sheet for sheet in visible if any(map(any, sheet.iter_rows(values_only=True)))]
         if len(filled) > 1:
             _log.warning(
                 f"warning: {path} has the sheets {listed}, and only {filled[0].title!r} is read: "
