@@ -17,10 +17,11 @@ class Limit:
 
     @property
     def value(self) -> int:
-        if not (text := os.environ.get(self.variable, "").strip()):
+        text = os.environ.get(self.variable, "").strip()
+        if not text:
             return self.default
         digits = text.replace(",", "").replace("_", "")
-        if not (digits.isdecimal() and len(digits) < 20 and int(digits)):
+        if not (digits.isdecimal() and len(digits) < 20 and int(digits) > 0):
             raise WfstdecError(f"{self.variable} must be a whole number above 0, not {text!r}")
         return int(digits)
 

@@ -13,8 +13,8 @@ from wfstdec.text.settings import Settings, assign, read_toml
 MAX_BEAM = 100_000
 MAX_NODES = 100_000_000
 MAX_MBR_CANDIDATES = 4096
-_EXACT = ("exact", "best-first")
-_OF_SAMPLING = ("samples", "temperature", "top_p", "epsilon")
+_EXACT_SEARCHES = ("exact", "best-first")
+_SAMPLING_OPTIONS = ("samples", "temperature", "top_p", "epsilon")
 
 Dtype = Literal["float32", "bfloat16", "float16", "int8"]
 Width = Annotated[int, Field(ge=1, le=MAX_BEAM)]
@@ -22,7 +22,7 @@ Length = Annotated[int, Field(ge=1, le=100_000)]
 
 
 class Options(Settings):
-    """`docs/decoding.md` explains each."""
+    """The options of a `Decoder`. `docs/decoding.md` explains each."""
 
     external: str | None = None
     search: Literal["beam", "greedy", "exact", "best-first", "sample"] = "beam"
@@ -56,64 +56,72 @@ class Options(Settings):
 
     @property
     def is_exact(self) -> bool:
-        return self.search in _EXACT
+        return self.search in _EXACT_SEARCHES
 
     @property
     def draws(self) -> int:
         return self.samples or self.nbest
 
     @model_validator(mode="after")
-    def _searches_agree(self) -> Self:
+    def _check_sampling(self) -> Self:
         if self.search != "sample":
-            for name in _OF_SAMPLING:
+            for name in _SAMPLING_OPTIONS:
                 if getattr(self, name) != Options.model_fields[name].default:
                     flag = name.replace("_", "-")
                     raise ValueError(f"--{flag} needs --search sample, not {self.search}")
-        elif self.lattice:
-            raise ValueError("a lattice shows what a beam explored: use --search beam")
         elif self.nbest > self.draws:
             raise ValueError(f"--nbest {self.nbest} needs at least as many --samples")
+        return self
+
+    @model_validator(mode="after")
+    def _check_mbr(self) -> Self:
+        if self.select != "mbr":
+            return self
         candidates = {"beam": self.beam, "sample": self.draws}.get(self.search, 0)
-        if self.select == "mbr" and candidates < 2:
+        if candidates < 2:
             raise ValueError(
                 "--select mbr needs a --beam, or --search sample with --samples, of 2 or more"
             )
-        if self.select == "mbr" and candidates > MAX_MBR_CANDIDATES:
+        if candidates > MAX_MBR_CANDIDATES:
             raise ValueError(f"--select mbr compares at most {MAX_MBR_CANDIDATES:,} outputs")
-        if self.is_exact and self.lattice:
-            raise ValueError("a lattice shows what a beam explored: use --search beam")
         return self
 
-    @model_validator(mode="before")
-    @classmethod
-    def _exact_search_has_no_length_penalty(cls, values: Any) -> Any:
-        return {"length_penalty": 0.0, **values} if values.get("search") in _EXACT else values
+    @model_validator(mode="after")
+    def _check_lattice(self) -> Self:
+        if self.lattice and (self.is_exact or self.search == "sample"):
+            raise ValueError("a lattice shows what a beam explored: use --search beam")
+        if self.lattice and self.split_sentences:
+            raise ValueError("a lattice shows one search, and --split-sentences makes several")
+        return self
 
     @model_validator(mode="after")
-    def _lengths_agree(self) -> Self:
+    def _check_lengths(self) -> Self:
         if self.max_length is not None and self.min_length >= self.max_length:
             raise ValueError(
                 "min_length must be below max_length, which counts the end of sentence"
             )
         return self
 
+    @model_validator(mode="before")
+    @classmethod
+    def _default_length_penalty(cls, values: Any) -> Any:
+        if values.get("search") in _EXACT_SEARCHES:
+            return {"length_penalty": 0.0, **values}
+        return values
+
     @field_validator("split_sentences")
     @classmethod
-    def _is_a_language(cls, value: str | None) -> str | None:
+    def _parse_language(cls, value: str | None) -> str | None:
+        if not value:
+            return value
         try:
-            return value and base_language(language_tag(value))
+            return base_language(language_tag(value))
         except WfstdecError as error:
             raise ValueError(str(error)) from None
 
-    @model_validator(mode="after")
-    def _has_one_search_for_a_lattice(self) -> Self:
-        if self.lattice and self.split_sentences:
-            raise ValueError("a lattice shows one search, and --split-sentences makes several")
-        return self
-
 
 class Job(Options):
-    """All that a command line can say."""
+    """A decoder's options, with the predictors and the files that a command line also names."""
 
     format_version: Literal[1] = 1
     predictors: list[str] = Field(default_factory=list)
@@ -143,7 +151,7 @@ class Job(Options):
         return cls.checked(values, "options")
 
     def options(self) -> dict[str, Any]:
-        """The keyword arguments of `Decoder`."""
+        """Returns the keyword arguments of `Decoder`."""
         values = {key: getattr(self, key) for key in Options.model_fields}
         if self.format == "nbest" and "nbest" not in self.model_fields_set:
             values["nbest"] = {"greedy": 1, "sample": self.draws}.get(self.search, self.beam)
@@ -151,27 +159,27 @@ class Job(Options):
         return values | {"weights": self.predictor_weights, "settings": self.set}
 
     @model_validator(mode="after")
-    def _has_one_input(self) -> Self:
+    def _check_input(self) -> Self:
         if self.no_source and self.input:
             raise ValueError("--no-source and --input exclude each other")
         return self
 
     @model_validator(mode="after")
-    def _has_room_for_details(self) -> Self:
+    def _check_format(self) -> Self:
         if (self.token_scores or self.alignment) and self.format not in (None, "jsonl"):
             raise ValueError("--token-scores and --alignment need --format jsonl")
         return self
 
     @field_validator("lattice")
     @classmethod
-    def _comes_from_the_format(cls, value: bool) -> bool:
+    def _refuse_lattice_key(cls, value: bool) -> bool:
         if value:
             raise ValueError('write format = "lattice" instead')
         return value
 
     @field_validator("predictors", mode="before")
     @classmethod
-    def _one_or_many(cls, value: object) -> object:
+    def _list_predictors(cls, value: object) -> object:
         return [value] if isinstance(value, str) else value
 
     @field_validator("predictor_weights", mode="before")
@@ -184,7 +192,8 @@ class Job(Options):
     def _parse_range(cls, value: object) -> tuple[int, int | None]:
         first, colon, last = (part.strip() for part in str(value).partition(":"))
         if colon and (first + last).isdecimal():
-            start, end = int(first or 1), int(last) if last else None
+            start = int(first) if first else 1
+            end = int(last) if last else None
             if start >= 1 and (end is None or end >= start):
                 return start - 1, end
         raise ValueError(f"expected A:B, line numbers with 1 <= A <= B, not {value!r}")
