@@ -15,7 +15,7 @@ from wfstdec.models.networks.syntax.features import CHILDREN, NEIGHBOURS, SIBLIN
 from wfstdec.models.networks.syntax.settings import Syntax
 from wfstdec.syntax.trees import parse_tree
 
-ALL = [each for each in vars(limits).values() if isinstance(each, limits.Limit)]
+LIMITS = [value for value in vars(limits).values() if isinstance(value, limits.Limit)]
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def nested(depth):
-    """Counting `ROOT` and the tag."""
+    """Returns a tree of this depth, which counts `ROOT` and the tag."""
     return "(ROOT " + "(S (NN a) " * (depth - 2) + "(NN a)" + ")" * (depth - 1)
 
 
@@ -39,7 +39,7 @@ def decode(source="a", **given):
         raise WfstdecError(result.error)
 
 
-# A limit, a size, and what uses input of that size.
+# Each entry has a limit, a size, and a function that uses input of that size.
 USES = {
     "tree": (limits.TREE_DEPTH, 5, lambda: parse_tree(nested(5))),
     "binary FST": (limits.FST_SIZE, 5, lambda: read_fst(pynini.accep("ab").write_to_string())),
@@ -75,18 +75,20 @@ def test_a_bad_value_names_its_variable(value, monkeypatch):
 def test_the_docs_state_each_default():
     page = (Path(__file__).parents[2] / "docs/limits.md").read_text()
     stated = dict(re.findall(r"\| `(WFSTDEC_MAX\w+)` \| ([\d,]+) ", page))
-    assert stated == {limit.variable: f"{limit.default:,}" for limit in ALL}
+    assert stated == {limit.variable: f"{limit.default:,}" for limit in LIMITS}
 
 
 def features(sentence, **settings):
-    made = Features(Syntax(**settings), {})
-    rows = made.of(sentence, [1] * len(sentence.words))
-    return dict(zip(made.names, zip(*rows, strict=True), strict=True))
+    """Maps the name of each feature to its value for each word."""
+    extractor = Features(Syntax(**settings), {})
+    rows = extractor.of(sentence, [1] * len(sentence.words))
+    return dict(zip(extractor.names, zip(*rows, strict=True), strict=True))
 
 
 def test_nothing_recurses_over_a_deep_tree(monkeypatch):
     monkeypatch.setenv(limits.TREE_DEPTH.variable, "3,000")
-    Path("in.ptb").write_text(text := nested(3000) + "\n")
+    text = nested(3000) + "\n"
+    Path("in.ptb").write_text(text)
     for form in ("tree", "rules", "derivation"):
         convert_file("ptb", form, Path("in.ptb"), Path("middle"))
         convert_file(form, "ptb", Path("middle"), Path("back"))
@@ -103,19 +105,22 @@ def test_a_very_long_sentence_is_read_and_encoded(is_chain):
     rows = (f"{word}\ta\t_\t_\t_\t_\t{head}\t_\t_\t_\n" for word, head in enumerate(heads, 1))
     Path("in.conllu").write_text("".join(rows))
     (sentence,) = read_sentences("in.conllu")
-    found = features(sentence, encoder="child-sum-tree-lstm", neighbourhood="concatenated")
-    assert found["height"][-1] == (size if is_chain else 2)
+    values = features(sentence, encoder="child-sum-tree-lstm", neighbourhood="concatenated")
+    assert values["height"][-1] == (size if is_chain else 2)
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_heights_and_neighbours_follow_their_definitions(seed):
-    rng, size = random.Random(seed), 20
+    rng = random.Random(seed)
+    size = 20
     order = rng.sample(range(size), size)
-    parents = {
-        word: rng.choice(order[: min(at, seed + 1)] or [size]) for at, word in enumerate(order)
-    }
-    sentence = Sentence(["a"] * size, heads=[(parents[w] + 1) % (size + 1) for w in range(size)])
-    found = features(sentence, encoder="child-sum-tree-lstm", neighbourhood="concatenated")
+    # The root's parent is `size`. A small seed allows few parents, and so makes a flat tree.
+    parents = {order[0]: size}
+    for index, word in enumerate(order[1:], 1):
+        parents[word] = rng.choice(order[: min(index, seed + 1)])
+    heads = [0 if parents[word] == size else parents[word] + 1 for word in range(size)]
+    sentence = Sentence(["a"] * size, heads=heads)
+    values = features(sentence, encoder="child-sum-tree-lstm", neighbourhood="concatenated")
 
     def nearest(word, parent, count):
         others = [other for other in range(size) if parents[other] == parent and other != word]
@@ -123,24 +128,29 @@ def test_heights_and_neighbours_follow_their_definitions(seed):
         return chosen + [-1] * (count - len(chosen))
 
     for word, parent in parents.items():
-        below = [found["height"][child] for child in parents if parents[child] == word]
-        assert found["height"][word] == 1 + max(below, default=-1)
+        below = [values["height"][child] for child in parents if parents[child] == word]
+        assert values["height"][word] == 1 + max(below, default=-1)
         expected = [parent, *nearest(word, parent, SIBLINGS), *nearest(word, word, CHILDREN)]
-        assert [found[name][word] - 1 for name in NEIGHBOURS] == expected
+        assert [values[name][word] - 1 for name in NEIGHBOURS] == expected
 
 
 def test_negative_cycles_are_those_that_floyd_and_warshall_find():
-    rng, verdicts = random.Random(0), set()
+    rng = random.Random(0)
+    verdicts = set()
     for _ in range(300):
-        fst, size = pynini.Fst(), rng.randint(1, 8)
+        size = rng.randint(1, 8)
+        fst = pynini.Fst()
         fst.add_states(size)
         costs = np.full((size, size), np.inf)
         for _ in range(rng.randint(1, 12)):
-            source, target, cost = rng.randrange(size), rng.randrange(size), rng.randint(-3, 5)
+            source = rng.randrange(size)
+            target = rng.randrange(size)
+            cost = rng.randint(-3, 5)
             fst.add_arc(source, pynini.Arc(1, 1, cost, target))
             costs[source, target] = min(costs[source, target], cost)
         for state in range(size):
             costs = np.minimum(costs, costs[:, [state]] + costs[[state]])
-        verdicts.add(expected := bool((costs.diagonal() < 0).any()))
+        expected = bool((costs.diagonal() < 0).any())
+        verdicts.add(expected)
         assert ArcArrays.of(fst.set_start(0)).has_negative_cycle() == expected
     assert verdicts == {True, False}

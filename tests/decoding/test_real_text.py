@@ -20,7 +20,7 @@ def test_a_line_is_its_sentences_translations(splitting):
     results = splitting.decode([SENTENCES[1], "", LINE])
     assert [r.text for r in results] == [alone[1].text, "", " ".join(r.text for r in alone)]
     assert [result.id for result in results] == [0, 1, 2]
-    scores = [each.score for each in results[2].hypotheses]
+    scores = [hypothesis.score for hypothesis in results[2].hypotheses]
     assert scores[0] == pytest.approx(sum(r.hypotheses[0].score for r in alone), abs=1e-4)
     assert len(scores) == 3 and scores == sorted(scores, reverse=True)
 
@@ -33,7 +33,7 @@ def test_each_sentence_has_its_own_terms(splitting):
         assert "cats" not in first + third and "teacher" not in second + third
 
 
-def test_what_is_given_for_a_whole_line(splitting):
+def test_a_prefix_starts_only_the_line_and_a_pattern_is_refused(splitting):
     prefixed, listed = splitting.decode([LINE] * 2, prefix=["she", None], regex=[None, "he .*"])
     assert prefixed.text.startswith("she ") and prefixed.text.count("she ") == 1
     assert "regex describes the whole line" in listed.error
@@ -116,8 +116,9 @@ def test_a_symbol_at_the_edge_obeys_the_other_constraints():
 def test_the_draws_of_a_lines_sentences_are_independent():
     decoder = Decoder("nmt:demo-plain", search="sample", nbest=40, split_sentences="ja")
     (result,) = decoder.replace(temperature=1.5).decode(["私は犬が好きです。" * 2])
-    halves = [each.text.split(" ") for each in result.hypotheses]
-    assert sum(each[: len(each) // 2] == each[len(each) // 2 :] for each in halves) < 30
+    outputs = [hypothesis.text.split(" ") for hypothesis in result.hypotheses]
+    equal_halves = sum(words[: len(words) // 2] == words[len(words) // 2 :] for words in outputs)
+    assert equal_halves < 30
 
 
 def test_none_gives_an_option_its_default():
@@ -156,11 +157,16 @@ def test_nested_messages():
     assert not allows(source, source.replace("}}</i>", "</i>}}"))
 
 
+def placeholder_texts(text):
+    placeholders, _ = find_markup(text)
+    return [placeholder.text for placeholder in placeholders]
+
+
 def test_a_model_writes_a_whole_message():
     source = "{n, plural, one {犬} other {# 犬}}が好きです。"
     (result,) = Decoder("nmt:demo-plain,copy").decode([source])
-    found, wanted = ([each.text for each in find_markup(t)[0]] for t in (result.text, source))
-    assert found == wanted and len(wanted) == 4
+    assert placeholder_texts(result.text) == placeholder_texts(source)
+    assert len(placeholder_texts(source)) == 4
 
 
 @pytest.mark.parametrize(
@@ -175,7 +181,7 @@ def test_a_model_writes_a_whole_message():
     ],
 )
 def test_placeholders(text, placeholders):
-    assert [each.text for each in find_markup(text)[0]] == placeholders
+    assert placeholder_texts(text) == placeholders
 
 
 def test_utf16_input_is_refused_at_its_mark(refused):

@@ -16,11 +16,14 @@ PHYSICIAN = ("医者", ["physician"], [])
 
 
 def entries(path, **keys):
-    found = read_glossary(path, Choice(**keys)).entries
-    return [(each.source, list(each.targets), list(each.forbidden)) for each in found]
+    glossary = read_glossary(path, Choice(**keys))
+    return [
+        (entry.source, list(entry.targets), list(entry.forbidden)) for entry in glossary.entries
+    ]
 
 
 def saved(folder, rows, form="csv"):
+    """Saves a table that is written with slashes between rows and commas between cells."""
     path = folder / f"glossary.{form}"
     cells = [row.split(",") for row in rows.split("/")]
     if form == "xlsx":
@@ -29,7 +32,8 @@ def saved(folder, rows, form="csv"):
             book.active.append([int(cell) if cell.isdecimal() else cell or None for cell in row])
         book.save(path)
     else:
-        path.write_text("\r\n".join(("," if form == "csv" else "\t").join(row) for row in cells))
+        separator = "," if form == "csv" else "\t"
+        path.write_text("\r\n".join(separator.join(row) for row in cells))
     return path
 
 
@@ -84,9 +88,9 @@ def saved(folder, rows, form="csv"):
     ],
 )
 def test_a_layout_is_read_with_no_warning(tmp_path, caplog, rows, keys, form):
-    found = entries(saved(tmp_path, rows, form), **keys)
-    assert found[-1] == PHYSICIAN
-    assert {source for source, _, _ in found} <= {"本", "医者"}
+    read = entries(saved(tmp_path, rows, form), **keys)
+    assert read[-1] == PHYSICIAN
+    assert {source for source, _, _ in read} <= {"本", "医者"}
     assert not caplog.records
 
 
@@ -163,19 +167,22 @@ def test_any_order_of_columns_gives_the_entries_back(tmp_path, seed):
     rng = random.Random(seed)
     texts = ["a, b", 'say "x"', "c;d", "é", "語", "50 %", "=x"]
     pairs = [(f"s{n} {rng.choice(texts)}", rng.choice(texts)) for n in range(5)]
-    rows = [["ID", "Japanese", "English", "Notes"], *([n, *p, "x"] for n, p in enumerate(pairs))]
+    rows = [["ID", "Japanese", "English", "Notes"]]
+    rows += [[number, *pair, "x"] for number, pair in enumerate(pairs)]
     order = rng.choice(list(itertools.permutations(range(4))))
     with (tmp_path / "g.csv").open("w", encoding=rng.choice(["utf-8", "utf-8-sig"])) as stream:
         writer = csv.writer(stream, delimiter=rng.choice(",;\t"))
-        writer.writerows([row[n] for n in order] for row in rows)
-    assert entries(tmp_path / "g.csv", **JA_EN) == [(s, [t], []) for s, t in pairs]
+        writer.writerows([row[column] for column in order] for row in rows)
+    expected = [(source, [target], []) for source, target in pairs]
+    assert entries(tmp_path / "g.csv", **JA_EN) == expected
 
 
 def test_a_workbook_of_several_sheets(tmp_path, caplog):
     book = openpyxl.Workbook()
     book.create_sheet("Cars").append(["car", "Auto"])
     book.create_sheet("Health").append(["医者", "physician"])
-    book.save(path := tmp_path / "g.xlsx")
+    path = tmp_path / "g.xlsx"
+    book.save(path)
     assert entries(path, sheet="health") == [PHYSICIAN]
     assert entries(path) == [("car", ["Auto"], [])]
     assert "set the key sheet" in caplog.text
@@ -209,7 +216,8 @@ TERMBASES = {
 
 @pytest.mark.parametrize("version", TERMBASES)
 def test_tbx(tmp_path, version):
-    (path := tmp_path / "g.tbx").write_text(TERMBASES[version])
+    path = tmp_path / "g.tbx"
+    path.write_text(TERMBASES[version])
     assert entries(path) == [("医者", ["physician"], ["doctor"])]
     assert entries(path, source_lang="en") == [
         ("physician", ["医者"], []),
@@ -222,7 +230,8 @@ def test_tbx(tmp_path, version):
 
 def test_a_termbase_in_a_language_has_its_regional_terms_for_source(tmp_path):
     termbase = TERMBASES["2"].replace('<langSet xml:lang="ja"', '<langSet xml:lang="ja-JP"')
-    (path := tmp_path / "g.tbx").write_text(termbase)
+    path = tmp_path / "g.tbx"
+    path.write_text(termbase)
     assert entries(path) == [("医者", ["physician"], ["doctor"])]
 
 
@@ -230,7 +239,8 @@ def test_a_termbase_in_a_language_has_its_regional_terms_for_source(tmp_path):
     ("encoding", "message"), [("utf-16", "line 1: .* but UTF-16"), ("cp1252", "line 2: not valid")]
 )
 def test_no_encoding_is_guessed(tmp_path, encoding, message):
-    (path := tmp_path / "g.csv").write_text("a,b\nnozzle,Düse\n", encoding)
+    path = tmp_path / "g.csv"
+    path.write_text("a,b\nnozzle,Düse\n", encoding)
     with pytest.raises(WfstdecError, match=f"{message}.*save the file as UTF-8"):
         entries(path)
 

@@ -30,8 +30,9 @@ def folder(tmp_path, monkeypatch):
 
 
 def sheet(rows, delimiter="\t", quoting=csv.QUOTE_MINIMAL):
-    """With a BOM, CRLF, and an empty last column."""
-    text, width = io.StringIO(), max(map(len, rows)) + 1
+    """Writes rows as a spreadsheet would: with a BOM, CRLF, and an empty last column."""
+    text = io.StringIO()
+    width = max(map(len, rows)) + 1
     writer = csv.writer(text, delimiter=delimiter, quoting=quoting)
     writer.writerows([*row, *[""] * (width - len(row))] for row in rows)
     return f"\ufeff{text.getvalue()}"
@@ -42,30 +43,34 @@ def typed(rows):
 
 
 def excel(rows):
-    """Its tab-separated text also has quotes round a comma."""
-    return "".join(
-        "\t".join(
-            '"{}"'.format(cell.replace('"', '""')) if {*cell} & {*',"'} else cell
-            for cell in map(str, [*row, ""])
-        )
-        + "\r\n"
-        for row in rows
-    )
+    """Writes Excel's tab-separated text, which also has quotes round a cell with a comma."""
+
+    def quoted(cell):
+        if "," in cell or '"' in cell:
+            return '"' + cell.replace('"', '""') + '"'
+        return cell
+
+    lines = ["\t".join(quoted(str(cell)) for cell in [*row, ""]) for row in rows]
+    return "".join(f"{line}\r\n" for line in lines)
 
 
 def decoded(kind, run, path):
-    specs = [f"{kind}:{path}", "nbest"] if kind != "nbest" else [f"nbest:{path}"]
-    given = {"nbest": [CHOICES]} if kind != "nbest" else {}
+    """Returns the score of each output that a predictor of this kind and file allows."""
+    specs = [f"{kind}:{path}"]
+    given = {}
+    if kind != "nbest":
+        specs.append("nbest")
+        given["nbest"] = [CHOICES]
     (result,) = Decoder(specs, beam=8, nbest=8).decode(["a cat"], **given)
     assert result.hypotheses
-    return {each.text: each.score for each in result.hypotheses}
+    return {hypothesis.text: hypothesis.score for hypothesis in result.hypotheses}
 
 
 def printed(command, run, path):
     return run(*command.format(path).split()).stdout_bytes
 
 
-# What reads each kind, and its rows.
+# Each kind of file has a function that reads it, and some rows.
 TABLES = {
     "terms": (partial(decoded, "terms"), [["big, old", '5"|é']]),
     "ban": (partial(decoded, "ban"), [["big, old"], [], ["b"]]),
@@ -176,7 +181,7 @@ def test_utf_16_is_refused_by_name(kind, refused):
         ("ini", "Beam: 4\n", "line 1: unknown flag Beam: did you mean beam"),
     ],
 )
-def test_what_is_ambiguous_is_refused_with_its_place(kind, content, message, refused):
+def test_what_is_ambiguous_is_refused_with_its_line(kind, content, message, refused):
     Path("file").write_text(content, "utf-8")
 
     def run(*arguments):
@@ -239,7 +244,7 @@ def sentences(text, form):
 @pytest.mark.parametrize("above", [[], [HEADER], [["2024 parses"], [], HEADER, []]])
 def test_conllu_reads_alike_however_it_was_saved(above):
     expected = sentences(typed(CONLLU), "conllu")
-    assert [each.words for each in expected] == [['"', ",", "é"], ['""']]
+    assert [sentence.words for sentence in expected] == [['"', ",", "é"], ['""']]
     for save in (SHEETS["notepad.txt"], excel, sheet):
         assert sentences(save(above + CONLLU), "conllu") == expected
 
