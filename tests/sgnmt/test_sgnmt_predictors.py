@@ -299,6 +299,35 @@ def test_idxmap(sgnmt, decoder):
     assert found == close_to(expected)
 
 
+def test_idxmap_with_no_target_map_keeps_the_ids(sgnmt):
+    scores = random_lattice("lat", [4, 5, 6], 2)
+    write("map", "4 5")
+    flags = f"--predictors idxmap_fst --fst_path lat {EXHAUSTIVE}"
+    assert sgnmt(flags) == close_to(scores)
+    assert sgnmt(f"{flags} --src_idxmap map") == close_to(scores)
+
+
+def test_idxmap_maps_a_gap_to_zero_and_a_higher_id_to_unk(sgnmt):
+    write_lattice("lat", {(4,): 0, (5,): 0, (6,): 0, (7,): 0})
+    write("map", "4 8", "6 9")
+    write("ngrams", "0 : -1", "3 : -2", "8 : -3", "9 : -4")
+    flags = f"--fst_path lat --ngramc_path ngrams --trg_idxmap map {EXHAUSTIVE}"
+    expected = {(4,): -3, (5,): -1, (6,): -4, (7,): -2}
+    assert sgnmt(f"--predictors fst,idxmap_ngramc {flags}") == expected
+
+
+def test_a_model_reads_the_source_through_its_index_map(sgnmt):
+    write_lattice("lat", {(4,): 0})
+    write("map", "4 8", "6 9")
+    write("mapped", "8 0 9 3")
+    write("src", "4 5 6 7")
+    flags = "--fst_path lat --nmt_path demo-plain --pred_trg_vocab_size 8 --predictors"
+    unmapped = sgnmt(f"{flags} fst,nmt")
+    assert sgnmt(f"{flags} fst,idxmap_nmt") == unmapped
+    mapped = sgnmt(f"{flags} fst,idxmap_nmt --src_idxmap map")
+    assert mapped == sgnmt(f"{flags} fst,nmt --src_test mapped") != unmapped
+
+
 @pytest.mark.parametrize("listed", ["8,9", ">7"])
 def test_maskvocab(sgnmt, listed):
     outer, inner = random_lattice("lat", [4, 8, 9], 3), random_lattice("lm", [4], 3, seed=1)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pynini
@@ -74,27 +75,31 @@ def _weightnt(flags: Flags, around: Surroundings, inside: _Inside) -> Part:
 
 
 def _idxmap(flags: Flags, around: Surroundings, inside: _Inside) -> Part:
-    _, eos, unk = flags.reserved
-    path = required_path(flags, "trg_idxmap", "idxmap")
-    inner_ids = {eos: eos, unk: unk} | transducers.read_index_map(path, eos)
-    outer, inner = np.array(list(inner_ids.items())).T
+    """A side that is given no map keeps its ids."""
     if flags.src_idxmap:
-        source_ids = transducers.read_index_map(required_path(flags, "src_idxmap", "idxmap"), None)
-        unmapped = around.source
+        source_map = transducers.IndexMap(Path(flags.src_idxmap), flags.reserved, is_target=False)
+        outer_source = around.source
 
-        def source(line: int) -> SourceLine:
-            ids = tuple(source_ids.get(token, unk) for token in unmapped(line).ids)
+        def inner_source(line: int) -> SourceLine:
+            ids = tuple(map(source_map.inner_id, outer_source(line).ids))
             return SourceLine(ids, Spelling().text(ids))
 
-        around = replace(around, source=source)
+        around = replace(around, source=inner_source)
+    if not flags.trg_idxmap:
+        return inside(around)
+    target_map = transducers.IndexMap(Path(flags.trg_idxmap), flags.reserved, is_target=True)
+    outer_ids, inner_ids = np.array(list(target_map.pairs.items())).T
+
+    def transducer(size: int) -> pynini.Fst:
+        pairs = ((target_map.inner_id(token), token) for token in range(size))
+        return transducers.relabelling(pairs, flags.reserved.eos)
+
     return Wrapped(
         inside(replace(around, spelling=Spelling())),
-        lambda size: transducers.relabelling(
-            ((inner_ids.get(t, unk), t) for t in range(size)), eos
-        ),
-        int(max(outer.max(), inner.max())),
-        lambda ids: np.unique(outer[np.isin(inner, ids)]),
-        1,
+        transducer,
+        highest_id=int(max(outer_ids.max(), inner_ids.max())),
+        propose=lambda ids: np.unique(outer_ids[np.isin(inner_ids, ids)]),
+        inner_beam=1,
     )
 
 

@@ -32,7 +32,7 @@ _REPLACEMENTS: dict[str, dict[str, str]] = {
         "srilm|nplm|rnnlm": "kenlm",
     },
     "wrapper": {
-        "unkvocab": "idxmap, which maps unlisted ids to UNK",
+        "unkvocab": "idxmap, which maps the ids above its last to UNK",
         "ngramize": "the predictor ngramc, on files from --outputs ngram",
         "rank|glue": _OWN_PREDICTOR,
     },

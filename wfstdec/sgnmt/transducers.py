@@ -27,18 +27,30 @@ def relabelling(pairs: Iterable[tuple[int, int]], eos: int) -> pynini.Fst:
     return fst
 
 
-def read_index_map(path: Path, eos: int | None) -> dict[int, int]:
-    """From outer ids to inner ids. `eos`, if given, must stand for itself."""
-    mapping = {}
-    for place, line in rows(path):
-        if len(pair := parse_ids(line, place)) != 2:
-            raise WfstdecError(f"{place}: expected an outer id and an inner id")
-        if pair.count(-1 if eos is None else eos) == 1:
-            raise WfstdecError(f"{place}: EOS, which is id {eos}, must map to itself")
-        mapping[pair[0]] = pair[1]
-    if not mapping:
-        raise WfstdecError(f"{path}: the map is empty")
-    return mapping
+class IndexMap:
+    """An `idxmap` file, which maps the search's ids to those of the wrapped predictor.
+
+    As in SGNMT, an id in a gap between the listed ones maps to 0. SGNMT fails on an id above the
+    last one, which here maps to UNK. EOS and UNK map to themselves if they are not listed.
+    """
+
+    def __init__(self, path: Path, reserved: Reserved, is_target: bool) -> None:
+        _, eos, self._unk = reserved
+        listed = {}
+        for place, line in rows(path):
+            pair = parse_ids(line, place)
+            if len(pair) != 2:
+                raise WfstdecError(f"{place}: expected an outer id and an inner id")
+            if is_target and pair.count(eos) == 1:
+                raise WfstdecError(f"{place}: EOS, which is id {eos}, must map to itself")
+            listed[pair[0]] = pair[1]
+        if not listed:
+            raise WfstdecError(f"{path}: the map is empty")
+        self._last_id = max(listed)
+        self.pairs = {eos: eos, self._unk: self._unk} | listed
+
+    def inner_id(self, outer_id: int) -> int:
+        return self.pairs.get(outer_id, 0 if outer_id < self._last_id else self._unk)
 
 
 def read_retokeniser(path: Path, flags: Flags) -> tuple[pynini.Fst, Array, Array]:
