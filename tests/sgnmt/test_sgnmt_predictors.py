@@ -328,12 +328,25 @@ def test_a_model_reads_the_source_through_its_index_map(sgnmt):
     assert mapped == sgnmt(f"{flags} fst,nmt --src_test mapped") != unmapped
 
 
-@pytest.mark.parametrize("listed", ["8,9", ">7"])
-def test_maskvocab(sgnmt, listed):
-    outer, inner = random_lattice("lat", [4, 8, 9], 3), random_lattice("lm", [4], 3, seed=1)
+@pytest.mark.parametrize("decoder", DECODERS)
+@pytest.mark.parametrize("listed", ["8,9", "8,9,>7"])
+def test_maskvocab(sgnmt, listed, decoder):
+    outer = random_lattice("lat", [4, 8, 9], 3)
+    inner = random_lattice("lm", [4], 3, seed=1)
     expected = {s: v + inner[(4,) * s.count(4)] for s, v in outer.items()}
-    flags = f"--fst_path lat --fst_path2 lm --maskvocab_vocab {listed} {EXHAUSTIVE}"
+    flags = f"--fst_path lat --fst_path2 lm --maskvocab_vocab {listed} {decoder}"
     assert sgnmt(f"--predictors fst,maskvocab_fst {flags}") == close_to(expected)
+
+
+@pytest.mark.parametrize("inner", ["ngramc", "fsttok_ngramc"])
+def test_maskvocab_hides_the_ids_of_a_range_and_still_scores_them(sgnmt, inner):
+    expected = random_lattice("lat", [4, 8, 9], 3)
+    write("ngrams", "8 : -1", "9 : -2", "4 4 : -0.5", "9 4 : -7")
+    write("tok", "0 0 4 4 0", "0 0 8 8 0", "0 0 9 9 0", "0 1 1 1 0", 1)
+    for tokens in expected:
+        expected[tokens] -= 2 * tokens.count(9) + 0.5 * max(tokens.count(4) - 1, 0)
+    flags = "--fst_path lat --ngramc_path ngrams --fsttok_path tok --maskvocab_vocab 8,>7"
+    assert sgnmt(f"--predictors fst,maskvocab_{inner} {flags} {EXHAUSTIVE}") == close_to(expected)
 
 
 @pytest.mark.parametrize("decoder", DECODERS)

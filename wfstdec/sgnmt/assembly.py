@@ -14,6 +14,7 @@ from wfstdec.sgnmt import features, lattices, multiseg, references, transducers
 from wfstdec.sgnmt.automata import NO_IDS, Loader
 from wfstdec.sgnmt.flags import Flags
 from wfstdec.sgnmt.ids import AlignedFile, IdSet, id_array, required_path
+from wfstdec.sgnmt.masking import Masked
 from wfstdec.sgnmt.models import ModelPart, Surroundings
 from wfstdec.sgnmt.parts import Leaf, Part, Scaled, Wrapped
 from wfstdec.sgnmt.wordmaps import SourceLine, SourceReader, Spelling
@@ -105,15 +106,7 @@ def _idxmap(flags: Flags, around: Surroundings, inside: _Inside) -> Part:
 
 def _maskvocab(flags: Flags, around: Surroundings, inside: _Inside) -> Part:
     masked = IdSet.of_flag(flags, "maskvocab_vocab", "maskvocab")
-
-    def transducer(size: int) -> pynini.Fst:
-        bypassing = masked.within(size)
-        pairs = ((EPSILON if token in bypassing else token, token) for token in range(size))
-        return transducers.relabelling(pairs, flags.reserved.eos)
-
-    listed = id_array(masked.listed)
-    highest = int(listed.max(initial=0))
-    return Wrapped(inside(around), transducer, highest, lambda ids: np.union1d(ids, listed), 1)
+    return Masked(inside(around), masked)
 
 
 def _parse(flags: Flags, around: Surroundings, inside: _Inside) -> Part:
