@@ -64,6 +64,34 @@ def test_config_files_override_the_command_line_and_each_other(printed):
     assert printed(f"--config_file a,c --range 1 {harmless}") == ["8 1", "9 300 1"]
 
 
+@pytest.mark.parametrize("number", [2, 12])
+def test_every_numbered_flag_of_sgnmt_is_taken_at_its_default(printed, number):
+    empty_by_default = (
+        "t2t_model t2t_problem t2t_hparams_set t2t_checkpoint_dir fairseq_path altsrc_test "
+        "word2char_map fsttok_path src_idxmap trg_idxmap fst_path forcedlst_sparse_feat ngramc_path"
+    )
+    defaults = dict.fromkeys(empty_by_default.split(), "")
+    defaults.update(pred_src_vocab_size=0, pred_trg_vocab_size=0, ngramc_order=0, t2t_unk_id=3)
+    flags = " ".join(f"--{flag}{number}={value}" for flag, value in defaults.items())
+    assert printed(f"--predictors fst,fst {flags}") == ["4 6", "8", "9 300"]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "max_internal_len",
+        "consume_ooc",
+        "tok_grammar",
+        "terminal_restrict",
+        "internal_only",
+        "eow_ids",
+        "terminal_ids",
+    ],
+)
+def test_a_flag_of_the_grammar_parsers_is_refused_with_its_replacement(refused, name):
+    assert "not supported: use the wrapper parse" in refused(*BASE, f"--syntax_{name}", "1")
+
+
 def test_crlf_a_bom_and_blank_rows_change_nothing(printed):
     files = {"lat": CHOICE, "map": "x 4\ny 5\nz 6\n", "grams": "5 6 : 3\n", "cfg": "wmap: map\n"}
     write({name: "\ufeff" + text.replace("\n", "\r\n\r\n") for name, text in files.items()})
@@ -164,6 +192,8 @@ def test_a_bad_lattice_fails_its_line_alone(run, lattice, cause):
         ("--preprocessing bpe", "", "--preprocessing bpe is not supported"),
         ("--interpolation_strategy moe", "", "--interpolation_strategy is not supported"),
         ("--t2t_checkpoint_dir2 x", "", "--t2t_checkpoint_dir2 is not supported"),
+        ("--t2t_unk_id2 5", "", "--t2t_unk_id2 is not supported"),
+        ("--pred_trg_vocab_size2 -1", "", "pred_trg_vocab_size: Input should be greater"),
         ("--run_diagnostics", "", "--run_diagnostics is not supported"),
         ("--closed_vocabulary_normalization exact --predictors parse_fst", "", "with wrappers"),
         ("--range queue.txt", "", "a queue file is not supported"),

@@ -187,6 +187,8 @@ def test_forcedlst(sgnmt):
     assert sgnmt(f"{flags} --use_nbest_weights t") == {(4, 5): 1.5, (4, 3): -2}
     named = f"{flags} --use_nbest_weights t --forcedlst_sparse_feat lm"
     assert sgnmt(named) == {(4, 5): -3, (4, 3): -0.5}
+    twice = f"{flags},forcedlst --use_nbest_weights t --forcedlst_sparse_feat2 lm"
+    assert sgnmt(twice) == {(4, 5): -1.5, (4, 3): -2.5}
     write_lattice("lat", {(4, 7): 0, (4,): 0, (5, 7): 0})
     assert sgnmt(f"{flags},fst --fst_path lat --forcedlst_match_unk 1") == {(4, 7): 0}
 
@@ -235,6 +237,14 @@ def test_ngramc(sgnmt, order, discount):
     assert sgnmt(f"--predictors fst,ngramc --fst_path lat {flags} {EXHAUSTIVE}") == close_to(
         expected
     )
+
+
+def test_a_numbered_order_of_zero_falls_back_to_the_first(sgnmt):
+    write_lattice("lat", {(4, 5): 0})
+    write("ngrams", "4 : -1", "4 5 : -10")
+    flags = "--predictors fst,ngramc,ngramc --fst_path lat --ngramc_path ngrams --ngramc_order 1"
+    assert sgnmt(f"{flags} --ngramc_order2 0") == {(4, 5): -2}
+    assert sgnmt(f"{flags} --ngramc_order2 2") == {(4, 5): -11}
 
 
 def test_bracket(sgnmt):

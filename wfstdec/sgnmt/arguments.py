@@ -37,7 +37,7 @@ def read_arguments(arguments: Sequence[str]) -> Flags:
         if flag in FLAGS:
             values[flag] = getattr(Flags.checked({flag: value}, origin), flag)
         elif match := _NUMBERED_FLAG.fullmatch(flag):
-            if value:
+            if not _is_unset(match[1], value):
                 checked = Flags.checked({match[1]: value}, origin)
                 numbered[match[1], int(match[2])] = getattr(checked, match[1])
         elif not refusals.is_harmless(flag, value):
@@ -45,6 +45,12 @@ def read_arguments(arguments: Sequence[str]) -> Flags:
     flags = Flags().model_copy(update=values | {"numbered": numbered})
     _require_agreement(flags)
     return flags
+
+
+def _is_unset(base_flag: str, value: str) -> bool:
+    """Whether a numbered flag has its default, with which SGNMT uses the flag with no number."""
+    is_integer = Flags.model_fields[base_flag].annotation is int
+    return not value or (is_integer and value.strip() == "0")
 
 
 def _command_line(arguments: Sequence[str]) -> Iterator[_Given]:

@@ -13,6 +13,7 @@ from wfstdec.text.settings import Settings
 _NUMBERED_BY_USER = {
     "fst": ["fst_path"],
     "nfst": ["fst_path"],
+    "forcedlst": ["forcedlst_sparse_feat"],
     "ngramc": ["ngramc_path", "ngramc_order"],
     "nmt": ["nmt_path", "pred_trg_vocab_size"],
     "hf": ["hf_path", "hf_prefix", "hf_prompt", "hf_source_lang", "hf_target_lang",
@@ -158,10 +159,12 @@ class Flags(Settings):
 
     def for_next_use(self, user: str, uses: Counter[str]) -> Self:
         """The flags as one more predictor or wrapper sees them. `uses` counts each flag's uses."""
-        own = _NUMBERED_BY_USER.get(user, [])
-        uses.update(own)
-        found = ((flag, self.numbered.get((flag, uses[flag]))) for flag in own)
-        return self.model_copy(update={k: value for k, value in found if value not in (None, "")})
+        overrides = {}
+        for flag in _NUMBERED_BY_USER.get(user, []):
+            uses[flag] += 1
+            if value := self.numbered.get((flag, uses[flag])):
+                overrides[flag] = value
+        return self.model_copy(update=overrides)
 
     def input_paths(self) -> list[str]:
         """Every file that a flag names for reading. A path may hold `%d`."""

@@ -69,7 +69,6 @@ _REPLACEMENTS: dict[str, dict[str, str]] = {
             "the wrapper parse with --syntax_nonterminal_ids, or wellformed in `wfstdec decode`"
         ),
         "skipvocab_max_id": "--skipvocab_vocab '>ID'",
-        "forcedlst_sparse_feat": "--forcedlst_sparse_feat, which takes no number",
         "log_sum": "--log_sum log",
         "run_diagnostics": "`wfstdec --version`",
     },
@@ -86,15 +85,18 @@ _SWITCHES = re.compile(
     "per_sentence_predictor_weights|apply_combination_scheme_to_partial_hypos|parse_.*grammar"
     "|syntax_(consume_ooc|tok_grammar|internal_only)"
 )
-_NEUTRAL = {"interpolation_strategy": "fixed", "log_sum": "log"}
+# The defaults of refused flags, at which they ask for nothing.
+_DEFAULTS = {"interpolation_strategy": "fixed", "log_sum": "log", "t2t_unk_id": "3"}
 
 
 def is_harmless(flag: str, value: str) -> bool:
     """Whether a flag with no effect here asks for nothing that is missing."""
     if _SWITCHES.fullmatch(flag):
         return not is_true(value)
-    is_idle = value in ("", _NEUTRAL.get(flag)) and bool(_replacement("flag", flag))
-    return is_idle or bool(_IGNORED.fullmatch(flag))
+    if _IGNORED.fullmatch(flag):
+        return True
+    base_flag = flag.rstrip("0123456789")
+    return value in ("", _DEFAULTS.get(base_flag)) and bool(_replacement("flag", base_flag))
 
 
 def refuse_flag(flag: str, shown: str) -> None:
