@@ -369,6 +369,29 @@ def test_parse_takes_the_best_hidden_sequence(sgnmt, decoder):
     assert sgnmt(f"--predictors parse_fst {flags}") == close_to(expected)
 
 
+def test_parse_keeps_one_hidden_sequence_unless_it_is_given_a_beam(sgnmt):
+    # The non-terminal 8 is the better one up to the word 4, and the worse one at EOS.
+    arcs = ["1 2 8 8 0.1", "1 3 9 9 0.2", "2 4 4 4 0", "3 5 4 4 0", "4 6 1 1 5", "5 6 1 1 0"]
+    write("lat", "0 1 2 2 0", *arcs, 6)
+    flags = "--predictors parse_fst --fst_path lat --syntax_max_terminal_id 7"
+    assert sgnmt(flags) == close_to({(4,): -5.1})
+    assert sgnmt(f"{flags} --syntax_internal_beam 1 --inner_beam 2") == close_to({(4,): -5.1})
+    assert sgnmt(f"{flags} --syntax_internal_beam 2") == close_to({(4,): -0.2})
+    assert sgnmt(f"{flags} --inner_beam 2") == close_to({(4,): -0.2})
+
+
+def test_parse_widens_its_default_beam_for_a_line_with_no_path(sgnmt):
+    # Of 40 non-terminals, only the dearest leads to the reference.
+    scores = {(token, 4, 5): 0 for token in range(8, 47)} | {(47, 4, 6): 0}
+    write_lattice("lat", scores)
+    arcs = Path("lat").read_text().replace(" 47 47 0\n", " 47 47 1\n")
+    write("lat", arcs)
+    write("ref", "4 6")
+    flags = "--predictors forced,parse_fst --trg_test ref --fst_path lat --syntax_max_terminal_id 7"
+    assert sgnmt(flags) == {(4, 6): -1}
+    assert not sgnmt(f"{flags} --syntax_internal_beam 1", status=3)
+
+
 def test_skipvocab_does_not_charge_hidden_tokens(sgnmt):
     write("lat", "0 1 2 2 0", "1 2 9 9 5", "2 3 4 4 1", "1 3 5 5 2", "3 4 1 1 0.5", 4)
     found = sgnmt(f"--predictors skipvocab_fst --fst_path lat --skipvocab_vocab >8 {EXHAUSTIVE}")

@@ -110,8 +110,14 @@ def _maskvocab(flags: Flags, around: Surroundings, inside: _Inside) -> Part:
 
 
 def _parse(flags: Flags, around: Surroundings, inside: _Inside) -> Part:
-    width = flags.syntax_internal_beam or flags.inner_beam
-    return _hiding(inside(around), IdSet.of_nonterminals(flags), flags, width)
+    nonterminals = IdSet.of_nonterminals(flags)
+    if "syntax_internal_beam" in flags.model_fields_set:
+        return _hiding(inside(around), nonterminals, flags, flags.syntax_internal_beam)
+    if flags.inner_beam:
+        return _hiding(inside(around), nonterminals, flags, flags.inner_beam)
+    # SGNMT's default is greedy. A line that then has no path gets as wide a beam as elsewhere.
+    greedy = _hiding(inside(around), nonterminals, flags, flags.syntax_internal_beam)
+    return replace(greedy, retry_beam=_INNER_BEAM)
 
 
 def _skipvocab(flags: Flags, around: Surroundings, inside: _Inside) -> Part:
@@ -119,7 +125,7 @@ def _skipvocab(flags: Flags, around: Surroundings, inside: _Inside) -> Part:
     return _hiding(Scaled(inside(around), hidden, 0.0), hidden, flags, flags.inner_beam)
 
 
-def _hiding(inner: Part, hidden: IdSet, flags: Flags, width: int | None) -> Part:
+def _hiding(inner: Part, hidden: IdSet, flags: Flags, width: int | None) -> Wrapped:
     def transducer(size: int) -> pynini.Fst:
         deleted = hidden.within(size)
         pairs = ((token, EPSILON if token in deleted else token) for token in range(size))

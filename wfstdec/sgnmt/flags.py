@@ -140,7 +140,7 @@ class Flags(Settings):
     syntax_pop_id: Ids = ()
     syntax_max_depth: NonNegativeInt = 30
     syntax_nonterminal_factor: NonNegativeFloat = 1.0
-    syntax_internal_beam: Width | None = None
+    syntax_internal_beam: Width = 1
     src_idxmap: str = ""
     trg_idxmap: str = ""
     altsrc_test: str = ""

@@ -103,6 +103,7 @@ class Wrapped(Part):
     highest_id: int  # in the wrapper's own files
     propose: Callable[[Array], Array]  # given all that the inner part ever proposes
     inner_beam: int
+    retry_beam: int | None = None  # takes its place when a line is tried again with wider beams
 
     def needs(self, line: int) -> Needs:
         needs = self.inner.needs(line)
@@ -111,7 +112,10 @@ class Wrapped(Part):
     def predictor(self, build: Build) -> Predictor:
         inner = Ensemble([Member("", self.inner.predictor(build))], CPU)
         transducer = self.transducer(len(build.vocabulary))
-        return Transduced(inner, transducer, build.vocabulary, self.inner_beam * build.widening)
+        width = self.inner_beam
+        if build.widening > 1:
+            width = (self.retry_beam or self.inner_beam) * build.widening
+        return Transduced(inner, transducer, build.vocabulary, width)
 
     def proposals(self, line: int) -> Array:
         inner = self.inner.proposals(line)
