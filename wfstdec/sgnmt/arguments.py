@@ -2,9 +2,10 @@
 
 import difflib
 import re
+from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import yaml
 
@@ -17,34 +18,40 @@ _COMMAND_LINE = "the command line"
 _NUMBERED_FLAG = re.compile(f"({'|'.join(NUMBERED)})([2-9]|1[0-2])")
 
 
-class _Given(NamedTuple):
+class _Argument(NamedTuple):
     flag: str
     value: str
-    origin: str
+    origin: str  # the command line, or a line of a config file
 
 
 def read_arguments(arguments: Sequence[str]) -> Flags:
-    given = {each.flag: each for each in _command_line(arguments)}
-    configs: list[str] = []
+    """Returns the checked flags. Of several values for one flag, the last counts."""
+    given = {argument.flag: argument for argument in _parse_command_line(arguments)}
+    config_paths: list[str] = []
     if "config_file" in given:
-        listed = given.pop("config_file").value
-        given |= {each.flag: each for each in _configs(listed, configs, ())}
+        for argument in _read_configs(given.pop("config_file").value, config_paths):
+            given[argument.flag] = argument
     # A refused predictor comes first: it is the cause of its refused flags.
-    refusals.refuse_unsupported_names({flag: each.value for flag, each in given.items()})
-    values: dict[str, object] = {"config_file": tuple(configs)}
+    refusals.refuse_unsupported_names({flag: argument.value for flag, argument in given.items()})
+    values: dict[str, object] = {"config_file": tuple(config_paths)}
     numbered = {}
     for flag, value, origin in given.values():
         if flag in FLAGS:
-            values[flag] = getattr(Flags.checked({flag: value}, origin), flag)
+            values[flag] = _parse_value(flag, value, origin)
         elif match := _NUMBERED_FLAG.fullmatch(flag):
-            if not _is_unset(match[1], value):
-                checked = Flags.checked({match[1]: value}, origin)
-                numbered[match[1], int(match[2])] = getattr(checked, match[1])
+            base_flag, number = match.groups()
+            if not _is_unset(base_flag, value):
+                numbered[base_flag, int(number)] = _parse_value(base_flag, value, origin)
         elif not refusals.is_harmless(flag, value):
             _refuse(flag, origin)
     flags = Flags().model_copy(update=values | {"numbered": numbered})
-    _require_agreement(flags)
+    _require_consistency(flags)
     return flags
+
+
+def _parse_value(flag: str, value: str, origin: str) -> object:
+    """Checks one flag alone, so that an error can name the line that it came from."""
+    return getattr(Flags.checked({flag: value}, origin), flag)
 
 
 def _is_unset(base_flag: str, value: str) -> bool:
@@ -53,101 +60,110 @@ def _is_unset(base_flag: str, value: str) -> bool:
     return not value or (is_integer and value.strip() == "0")
 
 
-def _command_line(arguments: Sequence[str]) -> Iterator[_Given]:
-    left = list(reversed(arguments))
-    while left:
-        word = left.pop()
+def _parse_command_line(arguments: Sequence[str]) -> Iterator[_Argument]:
+    words = deque(arguments)
+    while words:
+        word = words.popleft()
         if not word.startswith("--"):
             raise WfstdecError(f"expected a flag such as --predictors, not {word!r}")
         flag, equals, value = word[2:].partition("=")
-        if not equals and (not left or left[-1].startswith("--")):
-            if flag in FLAGS or _NUMBERED_FLAG.fullmatch(flag) or refusals.is_harmless(flag, "1"):
-                raise WfstdecError(f"--{flag} needs a value; a switch takes true or false")
+        if equals:
+            yield _Argument(flag, value, _COMMAND_LINE)
+        elif words and not words[0].startswith("--"):
+            yield _Argument(flag, words.popleft(), _COMMAND_LINE)
+        elif flag in FLAGS or _NUMBERED_FLAG.fullmatch(flag) or refusals.is_harmless(flag, "1"):
+            raise WfstdecError(f"--{flag} needs a value; a switch takes true or false")
+        else:
             _refuse(flag, _COMMAND_LINE)
-        yield _Given(flag, value if equals else left.pop(), _COMMAND_LINE)
 
 
-def _configs(listed: str, read: list[str], including: tuple[Path, ...]) -> Iterator[_Given]:
-    """The files' entries, in order. Their paths are added to `read`."""
-    for path in map(Path, split_commas(listed)):
-        if path.resolve() in including:
+def _read_configs(
+    comma_list: str, paths_read: list[str], included_by: tuple[Path, ...] = ()
+) -> Iterator[_Argument]:
+    """Yields the entries of the files and of those they include, and adds to `paths_read`."""
+    for path in map(Path, split_commas(comma_list)):
+        if path.resolve() in included_by:
             raise WfstdecError(f"{path} includes itself")
-        read.append(str(path))
-        for entry in _config(path):
-            if entry.flag == "config_file":
-                yield from _configs(entry.value, read, (*including, path.resolve()))
+        paths_read.append(str(path))
+        for argument in _read_config(path):
+            if argument.flag == "config_file":
+                yield from _read_configs(argument.value, paths_read, (*included_by, path.resolve()))
             else:
-                yield entry
+                yield argument
 
 
-def _config(path: Path) -> Iterator[_Given]:
+def _read_config(path: Path) -> Iterator[_Argument]:
     """Values stay as they are written: YAML would read the range `1:30` as the number 90."""
-    try:
-        # YAML takes no tab, even after a value.
-        root = yaml.compose("\n".join(map(str.rstrip, read_lines(path))), yaml.SafeLoader)
-    except RecursionError:
-        raise WfstdecError(f"{path}: its brackets are nested too deeply") from None
-    except yaml.YAMLError as error:
-        mark = getattr(error, "problem_mark", None)
-        place = f"{path}, line {mark.line + 1}" if mark else path
-        reason = getattr(error, "problem", None) or getattr(error, "reason", "")
-        raise WfstdecError(f"{place}: not valid YAML: {reason}") from None
+    root = _yaml_tree(path)
     if root is None:
         return
     if not isinstance(root, yaml.MappingNode):
         raise WfstdecError(f"{path}, line {root.start_mark.line + 1}: expected `flag: value`")
     for key, node in root.value:
         origin = f"{path}, line {key.start_mark.line + 1}"
-        parts = node.value if isinstance(node, yaml.SequenceNode) else [node]
-        if not all(isinstance(each, yaml.ScalarNode) for each in (key, *parts)):
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        if not all(isinstance(scalar, yaml.ScalarNode) for scalar in (key, *items)):
             raise WfstdecError(f"{origin}: expected `flag: value`")
-        value = ",".join(part.value for part in parts)
+        value = ",".join(item.value for item in items)
         if node.tag.endswith(":null"):
             value = ""
         elif node.tag.endswith(":bool") and value.lower() == "on":
             value = "true"
-        yield _Given(key.value, value, origin)
+        yield _Argument(key.value, value, origin)
 
 
-def _refuse(flag: str, origin: str) -> None:
-    place, dashes = ("", "--") if origin == _COMMAND_LINE else (f"{origin}: ", "")
-    refusals.refuse_flag(flag, f"{place}{dashes}{flag}")
-    if (base := flag.rstrip("0123456789")) in FLAGS:
-        hint = f": {base} " + ("is numbered 2 to 12" if base in NUMBERED else "takes no number")
+def _yaml_tree(path: Path) -> Any:
+    # YAML takes no tab, even after a value.
+    text = "\n".join(line.rstrip() for line in read_lines(path))
+    try:
+        return yaml.compose(text, yaml.SafeLoader)
+    except RecursionError:
+        raise WfstdecError(f"{path}: its brackets are nested too deeply") from None
+    except yaml.YAMLError as error:
+        mark = getattr(error, "problem_mark", None)
+        location = f"{path}, line {mark.line + 1}" if mark else path
+        reason = getattr(error, "problem", None) or getattr(error, "reason", "")
+        raise WfstdecError(f"{location}: not valid YAML: {reason}") from None
+
+
+def _refuse(flag: str, origin: str) -> NoReturn:
+    """Raises an error that names the flag's replacement, or else the flag that was meant."""
+    dashes = "--" if origin == _COMMAND_LINE else ""
+    location = "" if origin == _COMMAND_LINE else f"{origin}: "
+    refusals.refuse_flag(flag, f"{location}{dashes}{flag}")
+    base_flag = flag.rstrip("0123456789")
+    if base_flag in NUMBERED:
+        hint = f": {base_flag} is numbered 2 to 12"
+    elif base_flag in FLAGS:
+        hint = f": {base_flag} takes no number"
+    elif similar := difflib.get_close_matches(flag, sorted(FLAGS), 1):
+        hint = f": did you mean {dashes}{similar[0]}?"
     else:
-        close = difflib.get_close_matches(flag, sorted(FLAGS), 1)
-        hint = f": did you mean {dashes}{close[0]}?" if close else ""
-    raise WfstdecError(f"{place}unknown flag {dashes}{flag}{hint}")
+        hint = ""
+    raise WfstdecError(f"{location}unknown flag {dashes}{flag}{hint}")
 
 
-def _require_agreement(flags: Flags) -> None:
-    count, weights = len(flags.predictors), len(flags.predictor_weights)
+def _require_consistency(flags: Flags) -> None:
+    count = len(flags.predictors)
+    weights = len(flags.predictor_weights)
     maps = len(flags.multiseg_tokenizations)
-    faults = {
-        "no predictors: give at least one, such as --predictors fst": not count,
-        f"--predictor_weights has {weights} weight(s) for {count} predictor(s)": (
-            weights not in (0, count)
-        ),
-        "no input: give --src_test FILE, or --input_method stdin": (
-            flags.input_method == "file" and not flags.src_test
-        ),
-        "--input_method dummy needs --range": flags.input_method == "dummy" and not flags.range,
-        f"--decoder {flags.decoder} needs a --beam of 1 or more": (
-            flags.decoder.endswith("beam") and not flags.beam
-        ),
-        "--decoder simpledfs takes one predictor: use --decoder dfs": (
-            flags.decoder == "simpledfs" and count > 1
-        ),
-        f"--multiseg_tokenizations has {maps} word map(s) for {count} predictor(s)": (
-            flags.decoder == "multisegbeam" and maps != count
-        ),
-        "--output_path needs %s, or the outputs would overwrite each other": (
-            len(set(flags.outputs)) > 1 and "%s" not in flags.output_path
-        ),
-        "--min_ngram_order is above --max_ngram_order": (
-            flags.min_ngram_order > flags.max_ngram_order
-        ),
-    }
-    for message, is_at_fault in faults.items():
-        if is_at_fault:
-            raise WfstdecError(message)
+    if not count:
+        raise WfstdecError("no predictors: give at least one, such as --predictors fst")
+    if weights not in (0, count):
+        raise WfstdecError(f"--predictor_weights has {weights} weight(s) for {count} predictor(s)")
+    if flags.input_method == "file" and not flags.src_test:
+        raise WfstdecError("no input: give --src_test FILE, or --input_method stdin")
+    if flags.input_method == "dummy" and not flags.range:
+        raise WfstdecError("--input_method dummy needs --range")
+    if flags.decoder.endswith("beam") and not flags.beam:
+        raise WfstdecError(f"--decoder {flags.decoder} needs a --beam of 1 or more")
+    if flags.decoder == "simpledfs" and count > 1:
+        raise WfstdecError("--decoder simpledfs takes one predictor: use --decoder dfs")
+    if flags.decoder == "multisegbeam" and maps != count:
+        raise WfstdecError(
+            f"--multiseg_tokenizations has {maps} word map(s) for {count} predictor(s)"
+        )
+    if len(set(flags.outputs)) > 1 and "%s" not in flags.output_path:
+        raise WfstdecError("--output_path needs %s, or the outputs would overwrite each other")
+    if flags.min_ngram_order > flags.max_ngram_order:
+        raise WfstdecError("--min_ngram_order is above --max_ngram_order")

@@ -16,15 +16,18 @@ from wfstdec.text.vocabulary import Vocabulary
 NO_IDS = id_array([])
 
 
-class Listing(NamedTuple):
-    """The tokens that a predictor proposes, ascending, their scores, and that of any other."""
+class Posterior(NamedTuple):
+    """SGNMT's sparse table of next tokens: the proposed ids, ascending, and their scores.
+
+    Any other token scores the fallback. The posterior is restrictive if that forbids them.
+    """
 
     ids: Array
     scores: Array
     fallback: float = FORBIDDEN
 
     @classmethod
-    def of(cls, scores: Mapping[int, float], fallback: float = FORBIDDEN) -> "Listing":
+    def of(cls, scores: Mapping[int, float], fallback: float = FORBIDDEN) -> "Posterior":
         ids = id_array(scores)
         return cls(ids, np.array([scores[token] for token in ids.tolist()], float), fallback)
 
@@ -36,47 +39,48 @@ class Listing(NamedTuple):
 
 
 class Automaton(ABC):
-    """States are immutable and hashable. Equal ones have equal futures."""
+    """Scores one sentence's tokens. States are hashable, and equal ones have equal futures."""
 
     start: Any
-    ids: Array = NO_IDS  # all that any state proposes
+    ids: Array = NO_IDS  # the ids that any state proposes
     step_range = (0.0, 0.0)
 
     @abstractmethod
-    def after(self, state: Any, token: int) -> Hashable: ...
+    def next_state(self, state: Any, token: int) -> Hashable: ...
 
     @abstractmethod
     def scores(self, state: Any, tokens: Array) -> Array: ...
 
-    def listing(self, state: Any) -> Listing | None:
-        """None for a predictor that only scores what others propose."""
+    def posterior(self, state: Any) -> Posterior | None:
+        """Returns None for a predictor that only scores what others propose."""
         return None
 
     def row(self, state: Any, size: int) -> Array:
+        """Returns the scores of the whole vocabulary."""
         return self.scores(state, np.arange(size))
 
-    def best_rest(self, state: Any) -> float | None:
-        """A bound on the sum of the scores to come. It is known at all states, or at none."""
+    def future_bound(self, state: Any) -> float | None:
+        """Returns an upper bound on the sum of the scores to come, at all states or at none."""
         return None
 
 
-class Lister(Automaton):
-    """An automaton whose listing gives all its scores."""
+class SparseAutomaton(Automaton):
+    """An automaton whose posterior gives all its scores."""
 
     @abstractmethod
-    def listing(self, state: Any) -> Listing: ...
+    def posterior(self, state: Any) -> Posterior: ...
 
     def scores(self, state: Any, tokens: Array) -> Array:
-        return self.listing(state).look_up(tokens)
+        return self.posterior(state).look_up(tokens)
 
     def row(self, state: Any, size: int) -> Array:
-        listing = self.listing(state)
-        row = np.full(size, listing.fallback, np.float32)
-        row[listing.ids] = listing.scores
+        posterior = self.posterior(state)
+        row = np.full(size, posterior.fallback, np.float32)
+        row[posterior.ids] = posterior.scores
         return row
 
 
-Loader = Callable[[int], Automaton]  # by line
+Loader = Callable[[int], Automaton]  # gives the automaton of a line
 
 
 class AutomatonPredictor(Predictor):
@@ -84,10 +88,13 @@ class AutomatonPredictor(Predictor):
         self, load: Loader, vocabulary: Vocabulary, step_range: tuple[float, float], costly: bool
     ) -> None:
         self._load = load
-        self.vocabulary, self.step_range, self.costly = vocabulary, step_range, costly
+        self.vocabulary = vocabulary
+        self.step_range = step_range
+        self.costly = costly
 
     def start(self, sources: Sequence[Source]) -> Scorer:
-        return AutomatonScorer([self._load(s.line) for s in sources], len(self.vocabulary))
+        automata = [self._load(source.line) for source in sources]
+        return AutomatonScorer(automata, len(self.vocabulary))
 
 
 class AutomatonScorer(Scorer):
@@ -97,36 +104,42 @@ class AutomatonScorer(Scorer):
         self._size = size
         self._states: list[tuple[Automaton, Hashable]] = []
         self._numbers: dict[tuple[Automaton, Hashable], int] = {}
-        self.roots = torch.tensor([self._number(each, each.start) for each in automata])
+        self.roots = torch.tensor(
+            [self._number(automaton, automaton.start) for automaton in automata]
+        )
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
-        pairs = zip(map(self._states.__getitem__, states.tolist()), tokens.tolist(), strict=True)
-        return states.new_tensor(
-            [self._number(owner, owner.after(state, token)) for (owner, state), token in pairs]
-        )
+        children = []
+        for number, token in zip(states.tolist(), tokens.tolist(), strict=True):
+            automaton, state = self._states[number]
+            children.append(self._number(automaton, automaton.next_state(state, token)))
+        return states.new_tensor(children)
 
     def score(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
         width = self._size if candidates is None else candidates.shape[1]
         scores = np.empty((len(states), width), np.float32)
+        # The rows are grouped by state, so that each state is scored once.
         numbers = states.numpy()
         order = numbers.argsort()
-        distinct, firsts = np.unique(numbers[order], return_index=True)
-        for number, rows in zip(distinct, np.split(order, firsts)[1:], strict=True):
-            owner, state = self._states[number]
+        distinct, group_starts = np.unique(numbers[order], return_index=True)
+        groups = np.split(order, group_starts)[1:]
+        for number, rows in zip(distinct, groups, strict=True):
+            automaton, state = self._states[number]
             if candidates is None:
-                scores[rows] = owner.row(state, width)
+                scores[rows] = automaton.row(state, width)
             else:
-                asked = candidates.numpy()[rows]
-                scores[rows] = owner.scores(state, asked.ravel()).reshape(asked.shape)
+                tokens = candidates.numpy()[rows]
+                scores[rows] = automaton.scores(state, tokens.ravel()).reshape(tokens.shape)
         return torch.from_numpy(scores)
 
-    def best_rests(self, states: Tensor) -> Tensor | None:
-        pairs = map(self._states.__getitem__, states.tolist())
-        rests = [owner.best_rest(state) for owner, state in pairs]
-        return None if None in rests else torch.tensor(rests, dtype=torch.float64)
+    def future_bounds(self, states: Tensor) -> Tensor | None:
+        """Returns each state's `future_bound`, or None if any state has none."""
+        pairs = [self._states[number] for number in states.tolist()]
+        bounds = [automaton.future_bound(state) for automaton, state in pairs]
+        return None if None in bounds else torch.tensor(bounds, dtype=torch.float64)
 
-    def _number(self, owner: Automaton, state: Hashable) -> int:
-        number = self._numbers.setdefault((owner, state), len(self._states))
+    def _number(self, automaton: Automaton, state: Hashable) -> int:
+        number = self._numbers.setdefault((automaton, state), len(self._states))
         if number == len(self._states):
-            self._states.append((owner, state))
+            self._states.append((automaton, state))
         return number

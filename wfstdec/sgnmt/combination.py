@@ -1,9 +1,10 @@
-"""Sums the parts in an `Ensemble`, under SGNMT's rule for candidates."""
+"""Sums the predictors in an `Ensemble`, under SGNMT's rule for candidates."""
 
 from collections.abc import Sequence
 from functools import lru_cache, partial
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,29 +12,33 @@ from wfstdec.core.ensemble import Ensemble, EnsembleScorer, Member
 from wfstdec.core.protocol import Scorer
 from wfstdec.errors import WfstdecError
 from wfstdec.search.token_rules import TokenRules
-from wfstdec.sgnmt.automata import Automaton, AutomatonPredictor, AutomatonScorer
-from wfstdec.sgnmt.candidates import Candidates, Normalised, union
+from wfstdec.sgnmt.automata import NO_IDS, Automaton, AutomatonPredictor, AutomatonScorer
+from wfstdec.sgnmt.candidates import Candidates, Normalised
+from wfstdec.sgnmt.factories import CPU, AutomatonFactory, BuildSettings, PredictorFactory
 from wfstdec.sgnmt.flags import Flags
 from wfstdec.sgnmt.ids import WINDOW, id_vocabulary
-from wfstdec.sgnmt.parts import CPU, Build, Leaf, Part
 from wfstdec.sgnmt.prefix_tree import Lookahead
 
 
-class Shape(NamedTuple):
-    """Sentences of one shape share an ensemble. A shape depends on no other sentence."""
+class EnsembleKey(NamedTuple):
+    """Sentences with equal keys share an ensemble. A key depends on no other sentence."""
 
-    size: int
-    step_ranges: tuple[tuple[float, float], ...]
+    vocabulary_size: int
+    step_ranges: tuple[tuple[float, float], ...]  # one for each predictor
 
 
 class Combination:
-    def __init__(self, parts: Sequence[Part], flags: Flags) -> None:
-        self._proposers = parts  # as they are before any normalisation
-        self._parts = parts
+    """Makes ensembles, whose first member is the rule for candidates. The predictors follow it."""
+
+    def __init__(self, factories: Sequence[PredictorFactory], flags: Flags) -> None:
+        self._unnormalised = factories
+        self._factories = factories
         self._flags = flags
-        given = () if flags.decoder == "simpledfs" else flags.predictor_weights
-        self.weights = given or (1.0,) * len(parts)
-        self.is_nested = not all(isinstance(part, Leaf) for part in parts)
+        self.weights = flags.predictor_weights
+        # SGNMT's `simpledfs` ignores the weight of its one predictor.
+        if not self.weights or flags.decoder == "simpledfs":
+            self.weights = (1.0,) * len(factories)
+        self.is_nested = not all(isinstance(factory, AutomatonFactory) for factory in factories)
         self._candidates = lru_cache(WINDOW)(self._make_candidates)
         self.ensemble = lru_cache(16)(self._make_ensemble)
         scheme = flags.closed_vocabulary_normalization
@@ -43,26 +48,37 @@ class Combination:
                 "neural models or multisegbeam: use none"
             )
         if scheme not in ("none", "non_zero"):
-            self._parts = [Leaf(partial(self._normalised, index)) for index in range(len(parts))]
+            loaders = [partial(self._normalised, index) for index in range(len(factories))]
+            self._factories = [AutomatonFactory(load) for load in loaders]
 
-    def shape(self, line: int) -> Shape:
+    def ensemble_key(self, line: int) -> EnsembleKey:
         """Reads the sentence's files. If it raises, that line fails."""
-        highest = max(*self._flags.reserved, *(p.needs(line).highest_id for p in self._proposers))
-        ranges = tuple(part.needs(line).step_range for part in self._parts)
-        return Shape(2 ** highest.bit_length(), ranges)
+        highest_ids = [factory.requirements(line).highest_id for factory in self._unnormalised]
+        highest_id = max(*self._flags.reserved, *highest_ids)
+        step_ranges = tuple(factory.requirements(line).step_range for factory in self._factories)
+        return EnsembleKey(2 ** highest_id.bit_length(), step_ranges)
 
-    def _make_ensemble(self, shape: Shape, widening: int) -> tuple[Ensemble, TokenRules]:
-        vocabulary = id_vocabulary(shape.size, self._flags.reserved.eos)
-        members = [Member("", AutomatonPredictor(self._candidates, vocabulary, (0, 0), False))]
-        for part, weight, bounds in zip(self._parts, self.weights, shape.step_ranges, strict=True):
-            members.append(Member("", part.predictor(Build(vocabulary, bounds, widening)), weight))
+    def _make_ensemble(self, key: EnsembleKey, beam_factor: int) -> tuple[Ensemble, TokenRules]:
+        vocabulary = id_vocabulary(key.vocabulary_size, self._flags.reserved.eos)
+        rule = AutomatonPredictor(self._candidates, vocabulary, step_range=(0, 0), costly=False)
+        members = [Member("", rule)]
+        for factory, weight, step_range in zip(
+            self._factories, self.weights, key.step_ranges, strict=True
+        ):
+            predictor = factory.predictor(BuildSettings(vocabulary, step_range, beam_factor))
+            members.append(Member("", predictor, weight))
         return Ensemble(members, CPU), TokenRules(vocabulary, CPU)
 
     def _make_candidates(self, line: int) -> Candidates:
-        proposals = [part.proposals(line) for part in self._proposers]
-        automata = [each for each in proposals if isinstance(each, Automaton)]
-        always = union([each for each in proposals if not isinstance(each, Automaton)])
-        return Candidates(automata, self.weights, always, self._flags)
+        automata = []
+        always_proposed = NO_IDS
+        for factory in self._unnormalised:
+            proposals = factory.proposals(line)
+            if isinstance(proposals, Automaton):
+                automata.append(proposals)
+            else:
+                always_proposed = np.union1d(always_proposed, proposals)
+        return Candidates(automata, self.weights, always_proposed, self._flags)
 
     def _normalised(self, index: int, line: int) -> Normalised:
         scheme = self._flags.closed_vocabulary_normalization
@@ -70,36 +86,40 @@ class Combination:
 
 
 class CombinedScorer(EnsembleScorer):
-    """Also shows what each part does. The ensemble's first member is the rule for candidates."""
+    """Scores an ensemble of `Combination`, and shows the states and scores of its predictors."""
 
-    def part_states(self, states: Tensor) -> list[Tensor]:
-        return [at for _, at in self._each(states)[1:]]
+    def predictor_states(self, states: Tensor) -> list[Tensor]:
+        return [member_states for _, member_states in self.member_states(states)[1:]]
+
+    def predictor_scores(self, states: Tensor, tokens: Tensor) -> Tensor:
+        """Returns the (N, predictors) unweighted scores of one token each."""
+        columns = [
+            scorer.score(member_states, tokens[:, None])
+            for scorer, member_states in self.member_states(states)[1:]
+        ]
+        return torch.cat(columns, 1)
 
     def lookahead(self) -> Lookahead | None:
-        """Lattices know their best way to the end, which spares an exact search most prefixes."""
+        """Lattices know their shortest distances, which spares an exact search most prefixes."""
         members = self.ensemble.members
-        knowing = {
-            index
-            for index, (scorer, roots) in enumerate(self._each(self.roots))
-            if members[index].weight > 0 and _best_rests(scorer, roots) is not None
-        }
+        lattices = set()
+        highest_other_step = 0.0
+        for index, (scorer, roots) in enumerate(self.member_states(self.roots)):
+            if members[index].weight > 0 and _future_bounds(scorer, roots) is not None:
+                lattices.add(index)
+            else:
+                highest_other_step += members[index].step_range[1]
 
-        def best_rest(states: Tensor) -> Tensor:
+        def future_bound(states: Tensor) -> Tensor:
             total = torch.zeros(len(states), dtype=torch.float64)
-            for index, (scorer, at) in enumerate(self._each(states)):
-                rests = _best_rests(scorer, at) if index in knowing else None
-                if rests is not None:
-                    total += members[index].weight * rests
+            for index, (scorer, member_states) in enumerate(self.member_states(states)):
+                bounds = _future_bounds(scorer, member_states) if index in lattices else None
+                if bounds is not None:
+                    total += members[index].weight * bounds
             return total
 
-        others = (each.step_range[1] for index, each in enumerate(members) if index not in knowing)
-        return Lookahead(best_rest, sum(others)) if knowing else None
-
-    def part_scores(self, states: Tensor, tokens: Tensor) -> Tensor:
-        """The (N, parts) unweighted scores of one token each."""
-        parts = self._each(states)[1:]
-        return torch.cat([scorer.score(at, tokens[:, None]) for scorer, at in parts], 1)
+        return Lookahead(future_bound, highest_other_step) if lattices else None
 
 
-def _best_rests(scorer: Scorer, states: Tensor) -> Tensor | None:
-    return scorer.best_rests(states) if isinstance(scorer, AutomatonScorer) else None
+def _future_bounds(scorer: Scorer, states: Tensor) -> Tensor | None:
+    return scorer.future_bounds(states) if isinstance(scorer, AutomatonScorer) else None

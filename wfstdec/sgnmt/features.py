@@ -1,5 +1,6 @@
 """`wc`, `ngramc`, `kenlm` and `bracket`: predictors that mostly score what others propose."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -11,20 +12,21 @@ from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.io.arrays import Array
 from wfstdec.models.ngram import load_kenlm
-from wfstdec.sgnmt.automata import Automaton, Lister, Listing, Loader
+from wfstdec.sgnmt.automata import Automaton, Loader, Posterior, SparseAutomaton
 from wfstdec.sgnmt.flags import Flags
 from wfstdec.sgnmt.ids import (
     IdSet,
     id_array,
+    located_lines,
     parse_ids,
     parse_number,
     per_sentence,
     required_path,
-    rows,
+    required_value,
 )
 
 _Tokens = tuple[int, ...]
-# The last tokens, and each use so far of an n-gram that is discounted.
+# A state of `ngramc` has the last tokens and, under a discount, each use of an n-gram so far.
 _History = tuple[_Tokens, tuple[_Tokens, ...]]
 
 
@@ -33,8 +35,8 @@ def word_count(flags: Flags, kind: str) -> Loader:
 
 
 def ngram_rewards(flags: Flags, kind: str) -> Loader:
-    required_path(flags, "ngramc_path", kind)
-    return per_sentence(flags.ngramc_path, lambda path: _NgramRewards(path, flags))
+    pattern = required_value(flags, "ngramc_path", kind)
+    return per_sentence(pattern, lambda path: _NgramRewards(path, flags))
 
 
 def language_model(flags: Flags, kind: str) -> Loader:
@@ -63,63 +65,85 @@ class _WordCount(Automaton):
         elif flags.wc_word >= 0:
             self._counted = IdSet(frozenset([flags.wc_word]))
         else:
-            self._counted, fallback = IdSet(above=-1, exceptions=frozenset([eos])), self._value
-        self._listing = Listing.of({eos: 0.0}, fallback)
-        self.ids = self._listing.ids
+            self._counted = IdSet(above=-1, exceptions=frozenset([eos]))
+            fallback = self._value
+        self._posterior = Posterior.of({eos: 0.0}, fallback)
+        self.ids = self._posterior.ids
         self.step_range = min(self._value, 0), max(self._value, 0)
 
-    def after(self, state: None, token: int) -> None:
+    def next_state(self, state: None, token: int) -> None:
         return None
 
-    def listing(self, state: None) -> Listing:
-        return self._listing
+    def posterior(self, state: None) -> Posterior:
+        return self._posterior
 
     def scores(self, state: None, tokens: Array) -> Array:
-        return np.where(self._counted.holds(tokens), self._value, 0.0)
+        return np.where(self._counted.contains(tokens), self._value, 0.0)
 
 
-class _NgramRewards(Lister):
+def _read_ngrams(path: Path, flags: Flags) -> dict[_Tokens, dict[int, float]]:
+    """Returns the values of the n-grams that count, by their context and then their last token."""
+    values: dict[_Tokens, dict[int, float]] = defaultdict(dict)
+    for location, line in located_lines(path):
+        ngram_text, colon, value_text = line.partition(":")
+        if not (colon and ngram_text.strip()):
+            raise WfstdecError(f"{location}: expected `ids : value`")
+        ngram = parse_ids(ngram_text, location)
+        value = parse_number(value_text, location)
+        is_counted = flags.ngramc_order <= 0 or len(ngram) == flags.ngramc_order
+        if is_counted and ngram[-1] != flags.reserved.bos:
+            values[ngram[:-1]][ngram[-1]] = value
+    return values
+
+
+class _NgramRewards(SparseAutomaton):
+    """A token earns the values of all listed n-grams that end with it.
+
+    A discount of 0 or more multiplies an n-gram's value after each use.
+    """
+
     def __init__(self, path: Path, flags: Flags) -> None:
         self._discount = flags.ngramc_discount_factor
-        self._values: dict[_Tokens, dict[int, float]] = defaultdict(dict)  # by context, then token
-        for place, line in rows(path):
-            text, colon, value = line.partition(":")
-            if not (colon and text.strip()):
-                raise WfstdecError(f"{place}: expected `ids : value`")
-            ngram, number = parse_ids(text, place), parse_number(value, place)
-            is_counted = flags.ngramc_order <= 0 or len(ngram) == flags.ngramc_order
-            if is_counted and ngram[-1] != flags.reserved.bos:
-                self._values[ngram[:-1]][ngram[-1]] = number
+        self._values = _read_ngrams(path, flags)
         self._longest_context = max(map(len, self._values), default=0)
-        self.start = self._recent((flags.reserved.bos,)), ()
-        self.ids = id_array(token for values in self._values.values() for token in values)
+        self.start = self._last_tokens((flags.reserved.bos,)), ()
+        self.ids = id_array(itertools.chain.from_iterable(self._values.values()))
+        self.step_range = self._step_range()
+
+    def next_state(self, state: _History, token: int) -> _History:
+        history, used = state
+        if self._discount >= 0:
+            contexts = self._contexts(history)
+            matched = [(*context, token) for context in contexts if token in self._values[context]]
+            used = tuple(sorted([*used, *matched]))
+        return self._last_tokens((*history, token)), used
+
+    def posterior(self, state: _History) -> Posterior:
+        history, used = state
+        uses = Counter(used)
+        scores: dict[int, float] = defaultdict(float)
+        for context in self._contexts(history):
+            for token, value in self._values[context].items():
+                discount = self._discount ** uses[*context, token] if uses else 1
+                scores[token] += value * discount
+        return Posterior.of(scores, 0.0)
+
+    def _step_range(self) -> tuple[float, float]:
+        if self._discount > 1:
+            return -math.inf, math.inf
+        # A step matches at most one n-gram of each order.
         by_order: dict[int, list[float]] = defaultdict(lambda: [0.0])
         for context, values in self._values.items():
             by_order[len(context)] += values.values()
-        self.step_range = sum(map(min, by_order.values())), sum(map(max, by_order.values()))
-        if self._discount > 1:
-            self.step_range = -math.inf, math.inf
+        return sum(map(min, by_order.values())), sum(map(max, by_order.values()))
 
-    def after(self, state: _History, token: int) -> _History:
-        recent, used = state
-        if self._discount >= 0:
-            matched = [(*c, token) for c in self._contexts(recent) if token in self._values[c]]
-            used = tuple(sorted([*used, *matched]))
-        return self._recent((*recent, token)), used
-
-    def listing(self, state: _History) -> Listing:
-        scores: dict[int, float] = defaultdict(float)
-        uses = Counter(state[1])
-        for context in self._contexts(state[0]):
-            for token, value in self._values[context].items():
-                scores[token] += value * self._discount ** uses[*context, token] if uses else value
-        return Listing.of(scores, 0.0)
-
-    def _recent(self, tokens: _Tokens) -> _Tokens:
+    def _last_tokens(self, tokens: _Tokens) -> _Tokens:
         return tokens[max(0, len(tokens) - self._longest_context) :]
 
-    def _contexts(self, recent: _Tokens) -> list[_Tokens]:
-        return [recent[at:] for at in range(len(recent) + 1) if recent[at:] in self._values]
+    def _contexts(self, history: _Tokens) -> list[_Tokens]:
+        """Returns the suffixes of the history that are the context of some n-gram."""
+        suffixes = (history[start:] for start in range(len(history) + 1))
+        return [suffix for suffix in suffixes if suffix in self._values]
 
 
 class _LanguageModel(Automaton):
@@ -128,20 +152,23 @@ class _LanguageModel(Automaton):
     step_range = (-math.inf, 0.0)
 
     def __init__(self, path: Path, eos: int) -> None:
-        self._model, self._eos = load_kenlm(path), eos
+        self._eos = eos
+        self._model = load_kenlm(path)
+        # `load_kenlm` comes first, since it explains a missing package.
         import kenlm
 
         self._new_state = kenlm.State
         self.start = kenlm.State()
         self._model.BeginSentenceWrite(self.start)
 
-    def after(self, state: Any, token: int) -> Any:
+    def next_state(self, state: Any, token: int) -> Any:
         following = self._new_state()
         self._model.BaseScore(state, self._word(token), following)
         return following
 
     def scores(self, state: Any, tokens: Array) -> Array:
-        score, unused = self._model.BaseScore, self._new_state()
+        score = self._model.BaseScore
+        unused = self._new_state()
         return np.array([score(state, self._word(token), unused) for token in tokens.tolist()])
 
     def _word(self, token: int) -> str:
@@ -154,20 +181,28 @@ class _Brackets(Automaton):
     start = None
 
     def __init__(self, flags: Flags) -> None:
-        self._eos, self._closers = flags.reserved.eos, flags.syntax_pop_id
-        self._last_terminal, self._max_depth = flags.syntax_max_terminal_id, flags.syntax_max_depth
+        self._eos = flags.reserved.eos
+        self._closers = flags.syntax_pop_id
+        self._last_terminal = flags.syntax_max_terminal_id
+        self._max_depth = flags.syntax_max_depth
 
-    def after(self, state: int | None, token: int) -> int | None:
+    def next_state(self, depth: int | None, token: int) -> int | None:
         if token in self._closers:
-            return state and state - 1
-        return (state or 0) + 1 if token > self._last_terminal else state
+            return depth - 1 if depth else depth
+        if token > self._last_terminal:
+            return 1 if depth is None else depth + 1
+        return depth
 
-    def scores(self, state: int | None, tokens: Array) -> Array:
-        closes, ends = np.isin(tokens, self._closers), tokens == self._eos
-        if state is None:
-            banned = closes | ends
-        elif state == 0:
-            banned = ~ends
+    def scores(self, depth: int | None, tokens: Array) -> Array:
+        is_closer = np.isin(tokens, self._closers)
+        is_eos = tokens == self._eos
+        if depth is None:
+            banned = is_closer | is_eos
+        elif depth == 0:
+            banned = ~is_eos
+        elif depth < self._max_depth:
+            banned = is_eos
         else:
-            banned = ends | ((tokens > self._last_terminal) & ~closes & (state >= self._max_depth))
+            is_opener = (tokens > self._last_terminal) & ~is_closer
+            banned = is_eos | is_opener
         return np.where(banned, FORBIDDEN, 0.0)

@@ -10,7 +10,7 @@ from wfstdec.options import MAX_BEAM, Width
 from wfstdec.text.settings import Settings
 
 # The flags that may be numbered, by the predictor or wrapper that uses them.
-_NUMBERED_BY_USER = {
+_NUMBERED_BY_PREDICTOR = {
     "fst": ["fst_path"],
     "nfst": ["fst_path"],
     "forcedlst": ["forcedlst_sparse_feat"],
@@ -23,11 +23,12 @@ _NUMBERED_BY_USER = {
     "fsttok": ["fsttok_path"],
     "word2char": ["word2char_map"],
 }  # fmt: skip
-NUMBERED = {flag for flags in _NUMBERED_BY_USER.values() for flag in flags}
-MAX_ID = 2**21 - 1  # a row of scores has a place for every id
+NUMBERED = {flag for flags in _NUMBERED_BY_PREDICTOR.values() for flag in flags}
+MAX_ID = 2**21 - 1  # a row of scores has a column for every id
+_INPUT_FLAG = re.compile(r".*(map|_test|(?<!output)_path|_ids|bounds_file)")
 
 
-class Reserved(NamedTuple):
+class ReservedIds(NamedTuple):
     bos: int
     eos: int
     unk: int
@@ -42,14 +43,17 @@ def split_commas(value: str) -> list[str]:
 
 
 def _weights(value: str) -> list[str]:
+    """SGNMT takes a weight for each wrapper, as in `0.1_0.3`, and uses only the last."""
     return [part.rpartition("_")[2] for part in split_commas(value)]
 
 
 def _range(value: str) -> tuple[int, int] | None:
+    """Turns the 1-based, inclusive `A:B` or `A` into the bounds of a slice."""
     if not value:
         return None
     if match := re.fullmatch(r"\s*(\d+)(?::(\d+))?\s*", value):
-        first, last = int(match[1]), int(match[2] or match[1])
+        first = int(match[1])
+        last = int(match[2]) if match[2] else first
         if 1 <= first <= last:
             return first - 1, last
     raise ValueError(
@@ -66,12 +70,12 @@ Normalisation = Literal["none", "exact", "reduced", "rescale_unk", "non_zero"]
 
 
 class Flags(Settings):
-    """`docs/sgnmt.md` explains them. An empty path is no file."""
+    """`docs/sgnmt.md` explains the flags. An empty path means that no file is given."""
 
     config_file: Names = ()
     src_test: str = ""
     input_method: Literal["file", "stdin", "dummy"] = "file"
-    range: Annotated[tuple[int, int] | None, BeforeValidator(_range)] = None  # as a slice
+    range: Annotated[tuple[int, int] | None, BeforeValidator(_range)] = None
     indexing_scheme: Literal["t2t", "fairseq"] = "t2t"
     wmap: str = ""
     src_wmap: str = ""
@@ -150,39 +154,45 @@ class Flags(Settings):
     skipvocab_vocab: str = ""
     word2char_map: str = ""
 
-    # `fst_path2` and its like, by flag and number. It is no flag itself.
+    # This is no flag. It holds the value of `fst_path2` under the key ("fst_path", 2).
     numbered: dict[tuple[str, int], object] = Field(default_factory=dict)
 
     @property
-    def reserved(self) -> Reserved:
-        return Reserved(2, 1, 3) if self.indexing_scheme == "t2t" else Reserved(0, 2, 3)
+    def reserved(self) -> ReservedIds:
+        if self.indexing_scheme == "t2t":
+            return ReservedIds(bos=2, eos=1, unk=3)
+        return ReservedIds(bos=0, eos=2, unk=3)
 
-    def for_next_use(self, user: str, uses: Counter[str]) -> Self:
-        """The flags as one more predictor or wrapper sees them. `uses` counts each flag's uses."""
+    def for_next_use(self, predictor: str, uses: Counter[str]) -> Self:
+        """Returns the flags as one more predictor or wrapper sees them, and updates `uses`.
+
+        For the second lattice, for example, `fst_path` has the value of `fst_path2`.
+        """
         overrides = {}
-        for flag in _NUMBERED_BY_USER.get(user, []):
+        for flag in _NUMBERED_BY_PREDICTOR.get(predictor, []):
             uses[flag] += 1
             if value := self.numbered.get((flag, uses[flag])):
                 overrides[flag] = value
         return self.model_copy(update=overrides)
 
     def input_paths(self) -> list[str]:
-        """Every file that a flag names for reading. A path may hold `%d`."""
-        values = [*self, *((flag, value) for (flag, _), value in self.numbered.items())]
-        is_input = re.compile(r".*(map|_test|(?<!output)_path|_ids|bounds_file)").fullmatch
-        paths = [str(value) for flag, value in values if value and is_input(flag)]
-        maps = [split_tokenisation(each)[1] for each in self.multiseg_tokenizations]
-        return [*paths, *maps, *self.config_file]
+        """Returns every file that a flag names for reading. A path may hold `%d`."""
+        values = list(self)
+        values += [(flag, value) for (flag, _), value in self.numbered.items()]
+        paths = [str(value) for flag, value in values if value and _INPUT_FLAG.fullmatch(flag)]
+        word_maps = [split_tokenisation(entry)[1] for entry in self.multiseg_tokenizations]
+        return [*paths, *word_maps, *self.config_file]
 
 
 FLAGS = Flags.model_fields.keys() - {"numbered"}
 
 
 def split_tokenisation(entry: str) -> tuple[str, str, int]:
-    """An entry of `multiseg_tokenizations` as its style, its path and the bound on its ids."""
+    """Splits an entry such as `mixed:5000:FILE` into its style, its path and its bound on ids."""
     style, colon, path = entry.partition(":")
     if not colon or style not in ("word", "eow", "mixed"):
-        style, path = "word", entry
+        style = "word"
+        path = entry
     bounded = re.fullmatch(r"(\d{1,18}):(.+)", path)
     if bounded and style != "eow":
         return style, bounded[2], int(bounded[1])
@@ -190,6 +200,7 @@ def split_tokenisation(entry: str) -> tuple[str, str, int]:
 
 
 def describe_flags() -> list[str]:
+    """Returns each flag with its default, for `--help`."""
     return [
         f"--{flag}" if value in ("", (), None) else f"--{flag}={str(value).lower()}"
         for flag, value in Flags()

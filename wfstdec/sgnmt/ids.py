@@ -24,49 +24,58 @@ LINE_NUMBER = re.compile(r"%\d{0,2}d")
 _T = TypeVar("_T")
 
 
-def required_path(flags: Flags, flag: str, user: str) -> Path:
-    if not (path := getattr(flags, flag)):
-        raise WfstdecError(f"{user} needs --{flag}")
-    return Path(path)
+def required_value(flags: Flags, flag: str, predictor: str) -> str:
+    value = getattr(flags, flag)
+    if not value:
+        raise WfstdecError(f"{predictor} needs --{flag}")
+    return value
 
 
-def rows(path: Path, layout: Layout = "columns") -> Iterator[tuple[str, str]]:
-    """Each line that is not blank, after the words that name its place in a message."""
+def required_path(flags: Flags, flag: str, predictor: str) -> Path:
+    return Path(required_value(flags, flag, predictor))
+
+
+def located_lines(path: Path, layout: Layout = "columns") -> Iterator[tuple[str, str]]:
+    """Yields the location, for messages, and the text of each line that is not blank."""
     for number, line in enumerate(read_sheet(path, layout), 1):
         if line.strip():
             yield f"{path}, line {number}", line
 
 
-def parse_ids(text: str, place: str, highest: float = MAX_ID) -> tuple[int, ...]:
-    for field in (fields := text.split()):
+def parse_ids(text: str, location: str, highest: float = MAX_ID) -> tuple[int, ...]:
+    fields = text.split()
+    for field in fields:
         if not (field.isdecimal() and len(field) < 20):
-            raise WfstdecError(f"{place}: expected a token id, not {field[:40]!r}")
+            raise WfstdecError(f"{location}: expected a token id, not {field[:40]!r}")
         if int(field) > highest:
-            raise WfstdecError(f"{place}: the id {field} is above the highest allowed, {highest}")
+            raise WfstdecError(
+                f"{location}: the id {field} is above the highest allowed, {highest}"
+            )
     return tuple(map(int, fields))
 
 
-def parse_number(text: str, place: str) -> float:
+def parse_number(text: str, location: str) -> float:
     try:
         number = float(text)
     except ValueError:
         number = math.nan
     if not number < LARGEST_SCORE:
-        raise WfstdecError(f"{place}: expected a number, not {text.strip()[:40]!r}")
+        raise WfstdecError(f"{location}: expected a number, not {text.strip()[:40]!r}")
     return number if number > -LARGEST_SCORE else -math.inf
 
 
 def id_array(ids: Iterable[int]) -> Array:
-    """Distinct and ascending."""
+    """Returns the distinct ids, ascending."""
     return np.unique(np.fromiter(ids, np.int64))
 
 
 class AlignedFile(Generic[_T]):
-    """A line for each sentence. `parse` takes its text, and its place for messages."""
+    """A file with a line for each sentence. `parse` takes a line's text and its location."""
 
     def __init__(self, path: Path, parse: Callable[[str, str], _T]) -> None:
         self._path = path
-        self._parse, self._lines = parse, list(read_lines(path))
+        self._parse = parse
+        self._lines = list(read_lines(path))
 
     def __getitem__(self, line: int) -> _T:
         if line >= len(self._lines):
@@ -75,16 +84,21 @@ class AlignedFile(Generic[_T]):
 
 
 def per_sentence(pattern: str, load: Callable[[Path], _T]) -> Callable[[int], _T]:
-    """Loads by line number. Without `%d`, one file serves all, and is loaded at once."""
+    """Returns a function that loads a line's file. With no `%d`, one file is loaded for all."""
     if not LINE_NUMBER.search(pattern):
         shared = load(Path(pattern))
         return lambda line: shared
-    return lambda line: load(Path(LINE_NUMBER.sub(lambda slot: slot[0] % (line + 1), pattern)))
+
+    def load_line(line: int) -> _T:
+        path = LINE_NUMBER.sub(lambda placeholder: placeholder[0] % (line + 1), pattern)
+        return load(Path(path))
+
+    return load_line
 
 
 @dataclass(frozen=True)
 class IdSet:
-    """The ids that are listed, below one bound or above another, save the exceptions."""
+    """The ids that are listed, or below one bound, or above another, less the exceptions."""
 
     listed: frozenset[int] = frozenset()
     below: float = 0
@@ -92,37 +106,44 @@ class IdSet:
     exceptions: frozenset[int] = frozenset()
 
     @classmethod
-    def of_flag(cls, flags: Flags, flag: str, user: str) -> Self:
-        """Reads a list such as `7,9,<4,>30003`."""
-        found: dict[str, list[int]] = {"": [], "<": [], ">": []}
-        required_path(flags, flag, user)
-        for part in split_commas(getattr(flags, flag)):
-            sign = part[0] if part[0] in "<>" else ""
-            found[sign] += parse_ids(part.removeprefix(sign), f"--{flag}")
-        below, above = max(found["<"], default=0), min(found[">"], default=math.inf)
-        return cls(frozenset(found[""]), below, above, frozenset([flags.reserved.eos]))
+    def of_flag(cls, flags: Flags, flag: str, predictor: str) -> Self:
+        """Reads a list such as `7,9,<4,>30003`. The set never has EOS."""
+        ids_by_sign: dict[str, list[int]] = {"": [], "<": [], ">": []}
+        for item in split_commas(required_value(flags, flag, predictor)):
+            sign = item[0] if item[0] in "<>" else ""
+            ids_by_sign[sign] += parse_ids(item.removeprefix(sign), f"--{flag}")
+        return cls(
+            listed=frozenset(ids_by_sign[""]),
+            below=max(ids_by_sign["<"], default=0),
+            above=min(ids_by_sign[">"], default=math.inf),
+            exceptions=frozenset([flags.reserved.eos]),
+        )
 
     @classmethod
     def of_nonterminals(cls, flags: Flags) -> Self:
         terminals = frozenset([*flags.syntax_terminal_list, *flags.reserved])
         if not flags.syntax_nonterminal_ids:
-            bounds = flags.syntax_min_terminal_id, flags.syntax_max_terminal_id
-            return cls(frozenset(), *bounds, terminals)
-        lines = rows(Path(flags.syntax_nonterminal_ids))
-        listed = frozenset(token for place, line in lines for token in parse_ids(line, place))
-        return cls(listed, exceptions=terminals)
+            return cls(
+                below=flags.syntax_min_terminal_id,
+                above=flags.syntax_max_terminal_id,
+                exceptions=terminals,
+            )
+        listed: set[int] = set()
+        for location, line in located_lines(Path(flags.syntax_nonterminal_ids)):
+            listed.update(parse_ids(line, location))
+        return cls(frozenset(listed), exceptions=terminals)
 
-    def holds(self, tokens: Array) -> Array:
+    def contains(self, tokens: Array) -> Array:
         inside = np.isin(tokens, list(self.listed)) | (tokens < self.below) | (tokens > self.above)
         return inside & ~np.isin(tokens, list(self.exceptions))
 
-    def within(self, size: int) -> frozenset[int]:
-        return frozenset(np.flatnonzero(self.holds(np.arange(size))).tolist())
+    def members_below(self, size: int) -> frozenset[int]:
+        return frozenset(np.flatnonzero(self.contains(np.arange(size))).tolist())
 
 
 @lru_cache(8)
 def id_vocabulary(size: int, eos: int, nonterminals: frozenset[int] = frozenset()) -> Vocabulary:
     """Each id spells its number, since a search outputs only tokens that spell something."""
-    silent = nonterminals | {eos}
-    spellings = tuple(b"" if token in silent else b" %d" % token for token in range(size))
+    unspelled = nonterminals | {eos}
+    spellings = tuple(b"" if token in unspelled else b" %d" % token for token in range(size))
     return Vocabulary(tuple(map(str, range(size))), spellings, eos, nonterminals=nonterminals)

@@ -15,7 +15,7 @@ from wfstdec.sgnmt.assembly import assemble
 from wfstdec.sgnmt.combination import Combination
 from wfstdec.sgnmt.flags import Flags
 from wfstdec.sgnmt.ids import WINDOW, AlignedFile, parse_number
-from wfstdec.sgnmt.models import Surroundings
+from wfstdec.sgnmt.models import ModelContext
 from wfstdec.sgnmt.outputs import Outputs
 from wfstdec.sgnmt.searching import EXACT_DECODERS, Outcome, Searcher, Task
 from wfstdec.sgnmt.wordmaps import SourceLine, SourceReader, target_spelling
@@ -25,21 +25,26 @@ _DUMMY_SOURCE = "0"
 
 
 def run_job(flags: Flags) -> int:
-    """Returns the number of lines that failed."""
-    if flags.single_cpu_thread or flags.n_cpu_threads > 0:
-        torch.set_num_threads(1 if flags.single_cpu_thread else flags.n_cpu_threads)
-    lines, job, failures = _numbered_lines(flags), _Job(flags), 0
+    """Decodes the input, and returns the number of lines that failed."""
+    if flags.single_cpu_thread:
+        torch.set_num_threads(1)
+    elif flags.n_cpu_threads > 0:
+        torch.set_num_threads(flags.n_cpu_threads)
+    lines = _numbered_lines(flags)
+    job = _Job(flags)
     # Whoever writes to standard input may be waiting for each answer.
-    size = 1 if flags.input_method == "stdin" else WINDOW
-    with ExitStack() as closing, torch.no_grad():
-        outputs = Outputs(flags, job.spelling, job.combination.weights, closing)
-        while window := list(itertools.islice(lines, size)):
-            for line, (translations, remark) in sorted(job.decode(window).items()):
+    window_size = 1 if flags.input_method == "stdin" else WINDOW
+    failures = 0
+    with ExitStack() as stack, torch.no_grad():
+        outputs = Outputs(flags, job.spelling, job.combination.weights, stack)
+        while window := list(itertools.islice(lines, window_size)):
+            for line, (translations, message) in sorted(job.decode(window).items()):
                 outputs.write(line, translations)
-                if remark:
-                    failures += not translations
-                    label = "warning: " if translations else ""
-                    print(f"{label}line {line + 1}: {remark}", file=sys.stderr)
+                if message and translations:
+                    print(f"warning: line {line + 1}: {message}", file=sys.stderr)
+                elif message:
+                    failures += 1
+                    print(f"line {line + 1}: {message}", file=sys.stderr)
     return failures
 
 
@@ -58,27 +63,31 @@ def _numbered_lines(flags: Flags) -> Iterator[tuple[int, str]]:
 class _Job:
     def __init__(self, flags: Flags) -> None:
         self._reader = SourceReader(flags)
-        self._input = flags.src_test if flags.input_method == "file" else "standard input"
+        self._input_name = flags.src_test if flags.input_method == "file" else "standard input"
         self._sources: dict[int, SourceLine] = {}
-        self._bounds = None
+        self._lower_bounds = None
         if flags.score_lower_bounds_file and flags.decoder in EXACT_DECODERS:
-            self._bounds = AlignedFile(Path(flags.score_lower_bounds_file), parse_number)
-        self.spelling, tokenisations = target_spelling(flags), []
+            self._lower_bounds = AlignedFile(Path(flags.score_lower_bounds_file), parse_number)
+        self.spelling = target_spelling(flags)
+        tokenisations = []
         if flags.decoder == "multisegbeam":
             tokenisations = multiseg.read_tokenisations(flags)
             self.spelling = multiseg.searched_words(self.spelling, tokenisations, flags)
-        surroundings = Surroundings(self._sources.__getitem__, self.spelling)
-        self.combination = Combination(assemble(flags, surroundings, tokenisations), flags)
+        context = ModelContext(self._sources.__getitem__, self.spelling)
+        self.combination = Combination(assemble(flags, context, tokenisations), flags)
         self._searcher = Searcher(self.combination, flags)
 
     def decode(self, window: list[tuple[int, str]]) -> dict[int, Outcome]:
-        """The outcomes by line. A blank line has a blank output, and is no failure."""
+        """Returns the outcomes by line. A blank line has a blank output, and is no failure."""
         self._sources.clear()
-        outcomes, tasks = {}, []
+        outcomes = {}
+        tasks = []
         for line, text in window:
-            outcomes[line] = Outcome([])
+            if not text.strip():
+                outcomes[line] = Outcome([])
+                continue
             try:
-                tasks += [self._task(line, text)] if text.strip() else []
+                tasks.append(self._task(line, text))
             except WfstdecError as error:
                 outcomes[line] = Outcome([], str(error))
         return outcomes | self._searcher.run(tasks)
@@ -86,6 +95,7 @@ class _Job:
     def _task(self, line: int, text: str) -> Task:
         if not is_valid_text(text):
             raise WfstdecError("not valid UTF-8")
-        source = self._sources[line] = self._reader.read(text, f"{self._input}, line {line + 1}")
-        bound = self._bounds[line] if self._bounds else FORBIDDEN
-        return Task(line, len(source.ids), self.combination.shape(line), bound)
+        source = self._reader.read(text, f"{self._input_name}, line {line + 1}")
+        self._sources[line] = source
+        lower_bound = self._lower_bounds[line] if self._lower_bounds else FORBIDDEN
+        return Task(line, len(source.ids), self.combination.ensemble_key(line), lower_bound)

@@ -13,18 +13,18 @@ from wfstdec.errors import WfstdecError
 from wfstdec.fsts.io.arrays import ArcArrays, Array
 from wfstdec.fsts.io.files import read_fst
 from wfstdec.fsts.runtime.automata.subsets import add_epsilon_closure, follow
-from wfstdec.sgnmt.automata import Lister, Listing, Loader
+from wfstdec.sgnmt.automata import Loader, Posterior, SparseAutomaton
 from wfstdec.sgnmt.flags import MAX_ID, Flags
-from wfstdec.sgnmt.ids import per_sentence, required_path
+from wfstdec.sgnmt.ids import per_sentence, required_value
 
-# The lattice's states that a prefix reaches, each with the cost that is still to be paid there.
+# A state of the determinised lattice: the nodes that a prefix reaches, and their residual costs.
 _Subset = tuple[tuple[int, float], ...]
 _EPSILON = 0
 
 
 def lattices(flags: Flags, kind: str) -> Loader:
-    required_path(flags, "fst_path", kind)
-    return per_sentence(flags.fst_path, lambda path: _Lattice(path, flags, kind))
+    pattern = required_value(flags, "fst_path", kind)
+    return per_sentence(pattern, lambda path: _Lattice(path, flags, kind))
 
 
 def read_id_fst(path: Path) -> ArcArrays:
@@ -41,7 +41,7 @@ def require_small_labels(labels: Array, path: Path) -> None:
 
 
 def _read_lattice(path: Path, flags: Flags) -> ArcArrays:
-    """The acceptor of the output side, with each state's arcs sorted by label."""
+    """Returns the acceptor of the output side, with each state's arcs sorted by label."""
     arrays = read_id_fst(path)
     labels = arrays.arcs["olabel"]
     require_small_labels(labels, path)
@@ -55,8 +55,10 @@ def _read_lattice(path: Path, flags: Flags) -> ArcArrays:
     return replace(arrays, arcs=arrays.arcs[np.lexsort((labels, arrays.sources))])
 
 
-class _Lattice(Lister):
+class _Lattice(SparseAutomaton):
     """Both kinds follow epsilons and take the best of several paths.
+
+    The lattice's states are called nodes here, since a state of this automaton is a subset of them.
 
     `fst` alone has UNK as a wildcard, and puts off the cost of BOS until EOS. Weights are not
     pushed, since SGNMT's beam and its score for each token depend on where they stand.
@@ -71,7 +73,7 @@ class _Lattice(Lister):
         self._has_wildcard = kind == "fst"
         self._reserved = flags.reserved
         self._normalises = flags.normalize_fst_weights
-        self._listings = lru_cache(2**10)(self._listing)
+        self._cached_posterior = lru_cache(2**10)(self._posterior)
 
         after_bos = self._after_bos()
         if not after_bos:
@@ -84,16 +86,16 @@ class _Lattice(Lister):
         self.ids = np.unique(self._labels[self._labels != _EPSILON])
         self.step_range = self._step_range(bos_score=-charged)
 
-    def after(self, state: _Subset, token: int) -> _Subset:
+    def next_state(self, state: _Subset, token: int) -> _Subset:
         reached = self._follow(dict(state), token) if token != _EPSILON else {}
         if not reached and self._has_wildcard:
             reached = self._follow(dict(state), self._reserved.unk)
         return self._subset(reached, paid=min(reached.values(), default=0.0))
 
-    def listing(self, state: _Subset) -> Listing:
-        return self._listings(state)
+    def posterior(self, state: _Subset) -> Posterior:
+        return self._cached_posterior(state)
 
-    def best_rest(self, state: _Subset) -> float | None:
+    def future_bound(self, state: _Subset) -> float | None:
         if self._normalises or self._costs_to_end is None:
             return None
         costs = (residual + self._costs_to_end[node] for node, residual in state)
@@ -105,7 +107,7 @@ class _Lattice(Lister):
 
     @cached_property
     def _costs_to_end(self) -> Array | None:
-        """None if a cycle gains."""
+        """Returns each state's shortest distance to EOS, or None if there is a negative cycle."""
         is_ending = self._labels == self._reserved.eos
         if self._has_wildcard:
             is_ending |= self._labels == self._reserved.unk
@@ -113,9 +115,9 @@ class _Lattice(Lister):
         finals[self._targets[is_ending]] = 0
         return self._arrays.changed(finals).costs_to_end()
 
-    def _listing(self, state: _Subset) -> Listing:
+    def _posterior(self, state: _Subset) -> Posterior:
         if not state:
-            return Listing.of({})
+            return Posterior.of({})
         spans = [(self._span(node), residual) for node, residual in state]
         labels = np.concatenate([self._labels[span] for span, _ in spans])
         costs = np.concatenate([self._costs[span] + residual for span, residual in spans])
@@ -128,20 +130,20 @@ class _Lattice(Lister):
         if self._normalises:
             scores -= np.logaddexp.reduce(scores)
         wildcard = scores[(ids == self._reserved.unk) & self._has_wildcard]
-        return Listing(ids, scores, float(wildcard.max(initial=FORBIDDEN)))
+        return Posterior(ids, scores, float(wildcard.max(initial=FORBIDDEN)))
 
     def _after_bos(self) -> dict[int, float]:
         origins = {self._arrays.start: 0.0}
         if self._reserved.bos != _EPSILON:
             self._close(origins)
             return self._follow(origins, self._reserved.bos)
-        # With fairseq's ids, only its place tells BOS from an epsilon.
+        # With fairseq's ids, only its location tells BOS from an epsilon.
         if self._labels[self._span(self._arrays.start)].any():
             return origins
         return self._follow(origins, _EPSILON)
 
     def _span(self, node: int) -> slice:
-        """Where a state's arcs are in the arrays."""
+        """Returns the slice of the arrays that holds a state's arcs."""
         return slice(*self._arrays.bounds[node : node + 2])
 
     def _arcs(self, node: int, label: int) -> Iterable[tuple[int, float]]:
@@ -157,7 +159,10 @@ class _Lattice(Lister):
             add_epsilon_closure(costs, lambda node: self._arcs(node, _EPSILON))
 
     def _subset(self, costs: dict[int, float], paid: float) -> _Subset:
-        """Rounding lets subsets be equal that were reached by different sums."""
+        """Closes the states under epsilon, and keeps each one's cost less what has been paid.
+
+        Rounding lets subsets be equal that were reached by different sums.
+        """
         self._close(costs)
         return tuple(sorted((node, round(cost - paid, 9)) for node, cost in costs.items()))
 

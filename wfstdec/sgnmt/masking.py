@@ -14,27 +14,24 @@ from torch import Tensor
 
 from wfstdec.core.protocol import Predictor, Scorer, Source
 from wfstdec.fsts.io.arrays import Array
-from wfstdec.sgnmt.automata import Automaton
+from wfstdec.sgnmt.factories import BuildSettings, PredictorFactory, Requirements
 from wfstdec.sgnmt.ids import IdSet, id_array
-from wfstdec.sgnmt.parts import Build, Needs, Part
 
 
 @dataclass(frozen=True)
-class Masked(Part):
-    inner: Part
+class MaskedFactory(PredictorFactory):
+    inner: PredictorFactory
     masked: IdSet
 
-    def needs(self, line: int) -> Needs:
-        needs = self.inner.needs(line)
-        return needs._replace(highest_id=max([needs.highest_id, *self.masked.listed]))
+    def requirements(self, line: int) -> Requirements:
+        inner = self.inner.requirements(line)
+        return inner._replace(highest_id=max([inner.highest_id, *self.masked.listed]))
 
-    def predictor(self, build: Build) -> Predictor:
-        return _MaskedPredictor(self.inner.predictor(build), self.masked)
+    def predictor(self, settings: BuildSettings) -> Predictor:
+        return _MaskedPredictor(self.inner.predictor(settings), self.masked)
 
     def proposals(self, line: int) -> Array:
-        inner = self.inner.proposals(line)
-        inner_ids = inner.ids if isinstance(inner, Automaton) else inner
-        return np.union1d(inner_ids, id_array(self.masked.listed))
+        return np.union1d(self.inner.proposed_ids(line), id_array(self.masked.listed))
 
 
 class _MaskedPredictor(Predictor):
@@ -45,7 +42,7 @@ class _MaskedPredictor(Predictor):
         lowest, highest = inner.step_range
         self.step_range = min(lowest, 0.0), max(highest, 0.0)
         tokens = np.arange(len(self.vocabulary))
-        self._is_hidden = torch.from_numpy(masked.holds(tokens))
+        self._is_hidden = torch.from_numpy(masked.contains(tokens))
         self._is_free = self._is_hidden & torch.from_numpy(np.isin(tokens, list(masked.listed)))
 
     def start(self, sources: Sequence[Source]) -> Scorer:

@@ -9,12 +9,18 @@ import pynini
 
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.arcs import EPSILON, add_arc, one_state
-from wfstdec.sgnmt.flags import Flags, Reserved, split_tokenisation
+from wfstdec.sgnmt.flags import Flags, ReservedIds, split_tokenisation
 from wfstdec.sgnmt.wordmaps import END_OF_WORD, Spelling, read_word_map
 
 
 class Tokenisation(NamedTuple):
-    style: str  # word, eow or mixed
+    """One predictor's word map, in one of three styles.
+
+    `word` has whole words. `eow` has pieces, and `</w>` ends a word. `mixed` has whole words, and
+    spells any other in characters, as in `<b>c <m>a <e>t`.
+    """
+
+    style: str
     ids: dict[str, int]
 
     @property
@@ -23,13 +29,13 @@ class Tokenisation(NamedTuple):
             return Spelling.of(self.ids)
         if self.style == "eow":
             return Spelling.of(self.ids, "bpe")
-        pieces = {
-            token: name[3:]
-            if name[:3] in ("<b>", "<m>")
-            else name.removeprefix("<e>") + END_OF_WORD
-            for name, token in self.ids.items()
-        }
-        return Spelling(pieces, "bpe")
+        return Spelling({token: _as_eow_piece(name) for name, token in self.ids.items()}, "bpe")
+
+
+def _as_eow_piece(mixed_name: str) -> str:
+    if mixed_name.startswith(("<b>", "<m>")):
+        return mixed_name[len("<b>") :]
+    return mixed_name.removeprefix("<e>") + END_OF_WORD
 
 
 def read_tokenisations(flags: Flags) -> list[Tokenisation]:
@@ -41,28 +47,46 @@ def read_tokenisations(flags: Flags) -> list[Tokenisation]:
 
 
 def searched_words(target: Spelling, tokenisations: list[Tokenisation], flags: Flags) -> Spelling:
-    """The target word map, or the first plain one, with new ids for the other plain maps' words."""
-    plain = [each.spelling.words for each in tokenisations if each.style == "word"]
-    if not (words := dict(target.words or next(iter(plain), {}))):
+    """Returns the vocabulary of the search.
+
+    It is the target word map, or else the first map of whole words. Words that only the other
+    such maps have are given new ids.
+    """
+    word_maps = [
+        tokenisation.spelling.words
+        for tokenisation in tokenisations
+        if tokenisation.style == "word"
+    ]
+    words = dict(target.words)
+    if not words and word_maps:
+        words = dict(word_maps[0])
+    if not words:
         raise WfstdecError(
             "multisegbeam searches a list of words: give --trg_wmap, or use `wfstdec decode`"
         )
-    known, unused = set(words.values()), itertools.count(max(*words, *flags.reserved) + 1)
-    for other in plain:
-        for word in ordinary(other, flags.reserved).values():
+    known = set(words.values())
+    unused_ids = itertools.count(max(*words, *flags.reserved) + 1)
+    for word_map in word_maps:
+        for word in ordinary_words(word_map, flags.reserved).values():
             if word not in known:
                 known.add(word)
-                words[next(unused)] = word
+                words[next(unused_ids)] = word
     return Spelling(words)
 
 
-def ordinary(words: Mapping[int, str], reserved: Reserved) -> dict[int, str]:
-    """Without the reserved ids, and the padding that lies among them."""
+def ordinary_words(words: Mapping[int, str], reserved: ReservedIds) -> dict[int, str]:
+    """Leaves out the reserved ids, and the padding id that lies among them."""
     return {token: word for token, word in words.items() if token > max(reserved)}
 
 
-def tokens_to_words(tokenisation: Tokenisation, words: Spelling, reserved: Reserved) -> pynini.Fst:
-    """A word is written with its first token, so a path never has to guess the word to come."""
+def tokens_to_words(
+    tokenisation: Tokenisation, spelling: Spelling, reserved: ReservedIds
+) -> pynini.Fst:
+    """Returns a transducer from a predictor's tokens to the words of `spelling`.
+
+    A word is written with its first token, so a path never has to guess the word to come. The
+    other tokens write epsilon, and lead back to state 0.
+    """
     fst = one_state()
     add_arc(fst, 0, reserved.unk, reserved.unk, 0)
     ids = {name: token for name, token in tokenisation.ids.items() if token not in reserved}
@@ -70,39 +94,47 @@ def tokens_to_words(tokenisation: Tokenisation, words: Spelling, reserved: Reser
         ids = {name.replace(END_OF_WORD, " "): token for name, token in ids.items()}
 
     def first_pieces(text: str) -> list[tuple[int, int]]:
-        """Each piece that can start a segmentation of the text, and the state for the rest."""
-        cuts = [cut for cut in range(1, len(text) + 1) if text[:cut] in ids]
-        return [(ids[text[:c]], rest) for c in cuts if (rest := spelling_out(text[c:])) is not None]
+        """Returns each piece that starts a segmentation of the text, with the state after it."""
+        arcs = []
+        for cut in range(1, len(text) + 1):
+            if text[:cut] in ids:
+                target = state_for_text(text[cut:])
+                if target is not None:
+                    arcs.append((ids[text[:cut]], target))
+        return arcs
 
     @cache
-    def spelling_out(text: str) -> int | None:
+    def state_for_text(text: str) -> int | None:
+        """Returns a state that reads any segmentation of the text, or None if it has none."""
         if not text:
             return 0
-        if not (arcs := first_pieces(text)):
+        arcs = first_pieces(text)
+        if not arcs:
             return None
         state = fst.add_state()
-        for piece, rest in arcs:
-            add_arc(fst, state, piece, EPSILON, rest)
+        for piece, target in arcs:
+            add_arc(fst, state, piece, EPSILON, target)
         return state
 
     @cache
-    def reading(tokens: tuple[int, ...]) -> int:
+    def state_for_tokens(tokens: tuple[int, ...]) -> int:
+        """Returns a state that reads just these tokens."""
         if not tokens:
             return 0
         state = fst.add_state()
-        add_arc(fst, state, tokens[0], EPSILON, reading(tokens[1:]))
+        add_arc(fst, state, tokens[0], EPSILON, state_for_tokens(tokens[1:]))
         return state
 
-    for outer, word in ordinary(words.words, reserved).items():
+    for word_id, word in ordinary_words(spelling.words, reserved).items():
         if tokenisation.style == "eow":
             arcs = first_pieces(f"{word} ") or [(reserved.unk, 0)]
         elif tokenisation.style == "word" or word in ids:
             arcs = [(ids.get(word, reserved.unk), 0)]
         else:
             first, *others = _marked_characters(word, ids, reserved.unk)
-            arcs = [(first, reading(tuple(others)))]
-        for inner, target in arcs:
-            add_arc(fst, 0, inner, outer, target)
+            arcs = [(first, state_for_tokens(tuple(others)))]
+        for token, target in arcs:
+            add_arc(fst, 0, token, word_id, target)
     return fst
 
 

@@ -17,9 +17,9 @@ from wfstdec.search.candidates import add_costly_scores
 
 
 class Lookahead(NamedTuple):
-    """Some members know their best way to the end, which bounds more closely than `step_range`."""
+    """Lattices know their shortest distances to the end, a closer bound than `step_range`."""
 
-    best_rest: Callable[[Tensor], Tensor]  # the most that they add after each of a scorer's states
+    future_bound: Callable[[Tensor], Tensor]  # the most that they add after each state
     highest_step: float  # of the other members
 
 
@@ -38,7 +38,7 @@ class PrefixTree(Unfolded):
         self.roots = -1 - scorer.roots
 
     def parent(self, state: int) -> int:
-        """The scorer's state before the path's last token."""
+        """Returns the scorer's state before the path's last token."""
         return state // self._size
 
     def root_scores(self) -> Tensor:
@@ -67,24 +67,28 @@ class PrefixTree(Unfolded):
         return self._scorer.inner_scores(states // self._size)
 
     def from_any_state(self, steps_left: Tensor) -> Tensor:
-        return _most_gain(self._scorer.ensemble.step_range[1], steps_left)
+        return _highest_gain(self._scorer.ensemble.step_range[1], steps_left)
 
     def from_states(self, states: Tensor, steps_left: Tensor) -> Tensor:
         bounds = self.from_any_state(steps_left)
         if self._lookahead is None:
             return bounds
-        known = self._lookahead.best_rest(self._scorer_states(states))
-        others = _most_gain(self._lookahead.highest_step, steps_left)
+        from_lattices = self._lookahead.future_bound(self._scorer_states(states))
+        from_others = _highest_gain(self._lookahead.highest_step, steps_left)
         # A dead end stays dead, even if the other members' gain has no bound.
-        return torch.where(known.isneginf(), known, bounds.minimum(known + others))
+        return torch.where(
+            from_lattices.isneginf(), from_lattices, bounds.minimum(from_lattices + from_others)
+        )
 
     def _scorer_states(self, states: Tensor) -> Tensor:
-        found = -1 - states
+        scorer_states = -1 - states
         rows = where(states >= 0)
-        found[rows] = self._scorer.extend(states[rows] // self._size, states[rows] % self._size)
-        return found
+        scorer_states[rows] = self._scorer.extend(
+            states[rows] // self._size, states[rows] % self._size
+        )
+        return scorer_states
 
 
-def _most_gain(highest_step: float, steps: Tensor) -> Tensor:
+def _highest_gain(highest_step: float, steps: Tensor) -> Tensor:
     """With no steps left the gain is zero, even if `highest_step` is infinite."""
     return torch.where(steps > 0, max(highest_step, 0) * steps.double(), 0)

@@ -1,4 +1,4 @@
-"""What of SGNMT runs here, what is ignored, and what to use in place of the rest."""
+"""What of SGNMT runs here, what is ignored, and what to use in location of the rest."""
 
 import re
 from collections.abc import Mapping
@@ -19,7 +19,7 @@ _BAG = "--decoder beam or dfs, with the predictor bow"
 _SEGMENTED = "--preprocessing word, on text that is split into pieces beforehand"
 _FIXED = "fixed --predictor_weights"
 
-# Each key is a pattern for a whole name.
+# What to use instead, by category and by a pattern that must match the whole name.
 _REPLACEMENTS: dict[str, dict[str, str]] = {
     "predictor": {
         "(seg|edit|fert|sim)?t2t|fairseq|onmtpy|(lex)?nizza": _MODEL,
@@ -81,6 +81,7 @@ _IGNORED = re.compile(
     "|bow_heuristic_strategies|fsttok_max_pending_score|skipvocab_stop_size|max_word_len"
     "|heuristic_scores_file"
 )
+# These ask for something that is missing only when they are on.
 _SWITCHES = re.compile(
     "per_sentence_predictor_weights|apply_combination_scheme_to_partial_hypos|parse_.*grammar"
     "|syntax_(consume_ooc|tok_grammar|internal_only)"
@@ -90,7 +91,7 @@ _DEFAULTS = {"interpolation_strategy": "fixed", "log_sum": "log", "t2t_unk_id": 
 
 
 def is_harmless(flag: str, value: str) -> bool:
-    """Whether a flag with no effect here asks for nothing that is missing."""
+    """Tells whether a flag that has no effect here may be ignored, at this value."""
     if _SWITCHES.fullmatch(flag):
         return not is_true(value)
     if _IGNORED.fullmatch(flag):
@@ -106,6 +107,7 @@ def refuse_flag(flag: str, shown: str) -> None:
 
 
 def refuse_unsupported_names(values: Mapping[str, str]) -> None:
+    """Raises if the flags' values name a predictor, decoder or output that is not supported."""
     for entry in split_commas(values.get("predictors", "")):
         *wrappers, predictor = entry.split("_")
         _require("predictor", predictor, PREDICTORS)
@@ -118,13 +120,16 @@ def refuse_unsupported_names(values: Mapping[str, str]) -> None:
         _require("output", output, OUTPUTS)
 
 
-def _require(sort: str, name: str, supported: tuple[str, ...]) -> None:
-    if name not in supported:
-        if replacement := _replacement(sort, name):
-            raise WfstdecError(f"the {sort} {name} is not supported: use {replacement}")
-        raise WfstdecError(f"unknown {sort} {name!r}: there are {', '.join(supported)}")
+def _require(category: str, name: str, supported: tuple[str, ...]) -> None:
+    if name in supported:
+        return
+    if replacement := _replacement(category, name):
+        raise WfstdecError(f"the {category} {name} is not supported: use {replacement}")
+    raise WfstdecError(f"unknown {category} {name!r}: there are {', '.join(supported)}")
 
 
-def _replacement(sort: str, name: str) -> str | None:
-    found = (text for key, text in _REPLACEMENTS[sort].items() if re.fullmatch(key, name))
-    return next(found, None)
+def _replacement(category: str, name: str) -> str | None:
+    for pattern, replacement in _REPLACEMENTS[category].items():
+        if re.fullmatch(pattern, name):
+            return replacement
+    return None

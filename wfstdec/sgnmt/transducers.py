@@ -1,6 +1,6 @@
 """The transducer behind each wrapper, from the wrapped predictor's ids to the search's.
 
-They follow `fsts/building.py`: a label is an id plus 1, and the end of sentence is a final state.
+As in `fsts/build/arcs.py`, a label is an id plus 1. The end of sentence is a final state.
 """
 
 import itertools
@@ -13,13 +13,13 @@ import pynini
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.arcs import EPSILON, Trie, add_arc, composed, one_state
 from wfstdec.fsts.io.arrays import Array
-from wfstdec.sgnmt.flags import Flags, Reserved
-from wfstdec.sgnmt.ids import parse_ids, rows
+from wfstdec.sgnmt.flags import Flags, ReservedIds
+from wfstdec.sgnmt.ids import located_lines, parse_ids
 from wfstdec.sgnmt.lattices import read_id_fst, require_small_labels
 
 
 def relabelling(pairs: Iterable[tuple[int, int]], eos: int) -> pynini.Fst:
-    """Maps each pair's inner id to its outer id, anywhere."""
+    """Returns a one-state transducer with an arc for each (inner id, outer id) that is not EOS."""
     fst = one_state()
     for inner, outer in pairs:
         if eos not in (inner, outer):
@@ -34,15 +34,15 @@ class IndexMap:
     last one, which here maps to UNK. EOS and UNK map to themselves if they are not listed.
     """
 
-    def __init__(self, path: Path, reserved: Reserved, is_target: bool) -> None:
+    def __init__(self, path: Path, reserved: ReservedIds, is_target: bool) -> None:
         _, eos, self._unk = reserved
         listed = {}
-        for place, line in rows(path):
-            pair = parse_ids(line, place)
+        for location, line in located_lines(path):
+            pair = parse_ids(line, location)
             if len(pair) != 2:
-                raise WfstdecError(f"{place}: expected an outer id and an inner id")
+                raise WfstdecError(f"{location}: expected an outer id and an inner id")
             if is_target and pair.count(eos) == 1:
-                raise WfstdecError(f"{place}: EOS, which is id {eos}, must map to itself")
+                raise WfstdecError(f"{location}: EOS, which is id {eos}, must map to itself")
             listed[pair[0]] = pair[1]
         if not listed:
             raise WfstdecError(f"{path}: the map is empty")
@@ -54,41 +54,52 @@ class IndexMap:
 
 
 def read_retokeniser(path: Path, flags: Flags) -> tuple[pynini.Fst, Array, Array]:
-    """An `fsttok` transducer turned round, with its inner ids and its outer ids."""
-    arrays, (bos, eos, unk) = read_id_fst(path), flags.reserved
-    sides = []
-    for side in ("olabel", "ilabel"):
+    """Returns the inverse of an `fsttok` transducer, its inner ids and its outer ids.
+
+    The file maps outer ids to inner ones. As in SGNMT, its weights and final states are ignored.
+    """
+    arrays = read_id_fst(path)
+    bos, eos, unk = flags.reserved
+
+    def ids_on(side: str) -> Array:
         ids = np.where(arrays.arcs[side] == flags.fst_unk_id, unk, arrays.arcs[side])
         require_small_labels(ids, path)
-        sides.append(np.where((ids == 0) | (ids == bos), EPSILON, ids))
-    inner, outer = sides
-    finals = np.zeros_like(arrays.finals)
-    fst = arrays.changed(
-        finals, ilabel=inner + 1, olabel=outer + 1, cost=np.zeros(len(inner))
-    ).fst()
+        return np.where((ids == 0) | (ids == bos), EPSILON, ids)
+
+    inner = ids_on("olabel")
+    outer = ids_on("ilabel")
+    all_final = np.zeros_like(arrays.finals)
+    no_costs = np.zeros(len(inner))
+    fst = arrays.changed(all_final, ilabel=inner + 1, olabel=outer + 1, cost=no_costs).fst()
     # Paths end at EOS on both sides, so all that is pending there gets paid.
-    fst = composed(fst, _dropping_eos(outer, eos))
+    fst = composed(fst, _ending_at_eos(outer, eos))
     if (inner == eos).any():
-        fst = composed(_dropping_eos(inner, eos).invert(), fst)
+        fst = composed(_ending_at_eos(inner, eos).invert(), fst)
     if not fst.rmepsilon().num_states():
         raise WfstdecError(f"{path}: no path reads EOS, which is id {eos}")
-    return fst, np.unique(inner[inner != EPSILON]), np.unique(outer[outer != EPSILON])
+    return fst, _distinct_tokens(inner), _distinct_tokens(outer)
 
 
-def _dropping_eos(ids: Array, eos: int) -> pynini.Fst:
-    fst = relabelling(((t, t) for t in np.unique(ids[ids != EPSILON]).tolist()), eos)
+def _distinct_tokens(ids: Array) -> Array:
+    return np.unique(ids[ids != EPSILON])
+
+
+def _ending_at_eos(ids: Array, eos: int) -> pynini.Fst:
+    """Returns a transducer that copies the ids up to an EOS, which it requires and deletes."""
+    fst = relabelling(((token, token) for token in _distinct_tokens(ids).tolist()), eos)
     end = fst.add_state()
     add_arc(fst, 0, eos, EPSILON, end)
-    return fst.set_final(end).set_final(0, pynini.Weight.zero("tropical"))
+    fst.set_final(0, pynini.Weight.zero("tropical"))
+    return fst.set_final(end)
 
 
 def read_characters(path: Path, eos: int) -> dict[tuple[int, ...], int]:
-    """The words of a `word2char` map, by their characters."""
+    """Returns the words of a `word2char` map, keyed by their characters."""
     words = {}
-    for place, line in rows(path):
-        word, *characters = parse_ids(line, place)
+    for location, line in located_lines(path):
+        word, *characters = parse_ids(line, location)
         if not characters:
-            raise WfstdecError(f"{place}: expected a word's id, then those of its characters")
+            raise WfstdecError(f"{location}: expected a word's id, then those of its characters")
         if word != eos and eos not in characters:
             words[tuple(characters)] = word
     if not words:
@@ -97,25 +108,33 @@ def read_characters(path: Path, eos: int) -> dict[tuple[int, ...], int]:
 
 
 def words_to_characters(
-    words: Mapping[tuple[int, ...], int], size: int, reserved: Reserved
+    words: Mapping[tuple[int, ...], int], size: int, reserved: ReservedIds
 ) -> pynini.Fst:
-    """Ids that spell no word are boundaries. A run of characters that is no word is UNK."""
+    """Returns a transducer that writes a word's characters down a trie, and then reads the word.
+
+    An id that is in no word's spelling is a boundary between words. A run of characters that is
+    not a listed word is read as UNK.
+    """
     trie = Trie()
-    listed = {trie.reach(characters): word for characters, word in words.items()}
-    fst, alphabet = trie.fst, set(itertools.chain.from_iterable(words))
-    unlisted, paid = fst.add_state(), fst.add_state()
-    fst.set_final(paid)
+    word_at_state = {trie.reach(characters): word for characters, word in words.items()}
+    alphabet = set(itertools.chain.from_iterable(words))
+    fst = trie.fst
+    unknown_word = fst.add_state()
+    after_word = fst.add_state()
+    fst.set_final(after_word)
     for boundary in sorted(set(range(size)) - alphabet - {reserved.eos}):
         add_arc(fst, 0, EPSILON, boundary, 0)
-        add_arc(fst, paid, EPSILON, boundary, 0)
-    # States with the same children share their ways out of the trie, or there would be millions.
-    exits: dict[frozenset[int], int] = {}
-    for state, children in [*trie.children.items(), (unlisted, {})]:
-        if state:
-            add_arc(fst, state, listed.get(state, reserved.unk), EPSILON, paid)
-        if (key := frozenset(children)) not in exits:
-            exits[key] = fst.add_state()
-            for character in sorted(alphabet - key):
-                add_arc(fst, exits[key], EPSILON, character, unlisted)
-        add_arc(fst, state, EPSILON, EPSILON, exits[key])
+        add_arc(fst, after_word, EPSILON, boundary, 0)
+    # A character with no arc in the trie leads to `unknown_word`. States with the same children
+    # share those arcs through an exit state, or there would be millions of them.
+    exit_states: dict[frozenset[int], int] = {}
+    for state, children in [*trie.children.items(), (unknown_word, {})]:
+        if state != 0:
+            add_arc(fst, state, word_at_state.get(state, reserved.unk), EPSILON, after_word)
+        in_trie = frozenset(children)
+        if in_trie not in exit_states:
+            exit_states[in_trie] = fst.add_state()
+            for character in sorted(alphabet - in_trie):
+                add_arc(fst, exit_states[in_trie], EPSILON, character, unknown_word)
+        add_arc(fst, state, EPSILON, EPSILON, exit_states[in_trie])
     return fst

@@ -1,4 +1,4 @@
-"""Word maps: between ids and the text that they stand for."""
+"""Word maps, which convert between ids and the text that they stand for."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from wfstdec.errors import WfstdecError
 from wfstdec.sgnmt.flags import Flags, Postprocessing
-from wfstdec.sgnmt.ids import parse_ids, rows
+from wfstdec.sgnmt.ids import located_lines, parse_ids
 from wfstdec.text.vocabulary import WORD_START
 
 UNKNOWN = "<UNK>"
@@ -18,12 +18,12 @@ END_OF_WORD = "</w>"
 
 def read_word_map(path: str) -> dict[str, int]:
     words = {}
-    for place, line in rows(Path(path)):
+    for location, line in located_lines(Path(path)):
         # Other white space, such as a no-break space, may be a word.
         word, _, number = line.replace("\t", " ").strip(" ").rpartition(" ")
         if not (word and number.strip()):
-            raise WfstdecError(f"{place}: expected a word and its id")
-        words[word.rstrip(" ")] = parse_ids(number, place)[-1]
+            raise WfstdecError(f"{location}: expected a word and its id")
+        words[word.rstrip(" ")] = parse_ids(number, location)[-1]
     if not words:
         raise WfstdecError(f"{path}: the word map is empty")
     return words
@@ -31,7 +31,7 @@ def read_word_map(path: str) -> dict[str, int]:
 
 @dataclass(frozen=True)
 class Spelling:
-    """How ids make text. With no words, each is its number."""
+    """Turns ids into text. With no word map, each id spells its number."""
 
     words: Mapping[int, str] = field(default_factory=dict)
     style: Postprocessing = "word"
@@ -42,11 +42,11 @@ class Spelling:
 
     @cached_property
     def has_word_starts(self) -> bool:
-        """Whether these are SentencePiece's pieces."""
+        """Tells whether the words are SentencePiece's pieces."""
         return any(word.startswith(WORD_START) for word in self.words.values())
 
     def piece(self, token: int) -> str:
-        """The text of one id, with the space that goes with it."""
+        """Returns the text of one id, with the space that goes with it."""
         word = self.words.get(token, UNKNOWN) if self.words else str(token)
         if self.style == "char":
             return word.replace("_", " ")
@@ -60,7 +60,7 @@ class Spelling:
         return "".join(map(self.piece, tokens)).strip(" ")
 
     def plain(self, pieces: str) -> str:
-        """What a neural model should read: SGNMT would print SentencePiece's pieces apart."""
+        """Joins SentencePiece's pieces, which SGNMT prints apart, for a neural model to read."""
         if self.has_word_starts and self.style == "word":
             return pieces.replace(" ", "").replace(WORD_START, " ")
         return pieces
@@ -76,13 +76,14 @@ class SourceReader:
         path = flags.src_wmap or flags.wmap
         if not path and flags.preprocessing != "id":
             raise WfstdecError(f"--preprocessing {flags.preprocessing} needs --src_wmap or --wmap")
-        self._style, self._unk = flags.preprocessing, flags.reserved.unk
+        self._style = flags.preprocessing
+        self._unk = flags.reserved.unk
         self._ids = read_word_map(path) if path else {}
         self._spelling = Spelling.of(self._ids)
 
-    def read(self, line: str, place: str) -> SourceLine:
+    def read(self, line: str, location: str) -> SourceLine:
         if self._style == "id":
-            ids = parse_ids(line, place, math.inf)
+            ids = parse_ids(line, location, math.inf)
             return SourceLine(ids, self._spelling.plain(self._spelling.text(ids)).strip())
         line = line.strip()
         units = line.split() if self._style == "word" else line.replace(" ", "_")
@@ -90,7 +91,7 @@ class SourceReader:
 
 
 def target_spelling(flags: Flags) -> Spelling:
-    """The target word map, which a neural model reads even where ids are printed."""
+    """Returns the target word map, which a neural model reads even where ids are printed."""
     if path := flags.trg_wmap or flags.wmap:
         style = "word" if flags.postprocessing == "id" else flags.postprocessing
         return Spelling.of(read_word_map(path), style)
