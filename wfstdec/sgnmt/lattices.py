@@ -137,7 +137,7 @@ class _Lattice(SparseAutomaton):
         if self._reserved.bos != _EPSILON:
             self._close(origins)
             return self._follow(origins, self._reserved.bos)
-        # With fairseq's ids, only its location tells BOS from an epsilon.
+        # With fairseq's ids, only its position tells BOS from an epsilon.
         if self._labels[self._span(self._arrays.start)].any():
             return origins
         return self._follow(origins, _EPSILON)

@@ -75,17 +75,16 @@ class PrefixTree(Unfolded):
             return bounds
         from_lattices = self._lookahead.future_bound(self._scorer_states(states))
         from_others = _highest_gain(self._lookahead.highest_step, steps_left)
+        bounds = bounds.minimum(from_lattices + from_others)
         # A dead end stays dead, even if the other members' gain has no bound.
-        return torch.where(
-            from_lattices.isneginf(), from_lattices, bounds.minimum(from_lattices + from_others)
-        )
+        return torch.where(from_lattices.isneginf(), from_lattices, bounds)
 
     def _scorer_states(self, states: Tensor) -> Tensor:
         scorer_states = -1 - states
         rows = where(states >= 0)
-        scorer_states[rows] = self._scorer.extend(
-            states[rows] // self._size, states[rows] % self._size
-        )
+        parents = states[rows] // self._size
+        tokens = states[rows] % self._size
+        scorer_states[rows] = self._scorer.extend(parents, tokens)
         return scorer_states
 
 

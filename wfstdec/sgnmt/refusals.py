@@ -1,4 +1,4 @@
-"""What of SGNMT runs here, what is ignored, and what to use in location of the rest."""
+"""Lists what of SGNMT runs here, what is ignored, and what to use instead of the rest."""
 
 import re
 from collections.abc import Mapping
