@@ -24,7 +24,8 @@ from wfstdec.tuning.tuner import Tuner
 pytestmark = pytest.mark.slow
 
 PAIRS = toy.pairs(8, seed=5)
-SOURCES, TARGETS = [pair.source for pair in PAIRS], [pair.target for pair in PAIRS]
+SOURCES = [pair.source for pair in PAIRS]
+TARGETS = [pair.target for pair in PAIRS]
 # The models prefer to name the adjectives, so a penalty on length has something to gain.
 SHORTENED = [
     " ".join(word for word in target.split() if word not in toy.LEXICON["JJ"]) for target in TARGETS
@@ -84,7 +85,8 @@ def test_rescoring_gives_the_scores_that_a_decoder_reports(job_of, predictors, k
     """Lists made under one set of settings are rescored under those and under others."""
     job = job_of(predictors, set=keys)
     names = list(Parameters(job, ()).kinds)
-    generator, jobs = np.random.default_rng(0), []
+    generator = np.random.default_rng(0)
+    jobs = []
     for _ in range(2):
         factors = {
             name: keys.get(name, {}) | {"nonterminal_factor": generator.uniform(0.6, 0.9)}
@@ -99,21 +101,23 @@ def test_rescoring_gives_the_scores_that_a_decoder_reports(job_of, predictors, k
     tuner.pool.add(listed, settings_of(jobs[0]))
     fresh = Decoder(jobs[1].predictors, **jobs[1].options()).decode(SOURCES[:3])
     assert [r.text for r in tuner.decode(settings_of(jobs[1]))] == [r.text for r in fresh]
-    for each, results in zip(jobs, [listed, fresh], strict=True):
-        scores = tuner.pool.scores(columns(settings_of(each)))[0]
+    for varied_job, results in zip(jobs, [listed, fresh], strict=True):
+        scores = tuner.pool.scores(columns(settings_of(varied_job)))[0]
         compared = 0
-        for own, old, result in zip(scores, listed, results, strict=True):
-            rescored = dict(zip(map(path_of, old.hypotheses), own, strict=False))
+        for line_scores, old, result in zip(scores, listed, results, strict=True):
+            rescored = dict(zip(map(path_of, old.hypotheses), line_scores, strict=False))
             for hypothesis in result.hypotheses:
-                if (path := path_of(hypothesis)) in rescored:
+                path = path_of(hypothesis)
+                if path in rescored:
                     assert rescored[path] == pytest.approx(hypothesis.score, abs=1e-3)
                     compared += 1
         assert compared
 
 
 def path_of(hypothesis):
-    own = hypothesis.predictors
-    return hypothesis.text, *(tuple(own[name].tokens) for name in own if name.startswith("nmt"))
+    reports = hypothesis.predictors
+    models = [name for name in reports if name.startswith("nmt")]
+    return hypothesis.text, *(tuple(reports[name].tokens) for name in models)
 
 
 @pytest.mark.parametrize(
@@ -126,7 +130,7 @@ def test_statistics_add_up_to_the_corpus_score(name, oracle):
     metric = Metric(measure_of(name, references, "13a", True, WantedTerms()))
     totals = metric.statistics(range(7, -1, -1), texts[::-1]).sum(0, keepdims=True)
     expected = oracle.corpus_score(texts, references).score
-    assert [metric.score(texts), *metric.of_totals(totals)] == pytest.approx([expected] * 2)
+    assert [metric.score(texts), *metric.scores_of_totals(totals)] == pytest.approx([expected] * 2)
 
 
 def test_the_optimiser_prefers_a_hill_to_a_spike_and_stays_put_on_a_plain():
@@ -193,7 +197,8 @@ def test_decode_with_the_config_gives_the_printed_score(run, toy_model, dev, tmp
 
 
 def test_greedy_tuning_is_repeatable_and_loads_once(job_of, monkeypatch):
-    loaded, load = [], kinds.trained_model
+    loaded = []
+    load = kinds.trained_model
     monkeypatch.setattr(kinds, "trained_model", lambda name: loaded.append(name) or load(name))
     job = job_of("{plain},wc", predictor_weights=[1, 0], search="greedy")
     options = TuningOptions(metric="chrf", rounds=2, fix=["length_penalty"])

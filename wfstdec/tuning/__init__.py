@@ -2,6 +2,7 @@
 
 `features` takes a hypothesis's score apart, `pool` rescores the merged lists, `space` says what may
 change, `optimiser` proposes settings, and `tuner` decodes them. `files` serves the command.
+Start at `Tuner.run`.
 """
 
 from wfstdec.tuning.files import config_text

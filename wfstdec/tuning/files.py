@@ -23,7 +23,7 @@ def tune_files(
     output: Path | None,
     options: TuningOptions,
 ) -> int:
-    """Returns the number of lines that fail with the best settings."""
+    """Writes the best config, and returns the number of lines that fail with its settings."""
     inputs = [job.input, config, *reference_paths, *predictor_files(job)]
     inputs += [options.terms, options.glossary]
     texts = {path: list(read_lines(path)) for path in dict.fromkeys(reference_paths)}
@@ -39,31 +39,32 @@ def tune_files(
 
     def on_round(tuning: Tuning) -> None:
         if is_file and tuning.best is tuning.history[-1]:
-            with byte_writer(output) as so_far:
-                so_far().write(_config(tuning))
+            with byte_writer(output) as open_checkpoint:
+                open_checkpoint().write(_config(tuning))
         _report(tuning)
 
-    with byte_writer(output, [*inputs, *tuner.decoder._files()]) as stream:
+    with byte_writer(output, [*inputs, *tuner.decoder._files()]) as open_output:
         if output and not os.access(output if output.exists() else output.parent, os.W_OK):
             raise WfstdecError(f"cannot write {output}: permission denied")
         tuning = tuner.run(on_round)
-        stream().write(_config(tuning))
+        open_output().write(_config(tuning))
     print(_summary(tuning), file=sys.stderr)
     return len(tuning.best.errors)
 
 
 def config_text(job: Job) -> str:
-    """The options that were given to a job, as TOML that `--config` reads."""
+    """Returns the options that were given to a job, as TOML that `--config` reads."""
     given = job.model_dump(exclude_unset=True, exclude={"format_version", "range"})
     values = {key.replace("_", "-"): value for key, value in given.items()}
     if job.range != (0, None):
         values["range"] = f"{job.range[0] + 1}:{job.range[1] or ''}"
-    return tomli_w.dumps({"format_version": job.format_version} | _plain(values))
+    return tomli_w.dumps({"format_version": job.format_version} | _for_toml(values))
 
 
-def _plain(value: object) -> Any:
+def _for_toml(value: object) -> Any:
+    """TOML has no paths and no None."""
     if isinstance(value, dict):
-        return {key: _plain(own) for key, own in value.items() if own is not None}
+        return {key: _for_toml(item) for key, item in value.items() if item is not None}
     return str(value) if isinstance(value, Path) else value
 
 
@@ -72,16 +73,18 @@ def _config(tuning: Tuning) -> bytes:
 
 
 def _summary(tuning: Tuning) -> str:
-    start, best = tuning.history[0], tuning.best
+    start = tuning.history[0]
+    best = tuning.best
     if best is start:
         return f"dev {tuning.metric} {start.score:.2f} with the starting settings, the best found"
     return f"dev {tuning.metric} {best.score:.2f} in round {best.number}, from {start.score:.2f}"
 
 
 def _report(tuning: Tuning) -> None:
+    """Prints the latest round, and the errors of lines that had not failed before."""
     *earlier, latest = tuning.history
     for line, error in latest.errors.items():
-        if not any(line in each.errors for each in earlier):
+        if not any(line in past.errors for past in earlier):
             print(f"line {line + 1}: {error}", file=sys.stderr)
     fields = [f"round {latest.number}: {tuning.metric} {latest.score:.2f}"]
     fields += [f"{key}={value:g}" for key, value in latest.values.items()]

@@ -21,6 +21,7 @@ _PROBE_DISTANCE = 1.5
 
 def optimise(scores: Callable[[Array], Array], guess: Array, pull: float, seed: int) -> Array:
     """`scores` maps (P, axes) coordinates to (P,) scores. Each unit on each axis costs `pull`."""
+    # The cloud is symmetric, so that it shifts no optimum.
     half = np.random.default_rng(seed).normal(0, _CLOUD_RADIUS, (_CLOUD_PAIRS, len(guess)))
     cloud = np.concatenate([half, -half])
 
@@ -36,11 +37,12 @@ def optimise(scores: Callable[[Array], Array], guess: Array, pull: float, seed: 
         search.tell(generation)
         if search.should_stop():
             break
-    return min(tried, key=lambda each: each[1])[0]
+    best_point, _ = min(tried, key=lambda point_and_loss: point_and_loss[1])
+    return best_point
 
 
 def probes(scores: Callable[[Array], Array], centre: Array) -> Array:
-    """A step each way along each axis, best first.
+    """Returns the points one step from the centre, each way along each axis, best first.
 
     Lists show only what the search kept: if all their entries are too long, no length penalty
     seems to help. Decoding elsewhere brings in other hypotheses.

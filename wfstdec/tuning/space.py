@@ -34,8 +34,9 @@ _CONSTRAINTS = (
     "prefix",
     "bow",
 )
-_MOST_DOUBLINGS = 5
-_NO_MOVE = 0.02
+_MAX_DOUBLINGS = 5
+# A coordinate this near to 0 leaves its setting as the user gave it.
+_NEGLIGIBLE_MOVE = 0.02
 
 
 def weight_key(name: str) -> str:
@@ -55,15 +56,18 @@ class Axis(NamedTuple):
 
     @property
     def limits(self) -> tuple[float, float]:
-        """As coordinates. The start is within them, wherever it lies."""
+        """The lowest and highest coordinates. They include the start, wherever it lies."""
         if self.step is None:
-            return -_MOST_DOUBLINGS, _MOST_DOUBLINGS
-        low, high = ((end - self.start) / self.step for end in (self.lowest, self.highest))
+            return -_MAX_DOUBLINGS, _MAX_DOUBLINGS
+        low = (self.lowest - self.start) / self.step
+        high = (self.highest - self.start) / self.step
         return min(low, 0), max(high, 0)
 
     def values(self, coordinates: Array) -> Array:
-        own = coordinates.clip(*self.limits)
-        return self.start * 2**own if self.step is None else self.start + self.step * own
+        units = coordinates.clip(*self.limits)
+        if self.step is None:
+            return self.start * 2**units
+        return self.start + self.step * units
 
 
 class Space(NamedTuple):
@@ -71,23 +75,31 @@ class Space(NamedTuple):
     axes: list[Axis]
 
     def columns(self, coordinates: Array) -> dict[str, Array]:
-        """Every setting's (P,) values at (P, axes) coordinates."""
-        fixed = {key: np.full(len(coordinates), value) for key, value in self.start.items()}
-        moved = zip(self.axes, coordinates.T, strict=True)
-        return fixed | {axis.key: axis.values(own) for axis, own in moved}
+        """Returns every setting's (P,) values at (P, axes) coordinates."""
+        columns = {key: np.full(len(coordinates), value) for key, value in self.start.items()}
+        for axis, column in zip(self.axes, coordinates.T, strict=True):
+            columns[axis.key] = axis.values(column)
+        return columns
 
     def point(self, coordinates: Array) -> Point:
-        """Rounded, since people read the config, and a dev set cannot tell finer values apart."""
+        """Returns the settings at some coordinates, to three significant digits.
+
+        People read the config, and a dev set cannot tell finer values apart.
+        """
         columns = self.columns(coordinates[None])
-        moved = (a for a, x in zip(self.axes, coordinates, strict=True) if abs(x) > _NO_MOVE)
-        return self.start | {a.key: float(f"{round(columns[a.key][0], 12):.3g}") for a in moved}
+        point = dict(self.start)
+        for axis, coordinate in zip(self.axes, coordinates, strict=True):
+            if abs(coordinate) > _NEGLIGIBLE_MOVE:
+                value = round(columns[axis.key][0], 12)  # so that 1e-17 becomes 0
+                point[axis.key] = float(f"{value:.3g}")
+        return point
 
     def clipped(self, coordinates: Array) -> Array:
         return coordinates.clip(*np.transpose([axis.limits for axis in self.axes]))
 
 
 class Parameters:
-    """What a job lets be tuned. It is checked without loading a model."""
+    """The settings of a job that can be tuned. They are checked without loading a model."""
 
     def __init__(self, job: Job, fix: Sequence[str]) -> None:
         self._job = job
@@ -104,51 +116,71 @@ class Parameters:
             keys = Keys.checked(given, f"settings of {entry.name}")
             self.start[factor_key(entry.name)] = keys.nonterminal_factor
         self.start[LENGTH_PENALTY] = job.length_penalty
-        self.fixed = {key for given in fix for key in self._named(given.strip())}
+        self.fixed: set[str] = set()
+        for name in fix:
+            self.fixed.update(self._keys_named(name.strip()))
 
-    def space(self, syntax_models: Collection[str], idle: Collection[str] = ()) -> Space:
-        """`idle` names predictors that have scored nothing but 0, such as an FST with no costs."""
+    def space(self, syntax_models: Collection[str], always_zero: Collection[str] = ()) -> Space:
+        """`always_zero` names predictors that have scored only 0, such as an FST with no costs."""
         scoring = [
             name
             for name in dict.fromkeys([*self.models, *self.kinds])
-            if self.kinds[name] not in _CONSTRAINTS and name not in idle
+            if self.kinds[name] not in _CONSTRAINTS and name not in always_zero
         ]
         weights = {name: self.start[weight_key(name)] for name in scoring}
         nonzero = [name for name in scoring if weights[name]]
         # Only the ratios of the weights matter, so one stays as it is.
-        held = [name for name in nonzero if weight_key(name) in self.fixed] or nonzero[:1]
+        anchors = [name for name in nonzero if weight_key(name) in self.fixed] or nonzero[:1]
         scale = abs(weights[nonzero[0]]) if nonzero else 1.0
-        axes = [self._weight_axis(name, scale) for name in scoring if name not in held]
+        axes = [self._weight_axis(name, scale) for name in scoring if name not in anchors]
         # With free non-terminals, a search would run along them up to its limit.
-        keys = map(factor_key, syntax_models)
-        axes += [Axis(key, self.start[key], 0.3, 0.1, 3.0) for key in keys]
-        axes.append(Axis(LENGTH_PENALTY, self.start[LENGTH_PENALTY], 0.4, 0.0, 3.0))
+        for key in map(factor_key, syntax_models):
+            axes.append(Axis(key, self.start[key], step=0.3, lowest=0.1, highest=3.0))
+        axes.append(
+            Axis(LENGTH_PENALTY, self.start[LENGTH_PENALTY], step=0.4, lowest=0.0, highest=3.0)
+        )
         return Space(self.start, [axis for axis in axes if axis.key not in self.fixed])
 
     def job_at(self, point: Mapping[str, float]) -> Job:
-        """The user's job with these settings, and without the dev set's files and range."""
+        """Returns the user's job with these settings, without the dev set's files and range."""
         values = self._job.model_dump(exclude_unset=True, exclude={"input", "output", "range"})
-        values["predictor_weights"] = [point[weight_key(name)] for name in self.kinds]
+        values["predictor_weights"] = self.weights(point)
         values[LENGTH_PENALTY] = point[LENGTH_PENALTY]
-        for name in self.kinds:
-            if (factor := point[factor_key(name)]) != self.start[factor_key(name)]:
-                values.setdefault("set", {}).setdefault(name, {})[FACTOR] = factor
+        for name, factor in self.changed_factors(point).items():
+            predictor_keys = values.setdefault("set", {}).setdefault(name, {})
+            predictor_keys[FACTOR] = factor
         return Job.checked(values, "the tuned settings")
+
+    def weights(self, point: Mapping[str, float]) -> list[float]:
+        return [point[weight_key(name)] for name in self.kinds]
+
+    def changed_factors(self, point: Mapping[str, float]) -> dict[str, float]:
+        """Returns the non-terminal factors that differ from the start, by predictor.
+
+        The others must not be set, since a text predictor has no such key.
+        """
+        return {
+            name: point[factor_key(name)]
+            for name in self.kinds
+            if point[factor_key(name)] != self.start[factor_key(name)]
+        }
 
     def _weight_axis(self, name: str, scale: float) -> Axis:
         key = weight_key(name)
         if self.kinds[name] == "wc":
-            return Axis(key, self.start[key], 0.5 * scale)
+            return Axis(key, self.start[key], step=0.5 * scale)
         if self.start[key] == 0:
-            return Axis(key, 0.0, 0.25 * scale, lowest=0.0)
-        return Axis(key, self.start[key], None)
+            return Axis(key, 0.0, step=0.25 * scale, lowest=0.0)
+        return Axis(key, self.start[key], step=None)
 
-    def _named(self, given: str) -> list[str]:
+    def _keys_named(self, given: str) -> list[str]:
+        """Returns the settings that a value of `--fix` stands for."""
         if given in self.kinds:
             return [weight_key(given), factor_key(given)]
         name, dot, key = given.rpartition(".")
-        if (spelt := name + dot + key.replace("-", "_")) in self.start:
-            return [spelt]
+        full_key = name + dot + key.replace("-", "_")
+        if full_key in self.start:
+            return [full_key]
         raise WfstdecError(
             f"cannot fix {given!r}: expected {LENGTH_PENALTY}, NAME, NAME.weight or "
             f"NAME.{FACTOR}, where NAME is one of {', '.join(self.kinds)}"

@@ -1,5 +1,6 @@
 """The rounds of tuning: decode, merge the n-best lists, and propose the next settings."""
 
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -23,14 +24,14 @@ from wfstdec.tuning.features import COUNTER, Features
 from wfstdec.tuning.metric import Metric
 from wfstdec.tuning.optimiser import optimise, probes
 from wfstdec.tuning.pool import Pool
-from wfstdec.tuning.space import LENGTH_PENALTY, Parameters, Point, Space, factor_key, weight_key
+from wfstdec.tuning.space import FACTOR, LENGTH_PENALTY, Parameters, Point, Space, factor_key
 
 # Settings this near to some that were decoded, in the units of `space`, would decode alike.
-_LEAST_MOVE = 0.2
+_MIN_MOVE = 0.2
 
 
 class TuningOptions(Settings):
-    """`docs/tuning.md` explains each."""
+    """`docs/tuning.md` explains the options."""
 
     metric: str = "bleu"
     tokenize: str = "13a"
@@ -53,9 +54,9 @@ class Round:
 
     number: int
     job: Job
-    values: Point  # of the settings that are tuned
+    values: Point  # only the settings that are tuned
     score: float
-    errors: dict[int, str]  # of the lines that failed, by their 0-based id
+    errors: dict[int, str]  # why lines failed, by their 0-based id
     seconds: float
 
 
@@ -67,9 +68,9 @@ class Tuning:
 
     @property
     def best(self) -> Round:
-        """Of equals, the earliest."""
+        """The round with the best score. A tie goes to the earliest."""
         best_of = min if self.lower_is_better else max
-        return best_of(self.history, key=lambda each: each.score)
+        return best_of(self.history, key=lambda round_: round_.score)
 
     @property
     def job(self) -> Job:
@@ -83,8 +84,9 @@ def tune(
     options: TuningOptions | None = None,
     on_round: Callable[[Tuning], None] | None = None,
 ) -> Tuning:
-    """`references` has a list of lines for each reference. With None there is no source.
+    """Tunes a job's weights and penalties on a dev set, and returns every round.
 
+    `references` has a list of lines for each reference. `sources` is None if there is no source.
     The job's range applies to both, and its input and output are not used. `on_round` is shown the
     history after each decoding.
     """
@@ -92,7 +94,7 @@ def tune(
 
 
 class Tuner:
-    """Checks what it can, and then loads the predictors."""
+    """One run of tuning. Whatever can be checked is checked before the predictors are loaded."""
 
     def __init__(
         self,
@@ -101,60 +103,56 @@ class Tuner:
         references: Sequence[Sequence[str]],
         options: TuningOptions,
     ) -> None:
-        if job.is_exact:
-            raise WfstdecError(
-                f"tune rescores a beam's lists, and the {job.search} search has none: "
-                "leave search out of the config, and give it to decode"
-            )
-        if job.search == "sample" or job.select == "mbr" or job.combine == "probability":
-            raise WfstdecError(
-                "tune takes a beam's best by a sum of weighted scores: leave sampling, MBR and "
-                "--combine probability out of the config, and give them to decode"
-            )
-        if job.split_sentences:
-            raise WfstdecError("tune takes a sentence a line: give --split-sentences to decode")
-        self._job, self._options = job, options
-        self._parameters = parameters = Parameters(job, options.fix)
-        count, chosen = _line_count(sources, references, job), slice(*job.range)
-        self._lines = ([None] * count if sources is None else sources)[chosen]
-        self._metric = _metric(options, sources, references, chosen)
+        _require_tunable(job)
+        self._job = job
+        self._options = options
+        self._parameters = Parameters(job, options.fix)
+        line_count = _checked_line_count(sources, references, job)
+        dev_lines = slice(*job.range)
+        all_lines = [None] * line_count if sources is None else sources
+        self._lines = all_lines[dev_lines]
+        self._metric = _metric(options, sources, references, dev_lines)
 
-        self.decoder = _load(job, parameters)
-        self.decoder._require_aligned(count, {})
+        self.decoder = _load(job, self._parameters)
+        self.decoder._require_aligned(line_count, {})
         system = self.decoder._system
-        with_trees = [m.name for m in system.members if m.predictor.vocabulary.nonterminals]
-        self._syntax_models = [name for name in parameters.models if name in with_trees]
-        if not (axes := parameters.space(self._syntax_models).axes):
-            raise WfstdecError("there is nothing to tune: fix fewer settings")
-        tuned = {axis.key for axis in axes}
-        split = [
-            name
-            for name in with_trees
-            if factor_key(name) in tuned or parameters.start.get(factor_key(name), 1) != 1
+        with_nonterminals = [
+            member.name for member in system.members if member.predictor.vocabulary.nonterminals
         ]
-        numbered = [
+        self._syntax_models = [
+            name for name in self._parameters.models if name in with_nonterminals
+        ]
+        tuned_keys = {axis.key for axis in self._parameters.space(self._syntax_models).axes}
+        if not tuned_keys:
+            raise WfstdecError("there is nothing to tune: fix fewer settings")
+        start = self._parameters.start
+        with_factors = [
+            name
+            for name in with_nonterminals
+            if factor_key(name) in tuned_keys or start.get(factor_key(name), 1) != 1
+        ]
+        dev_sources = [
             source_of(line, number, job.max_nonterminals)
             for number, line in enumerate(self._lines, job.range[0])
         ]
-        self.pool = Pool(numbered, Features(system, job, split), self._metric)
+        self.pool = Pool(dev_sources, Features(system, job, with_factors), self._metric)
 
     def run(self, on_round: Callable[[Tuning], None] | None = None) -> Tuning:
-        began, point = time.perf_counter(), self._parameters.start
+        began = time.perf_counter()
+        point = self._parameters.start
         results = self.decode(point)
-        if not any(result.text for result in results):
-            cause = next((f": line {r.id + 1}: {r.error}" for r in results if r.error), "")
-            raise WfstdecError(f"no line of the dev set has an output{cause}")
-        space = self._parameters.space(self._syntax_models, _idle(results))
+        _require_output(results)
+        space = self._parameters.space(self._syntax_models, _always_zero(results))
         tuning = Tuning(self._metric.name, [], self._metric.lower_is_better)
-        visited = [np.zeros(len(space.axes))]
+        visited = [np.zeros(len(space.axes))]  # the coordinates of each round
         while True:
             latest = Round(
-                len(tuning.history),
-                self._parameters.job_at(point),
-                {axis.key: point[axis.key] for axis in space.axes},
-                self._metric.score([result.text for result in results]),
-                {result.id: result.error for result in results if result.error},
-                time.perf_counter() - began,
+                number=len(tuning.history),
+                job=self._parameters.job_at(point),
+                values={axis.key: point[axis.key] for axis in space.axes},
+                score=self._metric.score([result.text for result in results]),
+                errors={result.id: result.error for result in results if result.error},
+                seconds=time.perf_counter() - began,
             )
             tuning = replace(tuning, history=[*tuning.history, latest])
             began = time.perf_counter()
@@ -162,26 +160,22 @@ class Tuner:
                 on_round(tuning)
             if latest.number == self._options.rounds or not space.axes:
                 return tuning
-            self._merge(results, point, is_first=not latest.number)
-            if (found := self._next(space, visited, visited[tuning.best.number])) is None:
+            self.pool.add(results, point)
+            if latest.number == 0:
+                self._add_wider_lists(point)
+            coordinates = self._propose(space, visited, visited[tuning.best.number])
+            if coordinates is None:
                 return tuning
-            visited.append(found)
-            point = space.point(found)
+            visited.append(coordinates)
+            point = space.point(coordinates)
             results = self.decode(point)
 
     def decode(self, point: Point, **options: object) -> list[Result]:
         """Lists all that the search finished. The search itself is that of `wfstdec decode`."""
-        names = self._parameters.kinds
-        weights = [point[weight_key(name)] for name in names]
-        # Text predictors have no such key, and their factors never leave the start.
-        factors = {
-            name: {"nonterminal_factor": point[factor_key(name)]}
-            for name in names
-            if point[factor_key(name)] != self._parameters.start[factor_key(name)]
-        }
+        factors = self._parameters.changed_factors(point)
         decoder = self.decoder.replace(
-            weights=weights if self._parameters.models else [*weights, 0.0],
-            settings=factors,
+            weights=_decoder_weights(self._parameters, point),
+            settings={name: {FACTOR: factor} for name, factor in factors.items()},
             length_penalty=point[LENGTH_PENALTY],
             nbest=MAX_BEAM,
             tree=False,
@@ -190,71 +184,110 @@ class Tuner:
         results = decoder.stream(self._lines, first_id=self._job.range[0])
         return list(tqdm(results, total=len(self._lines), unit="line", disable=None, leave=False))
 
-    def _merge(self, results: Sequence[Result], point: Point, is_first: bool) -> None:
-        self.pool.add(results, point)
+    def _add_wider_lists(self, point: Point) -> None:
+        """A narrow search lists too few hypotheses to choose among, so a wider one adds its own."""
         beam = 1 if self._job.search == "greedy" else self._job.beam
-        if is_first and self._options.list_beam > beam:
+        if self._options.list_beam > beam:
             self.pool.add(self.decode(point, search="beam", beam=self._options.list_beam), point)
 
-    def _next(self, space: Space, visited: Sequence[Array], best: Array) -> Array | None:
-        """The best settings on the lists or, if those have been decoded, a probe."""
+    def _propose(self, space: Space, visited: Sequence[Array], best: Array) -> Array | None:
+        """Returns the coordinates to decode next, or None if nothing new is left to try.
 
-        def scores(coordinates: Array) -> Array:
-            found = self.pool.dev_scores(space.columns(coordinates))
-            return -found if self._metric.lower_is_better else found
+        They are the optimum on the merged lists or, if that has been decoded, a probe.
+        """
 
-        found = optimise(scores, best, self._options.pull, self._options.seed)
-        for each in map(space.clipped, [found, *probes(scores, best)]):
-            if min(np.linalg.norm(each - old) for old in visited) >= _LEAST_MOVE:
-                return each
+        def objective(coordinates: Array) -> Array:
+            scores = self.pool.dev_scores(space.columns(coordinates))
+            return -scores if self._metric.lower_is_better else scores
+
+        optimum = optimise(objective, best, self._options.pull, self._options.seed)
+        for candidate in map(space.clipped, [optimum, *probes(objective, best)]):
+            if min(np.linalg.norm(candidate - earlier) for earlier in visited) >= _MIN_MOVE:
+                return candidate
         return None
+
+
+def _require_tunable(job: Job) -> None:
+    if job.is_exact:
+        raise WfstdecError(
+            f"tune rescores a beam's lists, and the {job.search} search has none: "
+            "leave search out of the config, and give it to decode"
+        )
+    if job.search == "sample" or job.select == "mbr" or job.combine == "probability":
+        raise WfstdecError(
+            "tune takes a beam's best by a sum of weighted scores: leave sampling, MBR and "
+            "--combine probability out of the config, and give them to decode"
+        )
+    if job.split_sentences:
+        raise WfstdecError("tune takes a sentence a line: give --split-sentences to decode")
+
+
+def _require_output(results: Sequence[Result]) -> None:
+    if any(result.text for result in results):
+        return
+    causes = (f": line {result.id + 1}: {result.error}" for result in results if result.error)
+    raise WfstdecError(f"no line of the dev set has an output{next(causes, '')}")
 
 
 def _metric(
     options: TuningOptions,
     sources: Sequence[Input] | None,
     references: Sequence[Sequence[str]],
-    chosen: slice,
+    dev_lines: slice,
 ) -> Metric:
-    texts = None if sources is None else [source_of(line, 0, 0).text for line in sources]
-    languages = options.source_lang, options.target_lang
-    terms = WantedTerms(options.terms, options.glossary, texts, options.match, *languages)
+    terms = WantedTerms(
+        terms=options.terms,
+        glossary=options.glossary,
+        sources=None if sources is None else [source_of(line, 0, 0).text for line in sources],
+        match=options.match,
+        source_lang=options.source_lang,
+        target_lang=options.target_lang,
+    )
     measure = measure_of(options.metric, references, options.tokenize, options.lowercase, terms)
     lengths = {"the reference": len(references[0]), str(options.terms): len(measure.references[0])}
     require_equal_lengths(lengths)
-    return Metric(measure, chosen)
+    return Metric(measure, dev_lines)
 
 
-def _line_count(
+def _checked_line_count(
     sources: Sequence[Input] | None, references: Sequence[Sequence[str]], job: Job
 ) -> int:
-    if not references or any(isinstance(own, str) for own in [sources, *references]):
+    """Returns the number of lines before the range applies. Raises if the dev set is useless."""
+    if not references or any(isinstance(lines, str) for lines in [sources, *references]):
         raise WfstdecError(
             "expected a list of source lines, and a list of lines for each reference"
         )
     lengths = {} if sources is None else {"the input": len(sources)}
-    lengths |= {f"reference {number}": len(own) for number, own in enumerate(references, 1)}
+    lengths |= {f"reference {number}": len(lines) for number, lines in enumerate(references, 1)}
     require_equal_lengths(lengths)
-    if not (count := len(references[0])):
+    count = len(references[0])
+    if not count:
         raise WfstdecError("the dev set is empty")
     if job.range[0] >= count:
         raise WfstdecError(f"--range starts at line {job.range[0] + 1}, past the input's end")
-    if not any(line.strip() for own in references for line in own[slice(*job.range)]):
+    dev_references = itertools.chain.from_iterable(lines[slice(*job.range)] for lines in references)
+    if not any(line.strip() for line in dev_references):
         raise WfstdecError("the references are blank")
     return count
 
 
 def _load(job: Job, parameters: Parameters) -> Decoder:
     predictors = list(job.predictors)
-    weights = [parameters.start[weight_key(name)] for name in parameters.kinds]
     if not parameters.models:
-        predictors, weights = [*predictors, f"{COUNTER}=wc"], [*weights, 0.0]
+        predictors.append(f"{COUNTER}=wc")
     options = job.options()
-    options.update(weights=weights, nbest=1, lattice=False)
+    options.update(weights=_decoder_weights(parameters, parameters.start), nbest=1, lattice=False)
     return Decoder(predictors, **options)
 
 
-def _idle(results: Sequence[Result]) -> set[str]:
-    """The predictors that gave every hypothesis 0."""
-    scores = [each.predictors for result in results for each in result.hypotheses]
-    return {name for name in scores[0] if not any(own[name].score for own in scores)}
+def _decoder_weights(parameters: Parameters, point: Point) -> list[float]:
+    """With no model, the decoder also has the counter of tokens, whose weight is 0."""
+    weights = parameters.weights(point)
+    return weights if parameters.models else [*weights, 0.0]
+
+
+def _always_zero(results: Sequence[Result]) -> set[str]:
+    """Returns the names of the predictors that gave every hypothesis 0."""
+    hypotheses = itertools.chain.from_iterable(result.hypotheses for result in results)
+    reports = [hypothesis.predictors for hypothesis in hypotheses]
+    return {name for name in reports[0] if not any(report[name].score for report in reports)}
