@@ -102,7 +102,8 @@ def test_tags_replace_the_penn_set(convert):
     ids=lambda value: value[:30],
 )
 def test_malformed_input_is_named_and_spares_the_output(refused, tmp_path, source, line, cause):
-    bad, output = tmp_path / "bad.txt", tmp_path / "output.txt"
+    bad = tmp_path / "bad.txt"
+    output = tmp_path / "output.txt"
     bad.write_text(f"{TABLE_1[source]}\n{line}\n", encoding="utf-8")
     output.write_text("older")
     target = "plain" if source == "pos" else "ptb"
@@ -119,7 +120,8 @@ def test_flat_forms_cannot_gain_structure(refused, source, target):
 
 
 def test_files_may_be_gzipped_but_not_overwrite_the_input(convert, refused, tmp_path):
-    trees, words = tmp_path / "trees.gz", tmp_path / "words.gz"
+    trees = tmp_path / "trees.gz"
+    words = tmp_path / "words.gz"
     trees.write_bytes(gzip.compress(TABLE_1["ptb"].encode()))
     assert convert(None, "ptb", "plain", "-i", trees, "-o", words) == ""
     assert gzip.decompress(words.read_bytes()).decode() == TABLE_1["plain"] + "\n"

@@ -11,7 +11,7 @@ WORDS = ["The", "the", "cat", "cat,", "sat", "on", "a", "mat.", "Mat", "dógs", 
 
 @pytest.fixture
 def texts(tmp_path, monkeypatch):
-    """Two references and two systems, as files of these names in the working folder."""
+    """Writes two references and two systems, as files of these names in the working folder."""
     monkeypatch.chdir(tmp_path)
     rng = random.Random(0)
     sentences = [rng.choices(WORDS, k=rng.randint(5, 12)) for _ in range(30)]
@@ -99,6 +99,8 @@ def test_a_missing_tokenizer_names_its_package(refused, texts):
 @pytest.mark.parametrize("seed", ["abc", "1.5", "-1", ""])
 def test_a_seed_that_is_no_whole_number_is_named(seed, refused, tmp_path, monkeypatch):
     monkeypatch.setenv("SACREBLEU_SEED", seed)
-    (one := tmp_path / "one").write_text("a b\n")
-    (other := tmp_path / "other").write_text("a c\n")
+    one = tmp_path / "one"
+    one.write_text("a b\n")
+    other = tmp_path / "other"
+    other.write_text("a c\n")
     assert "SACREBLEU_SEED must be a whole number" in refused("eval", "-r", one, one, other)

@@ -26,8 +26,10 @@ KILLS = 20
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     lines = [pair.source for pair in toy.pairs(1300, seed=1)]
-    lines[3], lines[1100] = "", "猫 " * 2000
-    toy.write_lines(path := tmp_path_factory.mktemp("long") / "source", lines)
+    lines[3] = ""
+    lines[1100] = "猫 " * 2000
+    path = tmp_path_factory.mktemp("long") / "source"
+    toy.write_lines(path, lines)
     return path
 
 
@@ -38,7 +40,8 @@ def command(toy_model):
 
 def stopping_after(monkeypatch, batches):
     """Makes the search fail for good after some batches. Gives the ids of the lines searched."""
-    solve, searched = Solver.solve, []
+    solve = Solver.solve
+    searched = []
 
     def failing(self, tasks, constraints):
         if len(searched) >= batches:
@@ -52,7 +55,7 @@ def stopping_after(monkeypatch, batches):
 
 def test_odd_characters_are_text(run, command):
     odd = ["\r", "\x85", "\u2028", "\0", "😀", "<s>", "</s>", "[0]", "\x0b", "\x1c", "\ufeff"]
-    lines = [f"猫 {each} が 寝る 。" for each in odd]
+    lines = [f"猫 {character} が 寝る 。" for character in odd]
     for form in ("text", "jsonl", "nbest"):
         printed = run(*command, "--format", form, "--nbest", 1, stdin="\n".join(lines)).stdout
         assert len(list(filter(None, printed.splitlines()))) == len(lines) == printed.count("\n")
@@ -66,7 +69,8 @@ def test_a_huge_line_is_refused_before_it_is_tokenised(run, command):
 
 
 def test_memory_halves_a_batch_and_a_fault_fails_only_its_line(toy_model, toy_lines, monkeypatch):
-    decoder, solve = Decoder(toy_model("plain")), Solver.solve
+    decoder = Decoder(toy_model("plain"))
+    solve = Solver.solve
     wanted = [result.text for result in decoder.decode(toy_lines)]
 
     def fragile(self, tasks, constraints):
@@ -84,9 +88,13 @@ def test_memory_halves_a_batch_and_a_fault_fails_only_its_line(toy_model, toy_li
 
 def test_kills_lose_and_repeat_nothing(run, command, source, tmp_path):
     command = [*command, "-i", source, "--format", "nbest", "--batch-size", 16]
-    start, wanted = time.monotonic(), run(*command, status=3).stdout
-    longest, generator = (time.monotonic() - start) / 5, random.Random(0)
-    out, log, kills = tmp_path / "out", tmp_path / "log", 0
+    start = time.monotonic()
+    wanted = run(*command, status=3).stdout
+    longest = (time.monotonic() - start) / 5
+    generator = random.Random(0)
+    out = tmp_path / "out"
+    log = tmp_path / "log"
+    kills = 0
     while kills < KILLS:
         done = set(Journal(out).entries(0, 1300))
         log.write_text("")
@@ -121,10 +129,12 @@ def test_a_machines_first_run_rounds_as_later_ones_do(command, toy_lines, tmp_pa
 
 def test_only_the_same_job_is_resumed(run, refused, toy_model, source, tmp_path, monkeypatch):
     model = shutil.copytree(toy_model("plain").removeprefix("nmt:"), tmp_path / "model")
-    toy.write_lines(lines := tmp_path / "lines", source.read_text().splitlines()[:40])
+    lines = tmp_path / "lines"
+    toy.write_lines(lines, source.read_text().splitlines()[:40])
     out = model / "out.gz"
     command = ["decode", "--predictors", f"nmt:{model}", "-i", lines, "--threads", 1]
-    wanted, command = run(*command).stdout, [*command, "-o", out]
+    wanted = run(*command).stdout
+    command += ["-o", out]
     with monkeypatch.context() as patch:
         before = stopping_after(patch, 2)
         assert "the device is gone" in refused(*command, "--batch-size", 8)
@@ -136,11 +146,12 @@ def test_only_the_same_job_is_resumed(run, refused, toy_model, source, tmp_path,
     assert "--beam changed" in refused(*command, "--beam", 2)
     assert "the predictors changed" in refused(*command, "--predictor-weights", 2)
     for path, cause in ((lines, "the input"), (model / "config.json", "the predictors")):
-        path.write_bytes((content := path.read_bytes()) + b"\n")
+        content = path.read_bytes()
+        path.write_bytes(content + b"\n")
         assert f"{cause} changed" in refused(*command)
         path.write_bytes(content)
     assert "the input changed" in refused(*command, "-i", "-", stdin="猫\n" * 40)
-    with Journal(out).held():
+    with Journal(out).locked():
         assert "another job" in refused(*command)
 
     after = stopping_after(monkeypatch, 99)
@@ -154,13 +165,15 @@ def test_only_the_same_job_is_resumed(run, refused, toy_model, source, tmp_path,
 @pytest.mark.parametrize("job", ["score", "out.far", "fsts/%d.fst"])
 def test_scores_and_lattices_resume(run, refused, toy_model, toy_data, tmp_path, monkeypatch, job):
     def results(name, *more, by=run):
-        (folder := tmp_path / name).mkdir(exist_ok=True)
-        task = ["score", "-t", toy_data / "test.tgt"] if job == "score" else lattices
+        folder = tmp_path / name
+        folder.mkdir(exist_ok=True)
+        task = ["decode", "--format", "lattice"]
+        if job == "score":
+            task = ["score", "-t", toy_data / "test.tgt"]
         common = "--predictors", toy_model("plain"), "-i", toy_data / "test.src", "--range", "3:20"
         by(*task, *common, "--batch-size", 4, "--threads", 1, "-o", folder / job, *more)
         return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
-    lattices = ["decode", "--format", "lattice"]
     with monkeypatch.context() as patch:
         stopping_after(patch, 2)
         results("broken", by=refused)
@@ -168,7 +181,8 @@ def test_scores_and_lattices_resume(run, refused, toy_model, toy_data, tmp_path,
 
 
 def test_a_pipe_that_differs_costs_no_finished_work(run, refused, command, tmp_path, monkeypatch):
-    out, lines = tmp_path / "out", "猫\n猫 が 寝る 。\n猫 が 犬 を 見る 。\n猫 が\n"
+    out = tmp_path / "out"
+    lines = "猫\n猫 が 寝る 。\n猫 が 犬 を 見る 。\n猫 が\n"
     command = [*command, "-o", out, "--resume", "--batch-size", 1]
     with monkeypatch.context() as patch:
         stopping_after(patch, 1)
@@ -187,7 +201,8 @@ def test_a_pipe_that_differs_costs_no_finished_work(run, refused, command, tmp_p
 
 
 def test_an_early_error_leaves_everything_as_it_was(refused, command, toy_model, tmp_path):
-    (out := tmp_path / "out").write_text("older\n")
+    out = tmp_path / "out"
+    out.write_text("older\n")
     assert "past the input's end" in refused(*command, "-o", out, "--range", "5:", stdin="猫\n")
     assert "-o FILE" in refused(*command, "--resume", stdin="猫\n")
     config = Path(toy_model("plain").removeprefix("nmt:")) / "config.json"
@@ -214,7 +229,8 @@ def test_a_full_disk_gives_one_line_and_can_be_resumed(run, command, source, tmp
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000))
 
-    command, out = [*command, "-i", source, "--range", ":200"], tmp_path / "out"
+    command = [*command, "-i", source, "--range", ":200"]
+    out = tmp_path / "out"
     with processes.started(*command, "-o", out, preexec_fn=small_disk) as process:
         (message,) = process.stderr.read().decode().splitlines()
     assert process.returncode == 1
@@ -230,13 +246,15 @@ def test_killed_training_ends_with_the_same_weights(run, toy_data, tmp_path):
     processes.forked("--version").join()
     start = time.monotonic()
     processes.forked(*command, tmp_path / "whole").join()
-    longest, generator = (time.monotonic() - start) / 4, random.Random(0)
+    longest = (time.monotonic() - start) / 4
+    generator = random.Random(0)
     for _ in range(KILLS):
         process = processes.forked(*command, tmp_path / "run")
         process.join(generator.uniform(0, longest))
         process.kill()
         process.join()
         assert process.exitcode in (0, -signal.SIGKILL)
-    (process := processes.forked(*command, tmp_path / "run")).join()
+    process = processes.forked(*command, tmp_path / "run")
+    process.join()
     assert process.exitcode == 0
     assert toy.model_files(tmp_path / "run") == toy.model_files(tmp_path / "whole")

@@ -24,16 +24,16 @@ def files(tmp_path, monkeypatch):
 
 def scores(run, *arguments):
     systems = json.loads(run("eval", "--format", "json", *arguments).stdout)["systems"]
-    return {name: each["score"] for name, each in systems[-1]["scores"].items()}
+    return {name: result["score"] for name, result in systems[-1]["scores"].items()}
 
 
 @pytest.mark.parametrize("systems", [["out"], ["ref", "out"]])
 def test_the_metrics(run, systems):
     names = ["TER", "wer", "chrf++", "py:mine.py:short"]
-    found = scores(
+    by_metric = scores(
         run, "-r", "ref", *(f"--metric={n}" for n in names), "--terms", "terms", *systems
     )
-    assert found == pytest.approx(
+    assert by_metric == pytest.approx(
         {
             "TER": sacrebleu.corpus_ter(OUTPUTS, [REFERENCES]).score,
             "WER": 100 * (2 + 2 + 1) / 9,
@@ -49,8 +49,8 @@ def test_terms_in_their_forms_and_from_a_glossary(run, tmp_path):
     assert scores(run, "--terms", "terms", *inflected, "out") == {"Terms": 75}
     toy.write_lines(tmp_path / "glossary.csv", ["ja,en", "犬,dog", "雨,rain"])
     toy.write_lines(tmp_path / "source", ["犬", "猫", "雨"])
-    found = scores(run, "--glossary", "glossary.csv", "-i", "source", *inflected[:2], "out")
-    assert found == {"Terms": 50}
+    by_metric = scores(run, "--glossary", "glossary.csv", "-i", "source", *inflected[:2], "out")
+    assert by_metric == {"Terms": 50}
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,7 @@ def test_a_models_files_are_spared_and_results_may_lie_beside_them(run, refused)
     for path in Path("model").iterdir():
         for command in ("parse model --head 0 0", "explain --predictors nmt:model"):
             assert "part of a model" in refused(*command.split(), "-i", "in", "-o", path)
-    (results := Path("model/results.json")).write_text("older")
+    results = Path("model/results.json")
+    results.write_text("older")
     run(*CONVERT.split(), "-i", "in", "-o", results)
     assert results.read_text() == "a\n"

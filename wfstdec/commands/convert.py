@@ -1,4 +1,4 @@
-"""Converting files between the treebank's notation and the forms of Table 1."""
+"""Converts files between the treebank's notation and the forms of Saunders et al.'s Table 1."""
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator
@@ -17,15 +17,15 @@ from wfstdec.text.files import display_name, line_writer, read_lines
 
 FileForm = Form | Literal["ptb", "rules"]
 
-# Stands for a blank input line until the file's layout is known. No output line is a space.
+# This stands for a blank input line until the file's layout is known. No output line is a space.
 _BLANK = " "
-# The lines that are read past a blank one, to see whether it only separates trees.
+# This many lines are read past a blank one, to see whether it only separates trees.
 _LOOKAHEAD = 100
 
 
 @dataclass
-class _Findings:
-    """What is only known of a treebank as it is read."""
+class _Layout:
+    """What is learnt of a treebank's layout while it is read."""
 
     has_multiline_trees: bool = False
     has_kept_blanks: bool = False
@@ -68,39 +68,44 @@ def convert_file(
         raise WfstdecError(f"cannot convert {source} to {target}: that needs a parser or tagger")
     name = display_name(input_path)
     lines = read_lines(input_path)
-    findings = _Findings()
+    layout = _Layout()
     if source == "ptb":
-        converted = _with_blanks_settled(_convert_treebank(lines, target, findings), findings)
+        converted = _resolve_blanks(_convert_treebank(lines, target, layout), layout)
     else:
         converted = _convert_lines(lines, source, target, tags)
+    if output_path:
+        converted = _spooled(converted)
     with line_writer(output_path, [input_path]) as write:
         try:
-            for line in _once_complete(converted) if output_path else converted:
+            for line in converted:
                 write(line)
         except TreeError as error:
             raise WfstdecError(f"{name}, line {error.line}: {error}") from None
-    return [f"{name}: {note}" for note in findings.notes()]
+    return [f"{name}: {note}" for note in layout.notes()]
 
 
-def _once_complete(lines: Iterable[str]) -> Iterator[str]:
-    with TemporaryFile("w+", encoding="utf-8", newline="\n") as held:
-        held.writelines(f"{line}\n" for line in lines)
-        held.seek(0)
-        yield from (line.removesuffix("\n") for line in held)
+def _spooled(lines: Iterable[str]) -> Iterator[str]:
+    """Yields nothing until the last line is made, so that an error leaves the output untouched."""
+    with TemporaryFile("w+", encoding="utf-8", newline="\n") as spool:
+        spool.writelines(f"{line}\n" for line in lines)
+        spool.seek(0)
+        yield from (line.removesuffix("\n") for line in spool)
 
 
-def _with_blanks_settled(lines: Iterator[str], findings: _Findings) -> Iterator[str]:
-    for line in lines:
-        waiting = [line]
-        if line == _BLANK and not (findings.has_multiline_trees or findings.has_kept_blanks):
-            waiting += itertools.islice(lines, _LOOKAHEAD)
-            findings.has_kept_blanks = not findings.has_multiline_trees
-        for own in waiting:
-            if own != _BLANK or not findings.has_multiline_trees:
-                yield own.strip(_BLANK)
+def _resolve_blanks(lines: Iterator[str], layout: _Layout) -> Iterator[str]:
+    """Drops each `_BLANK` if trees span lines, and otherwise makes it an empty line."""
+    for first in lines:
+        pending = [first]
+        if first == _BLANK and not (layout.has_multiline_trees or layout.has_kept_blanks):
+            # Reading ahead updates the layout.
+            pending += itertools.islice(lines, _LOOKAHEAD)
+            layout.has_kept_blanks = not layout.has_multiline_trees
+        for line in pending:
+            if line != _BLANK or not layout.has_multiline_trees:
+                yield line.strip(_BLANK)
 
 
-def _convert_treebank(lines: Iterable[str], target: FileForm, findings: _Findings) -> Iterator[str]:
+def _convert_treebank(lines: Iterable[str], target: FileForm, layout: _Layout) -> Iterator[str]:
     lines_read = 0
 
     def counted_lines() -> Iterator[str]:
@@ -111,14 +116,16 @@ def _convert_treebank(lines: Iterable[str], target: FileForm, findings: _Finding
 
     previous_end = 0
     for start, tree in read_trees(counted_lines()):
-        findings.has_multiline_trees |= start < lines_read
-        findings.failed_parses += tree is None
-        if start == previous_end:
-            findings.first_shared_line = findings.first_shared_line or start
-        yield from (_BLANK for _ in range(previous_end + 1, start))
+        if start < lines_read:
+            layout.has_multiline_trees = True
+        if tree is None:
+            layout.failed_parses += 1
+        if start == previous_end and layout.first_shared_line is None:
+            layout.first_shared_line = start
+        yield from itertools.repeat(_BLANK, start - previous_end - 1)
         yield tree_text(tree, target) if tree else ""
         previous_end = lines_read
-    yield from (_BLANK for _ in range(previous_end, lines_read))
+    yield from itertools.repeat(_BLANK, lines_read - previous_end)
 
 
 def _convert_lines(
@@ -140,7 +147,9 @@ def _convert_line(
         tree = delinearise(read_symbols(line, source, tags), source)
     else:
         symbols = read_symbols(line, source)
-        return symbols_text([s for s in symbols if s.is_word or target == "pos"], source)
+        if target != "pos":
+            symbols = [symbol for symbol in symbols if symbol.is_word]
+        return symbols_text(symbols, source)
     if target in ("ptb", "tree"):
         for node in tree.nodes():
             if OPEN in node.label or CLOSE in node.label:

@@ -71,37 +71,39 @@ def evaluate_files(
 ) -> Evaluation:
     """Scores each system, and tests any after the first against it. None is standard input."""
     terms = terms or WantedTerms()
-    names = list(metrics or (["bleu", "chrf"] if reference_paths or not terms.are_given else []))
+    names = list(metrics)
+    if not names and (reference_paths or not terms.are_given):
+        names = ["bleu", "chrf"]
     if terms.are_given:
         names.append("terms")
     # A pipe can be read only once, however often it is named.
     texts = {path: _read_text(path) for path in dict.fromkeys([*reference_paths, *system_paths])}
     references = [texts[path] for path in reference_paths]
     systems = [(display_name(path), texts[path]) for path in system_paths]
-    made = (
-        measure_of(name, references, tokenize, lowercase, terms) for name in dict.fromkeys(names)
-    )
-    measures = {measure.name: measure for measure in made}
+    measures = {}
+    for name in dict.fromkeys(names):
+        measure = measure_of(name, references, tokenize, lowercase, terms)
+        measures[measure.name] = measure
     lengths = {display_name(path): len(lines) for path, lines in texts.items()}
     if "Terms" in measures:
         lengths[str(terms.terms or "the source")] = len(measures["Terms"].references[0])
     require_equal_lengths(lengths)
 
-    scored = {name: _scores(measure, systems, resamples) for name, measure in measures.items()}
-    return Evaluation(
-        [
-            SystemScores(system, {name: scores[row] for name, (scores, _) in scored.items()})
-            for row, (system, _) in enumerate(systems)
-        ],
-        {name: signature for name, (_, signature) in scored.items()},
-        [*_warnings(systems, tokenize if "BLEU" in measures else "none"), *_quoted_files(texts)],
-    )
+    table = [SystemScores(system, {}) for system, _ in systems]
+    signatures = {}
+    for name, measure in measures.items():
+        scores, signatures[name] = _scores(measure, systems, resamples)
+        for row, score in zip(table, scores, strict=True):
+            row.scores[name] = score
+    is_tokenising = "BLEU" in measures and tokenize != "none"
+    warnings = [*_system_warnings(systems, is_tokenising), *_quoting_warnings(texts)]
+    return Evaluation(table, signatures, warnings)
 
 
 def _scores(
     measure: Measure, systems: list[tuple[str, list[str]]], resamples: int
 ) -> tuple[list[MetricScore], str]:
-    """Each system's, and the metric's signature."""
+    """Returns each system's score, and the metric's signature."""
     name, metric, references, _ = measure
     if len(systems) == 1:
         result = metric.corpus_score(systems[0][1], references)
@@ -131,24 +133,30 @@ def _read_text(path: Path | None) -> list[str]:
 
 
 def _metric_score(result: Any) -> MetricScore:
-    """From sacreBLEU's `Score`, or its `Result` of a test, which holds NumPy numbers."""
-    values = [getattr(result, name, None) for name in ("mean", "ci", "p_value")]
-    return MetricScore(float(result.score), *(v if v is None else float(v) for v in values))
+    """Converts sacreBLEU's `Score`, or its `Result` of a test, which holds NumPy numbers."""
+
+    def optional(name: str) -> float | None:
+        value = getattr(result, name, None)
+        return None if value is None else float(value)
+
+    return MetricScore(float(result.score), optional("mean"), optional("ci"), optional("p_value"))
 
 
-def _quoted_files(texts: dict[Path | None, list[str]]) -> Iterator[str]:
+def _quoting_warnings(texts: dict[Path | None, list[str]]) -> Iterator[str]:
     """Quotes may be text, so those that a spreadsheet seems to have added are only pointed out."""
     quoted = [path for path, lines in texts.items() if seems_quoted(lines)]
-    for path in quoted if len(quoted) < len(texts) else ():
+    if len(quoted) == len(texts):
+        return
+    for path in quoted:
         yield f"{display_name(path)} {QUOTES_COUNT}"
 
 
-def _warnings(systems: list[tuple[str, list[str]]], tokenize: str) -> Iterator[str]:
+def _system_warnings(systems: list[tuple[str, list[str]]], is_tokenising: bool) -> Iterator[str]:
     baseline = systems[0][1]
     for name, lines in systems[1:]:
         if lines == baseline:
             # sacreBLEU counts resampled differences strictly above 0, so p is as low as it can be.
             yield f"{name} is the same text as the baseline: ignore its p-values"
     for name, lines in systems:
-        if tokenize != "none" and 2 * sum(line.endswith(" .") for line in lines) > len(lines):
+        if is_tokenising and 2 * sum(line.endswith(" .") for line in lines) > len(lines):
             yield f"{name} looks tokenised: detokenise it, or give --tokenize none"

@@ -25,6 +25,8 @@ References = Sequence[Sequence[str]]
 
 
 class Measure(NamedTuple):
+    """A sacreBLEU metric, with the references that it scores against."""
+
     name: str
     metric: Any
     references: References
@@ -52,8 +54,9 @@ def measure_of(
 ) -> Measure:
     kind = name.strip().lower()
     if kind == "terms":
-        held = _TermsHeld(terms)
-        return Measure("Terms", held, [list(map(str, range(held.lines)))])
+        recall = _TermRecall(terms)
+        line_numbers = [str(line) for line in range(recall.line_count)]
+        return Measure("Terms", recall, [line_numbers])
     if kind not in NAMES and not kind.startswith("py:"):
         raise WfstdecError(
             f"unknown metric {name!r}: there are {', '.join(NAMES)} and py:FILE:NAME"
@@ -70,8 +73,8 @@ def measure_of(
         return Measure("TER", TER(), references, lower_is_better=True)
     if kind == "wer":
         return Measure("WER", _WordErrorRate(lowercase), references, lower_is_better=True)
-    own = _UserMetric(name[len("py:") :])
-    return Measure(own.name, own, references)
+    user_metric = _UserMetric(name[len("py:") :])
+    return Measure(user_metric.name, user_metric, references)
 
 
 def _bleu(tokenize: str, lowercase: bool) -> Any:
@@ -121,7 +124,7 @@ class _Ratio(Metric):
 
 
 class _WordErrorRate(_Ratio):
-    """Words are parted by spaces. Of several references, the one with the fewest errors counts."""
+    """Words are split at spaces. Of several references, the one with the fewest errors counts."""
 
     name = "WER"
 
@@ -133,12 +136,18 @@ class _WordErrorRate(_Ratio):
         return sent.lower() if self._lowercase else sent
 
     def _counts(self, hypothesis: str, references: Sequence[str]) -> list[float]:
-        wanted = (reference.split() for reference in references)
-        return min([Levenshtein.distance(hypothesis.split(), each), len(each)] for each in wanted)
+        words = hypothesis.split()
+        return min(
+            [Levenshtein.distance(words, reference_words), len(reference_words)]
+            for reference_words in map(str.split, references)
+        )
 
 
-class _TermsHeld(_Ratio):
-    """Its references are the lines' numbers. A term is held if the predictor would accept it."""
+class _TermRecall(_Ratio):
+    """The share of the required terms that are in the outputs, as the predictor `terms` judges.
+
+    sacreBLEU tells a metric only a line's references, so each reference is the line's number.
+    """
 
     name = "Terms"
 
@@ -156,19 +165,28 @@ class _TermsHeld(_Ratio):
         keys = {key: getattr(wanted, key) for key in ("match", "source_lang", "target_lang")}
         predictor = load_text(kind, str(wanted.terms or wanted.glossary), f"--{kind}", keys, None)
         assert predictor.for_line
-        sources = [""] * (predictor.lines or 0) if wanted.terms else wanted.sources or []
-        by_line = (predictor.for_line(Source(text, line)) for line, text in enumerate(sources))
-        self._terms = [[x for x in every if isinstance(x, RequiredPhrases)] for every in by_line]
-        self.lines = len(sources)
-        total = sum(term.count for terms in self._terms for term in terms)
+        sources = wanted.sources or []
+        if wanted.terms:
+            sources = [""] * (predictor.lines or 0)
+        self.line_count = len(sources)
+        self._terms = []
+        total = 0
+        for line, text in enumerate(sources):
+            automata = predictor.for_line(Source(text, line))
+            terms = [automaton for automaton in automata if isinstance(automaton, RequiredPhrases)]
+            self._terms.append(terms)
+            total += sum(term.count for term in terms)
         if not total:
             raise WfstdecError(f"{wanted.terms or wanted.glossary} gives no line a term")
         super().__init__(match=wanted.match, terms=str(total))
 
     def _counts(self, hypothesis: str, references: Sequence[str]) -> list[float]:
-        terms = self._terms[int(references[0])]
-        uses = [term.times(count + 1) for term in terms for count in range(term.count)]
-        return [sum(use.score(hypothesis) == 0 for use in uses), len(uses)]
+        # A term that is required twice counts as two: at least one use, and at least two.
+        requirements = []
+        for term in self._terms[int(references[0])]:
+            requirements += [term.times(count) for count in range(1, term.count + 1)]
+        met = sum(requirement.score(hypothesis) == 0 for requirement in requirements)
+        return [met, len(requirements)]
 
 
 class _UserMetric(_Ratio):

@@ -24,49 +24,55 @@ from wfstdec.syntax.sentence_files import (
 from wfstdec.syntax.sentences import Sentence, as_sentence
 from wfstdec.text.files import display_name, is_valid_text, line_writer
 
-_BATCH = 32
+_BATCH_SIZE = 32
 
 
 def attachment_scores(
     model: TranslationModel, sentences: Iterable[Sentence]
 ) -> tuple[dict[Head, float], Head | None]:
-    """Each head's UAS, and which is supervised. A word's parent is where it attends most, with
-    no tree imposed. Where a head was taught the linear parse, that is the right one."""
+    """Returns each attention head's UAS, and the head that was supervised.
+
+    A word's parent is the word that it attends to most, with no tree imposed. If a head was taught
+    the linear parse, as a control, then that parse counts as the right one.
+    """
     parser = AttentionParser(model)
-    is_true = model.config.syntax.control == "none" or parser.supervised is None
-    right, words = dict.fromkeys(parser.heads, 0), 0
+    uses_gold_heads = model.config.syntax.control == "none" or parser.supervised is None
+    correct = dict.fromkeys(parser.heads, 0)
+    word_count = 0
     for batch in _batches(sentences):
         for sentence, scores in zip(batch, parser.arc_scores(batch, parser.heads), strict=True):
-            wanted = sentence.heads if is_true else linear_heads(sentence.words)
-            if wanted is None:
+            parents = sentence.heads if uses_gold_heads else linear_heads(sentence.words)
+            if parents is None:
                 raise WfstdecError("to measure UAS, give CoNLL-U with heads as the input")
-            matches = (scores.argmax(2) == scores.new_tensor(wanted)).sum(1).tolist()
+            matches = (scores.argmax(2) == scores.new_tensor(parents)).sum(1).tolist()
             for head, count in zip(parser.heads, matches, strict=True):
-                right[head] += count
-            words += len(wanted)
-    if not words:
+                correct[head] += count
+            word_count += len(parents)
+    if not word_count:
         raise WfstdecError("there is no sentence to measure UAS on")
-    return {head: 100 * count / words for head, count in right.items()}, parser.supervised
+    return {head: 100 * count / word_count for head, count in correct.items()}, parser.supervised
 
 
 def report_heads(
-    model: TranslationModel, source: Path | None, form: InputFormat | None, most_words: int
+    model: TranslationModel, source: Path | None, form: InputFormat | None, max_words: int
 ) -> Iterator[str]:
+    """Yields the lines of a table of every attention head's UAS."""
+
     def sentences() -> Iterator[Sentence]:
-        for number, each in enumerate(read_sentences(source, form), 1):
-            if fault := _fault(each, most_words):
-                raise WfstdecError(f"{display_name(source)}, sentence {number}: {fault}")
-            _require_annotation(model, each)
-            yield as_sentence(each)
+        for number, given in enumerate(read_sentences(source, form), 1):
+            if reason := _reason_to_skip(given, max_words):
+                raise WfstdecError(f"{display_name(source)}, sentence {number}: {reason}")
+            _require_annotation(model, given)
+            yield as_sentence(given)
 
     scores, supervised = attachment_scores(model, sentences())
-    best = max(
-        (head for head in scores if head != supervised), key=scores.__getitem__, default=None
-    )
+    unsupervised = [head for head in scores if head != supervised]
+    best = max(unsupervised, key=scores.__getitem__, default=None)
+    notes = {supervised: "\tsupervised", best: "\tbest unsupervised"}
     yield "layer\thead\tUAS"
     for head, score in scores.items():
-        note = {supervised: "\tsupervised", best: "\tbest unsupervised"}.get(head, "")
-        yield f"{head[0]}\t{head[1]}\t{score:.2f}{note}"
+        layer, index = head
+        yield f"{layer}\t{index}\t{score:.2f}{notes.get(head, '')}"
 
 
 def parse_file(
@@ -75,26 +81,30 @@ def parse_file(
     source: Path | None,
     form: InputFormat | None,
     output: Path | None,
-    most_words: int,
+    max_words: int,
 ) -> int:
-    """Returns the number of sentences that failed. Each leaves the one word `_`, as does a blank
-    line, so the output stays aligned."""
-    parser, failures = AttentionParser(model), 0
-    if not (head := head or parser.supervised):
+    """Writes a head's parses as CoNLL-U, and returns the number of sentences that failed.
+
+    A failed or blank sentence is written as the one word `_`, so the output stays aligned.
+    """
+    parser = AttentionParser(model)
+    head = head or parser.supervised
+    if head is None:
         raise WfstdecError("the model has no supervised head: choose one with --head LAYER HEAD")
     if head not in parser.heads:
         layer, last = parser.heads[-1]
         raise WfstdecError(f"--head: the model has layers 0 to {layer}, and heads 0 to {last}")
+    failures = 0
     with line_writer(output, [source]) as write:
-        given = _conllu_records(source, form)
-        for number, each in enumerate(read_sentences(source, form), 1):
-            _require_annotation(model, each)
-            record = next(given, None)
-            sentence = as_sentence(each)
-            if fault := _fault(each, most_words):
+        input_records = _conllu_records(source, form)
+        for number, given in enumerate(read_sentences(source, form), 1):
+            _require_annotation(model, given)
+            record = next(input_records, None)
+            sentence = as_sentence(given)
+            if reason := _reason_to_skip(given, max_words):
                 failures += 1
-                print(f"line {number}: {fault}", file=sys.stderr)
-            if fault or not sentence.words:
+                print(f"line {number}: {reason}", file=sys.stderr)
+            if reason or not sentence.words:
                 write(_as_conllu(Sentence(["_"]), [0], number))
             else:
                 (scores,) = parser.arc_scores([sentence], [head])
@@ -113,13 +123,13 @@ def _require_annotation(model: TranslationModel, given: str | Sentence) -> None:
 
 
 def _conllu_records(source: Path | None, form: InputFormat | None) -> Iterator[Record]:
-    """There are none for a stream, which can be read only once."""
+    """Reads a CoNLL-U input again, line for line. A stream cannot be reread, and gives none."""
     is_conllu = (form or format_of(source)) == "conllu"
     return records(source, "conllu") if is_conllu and source and source.is_file() else iter(())
 
 
 def _reparsed(record: Record, heads: Sequence[int]) -> str:
-    """The input's own lines with a new parse. Empty nodes go, being part of the old one."""
+    """Puts a new parse in the input's lines. Empty nodes are part of the old one, and go."""
     lines = []
     for _, line in record:
         if is_comment(line):
@@ -128,7 +138,7 @@ def _reparsed(record: Record, heads: Sequence[int]) -> str:
         fields = re.split(r"\t| {2,}", line.strip())
         if fields[0].isdecimal():
             head = heads[int(fields[0]) - 1]
-            fields[6:9] = str(head), _label(head), "_"
+            fields[6:9] = str(head), _label(head), "_"  # HEAD, DEPREL and DEPS
         if "." not in fields[0]:
             lines.append("\t".join(fields))
     return "".join(f"{line}\n" for line in lines)
@@ -138,26 +148,28 @@ def _label(head: int) -> str:
     return "dep" if head else "root"
 
 
-def _fault(given: str | Sentence, most_words: int) -> str | None:
+def _reason_to_skip(given: str | Sentence, max_words: int) -> str | None:
     sentence = as_sentence(given)
-    if len(sentence.words) > most_words:
-        return f"it has {len(sentence.words)} words, and --max-words is {most_words}"
-    return sentence.error or (None if is_valid_text(sentence.text) else "not valid UTF-8")
+    if len(sentence.words) > max_words:
+        return f"it has {len(sentence.words)} words, and --max-words is {max_words}"
+    if sentence.error:
+        return sentence.error
+    return None if is_valid_text(sentence.text) else "not valid UTF-8"
 
 
 def _as_conllu(sentence: Sentence, heads: Sequence[int], number: int) -> str:
-    """The input's own columns are kept, but for those of its parse."""
+    """The input's columns are kept, except those of its parse."""
     tokens = conllu.TokenList(metadata=conllu.Metadata(sent_id=str(number)))
     tokens.metadata["text"] = " ".join(sentence.words)
     for index, (word, head) in enumerate(zip(sentence.words, heads, strict=True)):
-        own = {name: values[index] for name, values in sentence.columns.items()}
-        kept = {name: own.get(name) for name in ("lemma", "upos", "xpos", "feats")}
+        columns = {name: values[index] for name, values in sentence.columns.items()}
+        kept = {name: columns.get(name) for name in ("lemma", "upos", "xpos", "feats")}
         parse = {"head": head, "deprel": _label(head), "deps": None, "misc": None}
         tokens.append({"id": index + 1, "form": word, **kept, **parse})
     return tokens.serialize().removesuffix("\n")
 
 
 def _batches(sentences: Iterable[Sentence]) -> Iterator[list[Sentence]]:
-    filled = (sentence for sentence in sentences if sentence.words)
-    while batch := list(itertools.islice(filled, _BATCH)):
+    nonempty = (sentence for sentence in sentences if sentence.words)
+    while batch := list(itertools.islice(nonempty, _BATCH_SIZE)):
         yield batch

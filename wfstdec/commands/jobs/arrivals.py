@@ -15,15 +15,17 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 
 # A window ends after this long a silence, or once its first line has waited this long.
-_SILENCE, _LONGEST_WAIT = 0.03, 1.0
+_SILENCE_SECONDS = 0.03
+_MAX_WAIT_SECONDS = 1.0
 
 
 def is_live(path: Path | None) -> bool:
-    """Whether reading it, or standard input, may have to wait for whoever writes it."""
+    """Tells whether a read may have to wait for a writer. None is standard input."""
     try:
-        return not stat.S_ISREG((path.stat() if path else os.fstat(sys.stdin.fileno())).st_mode)
+        status = path.stat() if path else os.fstat(sys.stdin.fileno())
     except (OSError, io.UnsupportedOperation):
         return False
+    return not stat.S_ISREG(status.st_mode)
 
 
 def full_windows(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
@@ -33,21 +35,25 @@ def full_windows(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 def arrived_windows(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
-    """No window spans two of `full_windows`, so a pause changes the batches only near it."""
+    """Yields the items that have arrived, without waiting for a window to fill.
+
+    No window spans two of `full_windows`, so a pause changes the batches only near it.
+    """
     arrived: queue.Queue[Any] = queue.Queue(size)
     # Python aborts at its exit if it frees standard input while a thread is reading it.
     threading.Thread(target=_read, args=(items, arrived, sys.stdin), daemon=True).start()
     count = 0
     while True:
-        window, item = list[Item](), arrived.get()
-        deadline = time.monotonic() + _LONGEST_WAIT
+        window: list[Item] = []
+        item = arrived.get()
+        deadline = time.monotonic() + _MAX_WAIT_SECONDS
         while not isinstance(item, Exception):
             window.append(item)
             count += 1
             if count % size == 0 or (arrived.empty() and time.monotonic() > deadline):
                 break
             try:
-                item = arrived.get(timeout=_SILENCE)
+                item = arrived.get(timeout=_SILENCE_SECONDS)
             except queue.Empty:
                 break
         if window:
@@ -59,6 +65,7 @@ def arrived_windows(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
 
 
 def _read(items: Iterable[Any], arrived: queue.Queue[Any], kept_alive: object) -> None:
+    """Queues the items, and then the exception that ended them. A clean end is `StopIteration`."""
     try:
         for item in items:
             arrived.put(item)

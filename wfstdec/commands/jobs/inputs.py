@@ -10,7 +10,7 @@ from wfstdec.decoding.decoder import Decoder
 from wfstdec.decoding.windows import Line
 from wfstdec.errors import WfstdecError
 from wfstdec.options import Job
-from wfstdec.syntax.sentence_files import format_of, read_sentences, records
+from wfstdec.syntax.sentence_files import InputFormat, format_of, read_sentences, records
 from wfstdec.text.files import display_name, require_equal_lengths
 
 
@@ -23,34 +23,46 @@ class Inputs:
 
     def __init__(self, job: Job, decoder: Decoder, targets: list[Path | None]) -> None:
         self._range = job.range
-        sources = [] if job.no_source else [job.input]
-        self.paths = [*sources, *targets]
-        self._columns: list[Iterable[Any]] = [] if sources else [itertools.repeat(None)]
-        self._is_live, lengths = False, {}
-        must_count = bool(decoder.aligned_files) or len(self.paths) > 1
-        for number, path in enumerate(self.paths):
-            form = (job.input_format or format_of(path)) if number < len(sources) else "text"
-            column: Iterable[Any] = read_sentences(path, form)
-            if can_reread(path):
-                lengths[display_name(path)] = sum(1 for _ in records(path, form))
-            elif must_count:
-                column = list(column)
-                lengths[display_name(path)] = len(column)
-            else:
-                self._is_live = is_live(path)
-            self._columns.append(column)
-        require_equal_lengths(lengths | decoder.aligned_files)
-        count = max(lengths.values(), default=None)
+        self.paths = list(targets) if job.no_source else [job.input, *targets]
+        # Aligned inputs are all counted first, even if that means holding a stream in memory.
+        self._must_count = bool(decoder.aligned_files) or len(self.paths) > 1
+        self._is_live = False
+        self._lengths: dict[str, int] = {}
+        sources: Iterable[Any] = itertools.repeat(None)
+        if not job.no_source:
+            sources = self._open(job.input, job.input_format or format_of(job.input))
+        self._columns = [sources, *(self._open(path, "text") for path in targets)]
+        require_equal_lengths(self._lengths | decoder.aligned_files)
+        count = max(self._lengths.values(), default=None)
         if not self.paths:
-            self._columns = [[None] * (count := decoder._system.line_count({}))]
+            count = decoder._system.line_count({})
+            self._columns = [[None] * count]
+        # The number of lines in the range is unknown for a stream.
         self.total = None if count is None else len(range(count)[slice(*job.range)])
 
     def windows(self, size: int) -> Iterator[list[Line]]:
-        return (arrived_windows if self._is_live else full_windows)(self._lines(), size)
+        if self._is_live:
+            return arrived_windows(self._lines(), size)
+        return full_windows(self._lines(), size)
+
+    def _open(self, path: Path | None, form: InputFormat) -> Iterable[Any]:
+        """Returns an input's sentences, and notes its length if that can or must be known."""
+        sentences: Iterable[Any] = read_sentences(path, form)
+        if can_reread(path):
+            self._lengths[display_name(path)] = sum(1 for _ in records(path, form))
+        elif self._must_count:
+            sentences = list(sentences)
+            self._lengths[display_name(path)] = len(sentences)
+        else:
+            self._is_live = is_live(path)
+        return sentences
 
     def _lines(self) -> Iterator[Line]:
-        rows, line = enumerate(zip(*self._columns, strict=False)), None
-        for number, row in itertools.islice(rows, *self._range):
-            yield (line := Line(number, *row))
-        if line is None and (start := self._range[0]):
+        start, end = self._range
+        rows = enumerate(zip(*self._columns, strict=False))
+        is_empty = True
+        for number, row in itertools.islice(rows, start, end):
+            is_empty = False
+            yield Line(number, *row)
+        if is_empty and start:
             raise WfstdecError(f"--range starts at line {start + 1}, past the input's end")

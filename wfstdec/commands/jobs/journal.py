@@ -16,7 +16,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from wfstdec.commands.jobs.identity import Identity, difference, digest
+from wfstdec.commands.jobs.identity import Identity, digest, first_difference
 from wfstdec.commands.jobs.outputs import Entry
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.io.disk_cache import cache_folder
@@ -24,17 +24,18 @@ from wfstdec.text.files import write_atomically
 from wfstdec.text.settings import read_json
 
 FORMAT_VERSION = 1
-_SECTION = 1024
+_SECTION_LINES = 1024
 
 
 class Journal:
     def __init__(self, output: Path) -> None:
-        self._name, self._output = output, output.resolve()
+        self._name = output  # as messages show it
+        self._output = output.resolve()
         self.folder = Path(f"{self._output}.unfinished".replace("%d", "N"))
-        self._job = self.folder / "job.json"
+        self._job_file = self.folder / "job.json"
 
     def has_work(self) -> bool:
-        return self._job.exists() and any(self.folder.glob("*/*.jsonl"))
+        return self._job_file.exists() and any(self.folder.glob("*/*.jsonl"))
 
     def require_no_work(self) -> None:
         if self.has_work():
@@ -50,9 +51,10 @@ class Journal:
         )
 
     @contextmanager
-    def held(self) -> Iterator[None]:
+    def locked(self) -> Iterator[None]:
         """Keeps other jobs out. A job that fails before any line is done leaves no folder."""
-        if not self._job.exists() and any(p.suffix != ".lines" for p in self.folder.glob("[!.]*")):
+        has_other_files = any(path.suffix != ".lines" for path in self.folder.glob("[!.]*"))
+        if has_other_files and not self._job_file.exists():
             raise WfstdecError(f"{self.folder} is in the way: choose another output file")
         self.folder.mkdir(parents=True, exist_ok=True)
         try:
@@ -67,84 +69,109 @@ class Journal:
                 shutil.rmtree(self.folder, ignore_errors=True)
 
     def begin(self, identity: Identity, resume: bool, checksum: Callable[[], int]) -> int | None:
-        """If the job has already finished, returns the number of lines that failed.
+        """Starts or resumes the job. If it has already finished, returns its number of failures.
 
         `checksum` uses up the input, to compare one that was or is a pipe.
         """
         if not resume:
             self.require_no_work()
         if self.has_work():
-            try:
-                started = read_json(self._job)
-            except WfstdecError as error:
-                raise WfstdecError(f"{error}; delete {self.folder} to start again") from None
-            if started.get("format_version") != FORMAT_VERSION:
-                raise WfstdecError(f"{self._job} is of another version: upgrade wfstdec")
-            if changed := difference(started["identity"], identity):
-                raise self.refusal(changed)
+            self._require_same(self._started_identity(), identity)
             return None
-        if resume and not self._job.exists() and (finished := self._receipt()):
-            if changed := difference(finished["identity"], identity):
-                raise self.refusal(changed)
-            is_piped = None in (finished["identity"]["the input"], identity["the input"])
-            if is_piped and checksum() != finished.get("lines"):
+        receipt = self._receipt() if resume and not self._job_file.exists() else None
+        if receipt:
+            self._require_same(receipt["identity"], identity)
+            is_piped = None in (receipt["identity"]["the input"], identity["the input"])
+            if is_piped and checksum() != receipt.get("lines"):
                 raise self.refusal("the input")
-            return int(finished["failures"])
+            return int(receipt["failures"])
         self._discard_sections()
         stored = {"format_version": FORMAT_VERSION, "identity": identity}
-        write_atomically(self._job, json.dumps(stored, indent=2).encode())
+        write_atomically(self._job_file, json.dumps(stored, indent=2).encode())
         return None
 
     def add(self, entries: Sequence[Entry], rank: int) -> None:
-        for section, own in itertools.groupby(sorted(entries), lambda each: each.id // _SECTION):
-            (folder := self.folder / f"{section}.lines").mkdir(exist_ok=True)
+        """Appends entries to the files of the process `rank`."""
+        by_section = itertools.groupby(sorted(entries), lambda entry: entry.id // _SECTION_LINES)
+        for section, section_entries in by_section:
+            folder = self.folder / f"{section}.lines"
+            folder.mkdir(exist_ok=True)
             # The first line break ends any record that a kill cut short.
-            text = "".join(f"\n{json.dumps(entry)}" for entry in own)
+            text = "".join(f"\n{json.dumps(entry)}" for entry in section_entries)
             with (folder / f"{rank}.jsonl").open("ab") as stream:
                 stream.write(text.encode())
 
     def entries(self, first: int, last: int) -> dict[int, Entry]:
-        """Those from id `first` to `last`, and the others of their sections."""
-        found = {}
-        for section in range(first // _SECTION, last // _SECTION + 1):
-            for path in (self.folder / f"{section}.lines").glob("*.jsonl"):
-                for record in path.read_bytes().split(b"\n"):
-                    with suppress(ValueError, TypeError):
-                        entry = Entry(*json.loads(record))
-                        found[entry.id] = entry
-        return found
+        """Returns, by id, all entries of the sections that hold the ids `first` to `last`."""
+        entries: dict[int, Entry] = {}
+        for section in range(first // _SECTION_LINES, last // _SECTION_LINES + 1):
+            entries |= self._read_section(section)
+        return entries
 
     def in_order(self, first: int) -> Iterator[Entry]:
-        """From id `first` to the first that is missing."""
-        while first in (found := self.entries(first, first)):
-            while first in found:
-                yield found[first]
-                first += 1
+        """Yields the entries from id `first` on, until one is missing."""
+        entries: dict[int, Entry] = {}
+        for line in itertools.count(first):
+            if line not in entries:
+                entries = self._read_section(line // _SECTION_LINES)
+            if line not in entries:
+                return
+            yield entries[line]
 
-    def reaches(self, first: int) -> bool:
-        """Whether it has any line from id `first` on."""
-        last = max((int(each.stem) for each in self.folder.glob("[0-9]*.lines")), default=0)
-        starts = range(first // _SECTION * _SECTION, (last + 1) * _SECTION, _SECTION)
-        return any(line >= first for start in starts for line in self.entries(start, start))
+    def has_lines_from(self, first: int) -> bool:
+        sections = [int(folder.stem) for folder in self.folder.glob("[0-9]*.lines")]
+        for section in range(first // _SECTION_LINES, max(sections, default=0) + 1):
+            if any(line >= first for line in self._read_section(section)):
+                return True
+        return False
 
     def finish(self, identity: Identity, failures: int, checksum: int) -> None:
-        """A receipt in the cache lets `--resume` tell that the output is whole."""
+        """Discards the journal. A receipt in the cache tells `--resume` that the job is done."""
         if self._output.is_file():
             with self._output.open("ab") as stream:
                 os.fsync(stream.fileno())
-            receipt = {"identity": identity, "output": digest(self._output), "failures": failures}
-            receipt["lines"] = checksum
+            receipt = {
+                "identity": identity,
+                "output": digest(self._output),
+                "failures": failures,
+                "lines": checksum,
+            }
             with suppress(OSError, RuntimeError):
-                (path := self._receipt_path()).parent.mkdir(parents=True, exist_ok=True)
+                path = self._receipt_path()
+                path.parent.mkdir(parents=True, exist_ok=True)
                 write_atomically(path, json.dumps(receipt).encode())
         self._discard_sections()
 
+    def _started_identity(self) -> Identity:
+        try:
+            started = read_json(self._job_file)
+        except WfstdecError as error:
+            raise WfstdecError(f"{error}; delete {self.folder} to start again") from None
+        if started.get("format_version") != FORMAT_VERSION:
+            raise WfstdecError(f"{self._job_file} is of another version: upgrade wfstdec")
+        return started["identity"]
+
+    def _require_same(self, started: Identity, present: Identity) -> None:
+        if changed := first_difference(started, present):
+            raise self.refusal(changed)
+
+    def _read_section(self, section: int) -> dict[int, Entry]:
+        entries = {}
+        for path in (self.folder / f"{section}.lines").glob("*.jsonl"):
+            for record in path.read_bytes().split(b"\n"):
+                # A record may be empty, or cut short by a kill.
+                with suppress(ValueError, TypeError):
+                    entry = Entry(*json.loads(record))
+                    entries[entry.id] = entry
+        return entries
+
     def _discard_sections(self) -> None:
-        self._job.unlink(missing_ok=True)
+        self._job_file.unlink(missing_ok=True)
         for section in self.folder.glob("[0-9]*.lines"):
             shutil.rmtree(section)
 
     def _receipt(self) -> Any:
+        """Returns the receipt of a finished job, unless its output has changed since."""
         with suppress(OSError, RuntimeError, WfstdecError, KeyError, TypeError):
             receipt = read_json(self._receipt_path())
             return receipt if receipt["output"] == digest(self._output) else None

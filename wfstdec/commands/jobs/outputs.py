@@ -12,7 +12,7 @@ import pynini
 from tqdm import tqdm
 
 from wfstdec.commands.formats import format_result
-from wfstdec.commands.jobs.identity import chained
+from wfstdec.commands.jobs.identity import chain_checksum
 from wfstdec.core.results import Result
 from wfstdec.fsts.build.explored import lattice_writer
 from wfstdec.options import Job
@@ -33,6 +33,7 @@ class Entry(NamedTuple):
     @classmethod
     def of(cls, result: Result, checksum: int, form: str, trees: bool) -> "Entry":
         if form == "lattice":
+            # A journal holds text.
             lines = [base64.b64encode(result.lattice.write_to_string()).decode()]
         else:
             lines = format_result(result, form, trees)
@@ -41,20 +42,33 @@ class Entry(NamedTuple):
 
 
 class Output:
+    """Takes the entries in order, from id `first` on, and passes them to `store`."""
+
     def __init__(self, store: Callable[[Entry], None], bar: tqdm, first: int) -> None:
-        self._store, self._bar, self._first = store, bar, first
-        self._reported = time.monotonic()
-        self.next_id, self.failures, self.checksum = first, 0, 0
+        self._store = store
+        self._bar = bar
+        self._first = first
+        self._last_report = time.monotonic()
+        self.next_id = first
+        self.failures = 0
+        self.checksum = 0  # of the input so far
 
     def write(self, entry: Entry) -> None:
         if entry.message:
             tqdm.write(f"line {entry.id + 1}: {entry.message}", file=sys.stderr)
         self._store(entry)
-        self.next_id, self.failures = entry.id + 1, self.failures + entry.failed
-        self.checksum = chained(self.checksum, entry.checksum)
+        self.next_id = entry.id + 1
+        if entry.failed:
+            self.failures += 1
+        self.checksum = chain_checksum(self.checksum, entry.checksum)
+        self._report_progress()
+
+    def _report_progress(self) -> None:
+        """A terminal has the bar, and a log gets a line now and then."""
         self._bar.update()
-        if time.monotonic() > self._reported + _SECONDS_BETWEEN_REPORTS and not sys.stderr.isatty():
-            self._reported = time.monotonic()
+        now = time.monotonic()
+        if now > self._last_report + _SECONDS_BETWEEN_REPORTS and not sys.stderr.isatty():
+            self._last_report = now
             total = f" of {self._bar.total:,}" if self._bar.total else ""
             print(f"{self.next_id - self._first:,}{total} lines are done", file=sys.stderr)
 
@@ -65,21 +79,23 @@ def opened_output(
 ) -> Iterator[Output]:
     is_typed = job.input is None and not job.no_source and sys.stdin.isatty()
     shares_screen = is_typed or (job.output is None and sys.stdout.isatty())
-    with ExitStack() as closing:
+    with ExitStack() as stack:
         if form == "lattice":
-            add = closing.enter_context(lattice_writer(job.output, inputs))
+            write_lattice = stack.enter_context(lattice_writer(job.output, inputs))
         else:
-            write = closing.enter_context(line_writer(job.output, inputs))
+            write_line = stack.enter_context(line_writer(job.output, inputs))
 
         def store(entry: Entry) -> None:
             for line in entry.lines:
                 if form == "lattice":
-                    add(entry.id + 1, pynini.Fst.read_from_string(base64.b64decode(line)))
+                    write_lattice(entry.id + 1, pynini.Fst.read_from_string(base64.b64decode(line)))
                 else:
-                    write(line)
+                    write_line(line)
 
-        bar = tqdm(total=total, unit="line", disable=shares_screen or None, leave=False)
-        yield Output(store, closing.enter_context(bar), job.range[0])
+        # With None, tqdm shows the bar only on a terminal.
+        disable = True if shares_screen else None
+        bar = tqdm(total=total, unit="line", disable=disable, leave=False)
+        yield Output(store, stack.enter_context(bar), job.range[0])
 
 
 def _warning(result: Result, trees: bool) -> str | None:
