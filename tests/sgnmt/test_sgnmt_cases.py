@@ -14,11 +14,16 @@ NUMBER = re.compile(r"-?\d+\.\d{6}")
 pytestmark = pytest.mark.skipif(not CASES.is_dir(), reason="needs the cases in ../shared")
 
 
-def assert_alike(found, expected):
-    found, expected = Path(found).read_text(), Path(expected).read_text()
-    assert NUMBER.sub("#", found) == NUMBER.sub("#", expected)
-    numbers = [list(map(float, NUMBER.findall(text))) for text in (found, expected)]
-    assert numbers[0] == pytest.approx(numbers[1], abs=1e-4)
+def assert_alike(actual_path, expected_path):
+    """The files must have the same text, and numbers that are close."""
+    actual = Path(actual_path).read_text()
+    expected = Path(expected_path).read_text()
+    assert NUMBER.sub("#", actual) == NUMBER.sub("#", expected)
+    assert numbers_in(actual) == pytest.approx(numbers_in(expected), abs=1e-4)
+
+
+def numbers_in(text):
+    return [float(number) for number in NUMBER.findall(text)]
 
 
 @pytest.fixture
@@ -52,5 +57,6 @@ def test_the_other_outputs(line, run_case):
     run_case("other_outputs")
     assert_alike(f"out.ngram/{line}.txt", f"expected.ngram/{line}.txt")
     assert_alike(f"out.timecsv/{line}.csv", f"expected.timecsv/{line}.csv")
-    found, expected = (pynini.Fst.read(f"{each}.sfst/{line}.fst") for each in ("out", "expected"))
-    assert pynini.isomorphic(found, expected, delta=2e-3)
+    actual = pynini.Fst.read(f"out.sfst/{line}.fst")
+    expected = pynini.Fst.read(f"expected.sfst/{line}.fst")
+    assert pynini.isomorphic(actual, expected, delta=2e-3)

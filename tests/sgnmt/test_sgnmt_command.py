@@ -17,7 +17,9 @@ LOOP = "0 1 2 2 0\n1 1 4 4 1\n1 1 5 5 1.5\n1 2 1 1 9\n2\n"
 
 
 def chain(*tokens):
-    arcs = (f"{at} {at + 1} {token} {token} 1\n" for at, token in enumerate([2, *tokens, 1]))
+    """Returns a lattice of one path, on which each arc costs 1."""
+    labels = [2, *tokens, 1]
+    arcs = (f"{state} {state + 1} {label} {label} 1\n" for state, label in enumerate(labels))
     return f"{''.join(arcs)}{len(tokens) + 2}\n"
 
 
@@ -137,7 +139,7 @@ def test_lower_bounds_and_the_node_budget(run, printed):
     assert "not exact" in stopped.stderr
 
 
-def test_recombination_frees_places_in_the_beam(printed):
+def test_recombination_frees_slots_in_the_beam(printed):
     # Both cheap starts reach one state, from which the way on is dear.
     arcs = ["0 1 2 2 0", "1 2 4 4 1", "1 2 5 5 1.1", "1 3 6 6 2", "2 4 1 1 9", "3 4 1 1 0", "4"]
     write({"lat": "\n".join(arcs)})

@@ -48,12 +48,14 @@ def strings(tokens, longest):
 
 
 def write_lattice(name, scores, bos=2, eos=1):
-    """A prefix tree, with each string's score on its EOS."""
-    states, arcs = {(): 2}, [f"0 2 {bos} {bos} 0"]
+    """Writes a prefix tree, with each string's score on its EOS."""
+    states = {(): 2}
+    arcs = [f"0 2 {bos} {bos} 0"]
     for tokens, score in scores.items():
         for end in range(1, len(tokens) + 1):
             if tokens[:end] not in states:
-                new, token = len(states) + 2, tokens[end - 1]
+                new = len(states) + 2
+                token = tokens[end - 1]
                 states[tokens[:end]] = new
                 arcs.append(f"{states[tokens[: end - 1]]} {new} {token} {token} 0")
         arcs.append(f"{states[tokens]} 1 {eos} {eos} {-score}")
@@ -75,7 +77,9 @@ def best_by(key, scores):
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("kind", ["fst", "nfst"])
-def test_a_lattice_with_epsilons_and_twins_gives_each_string_its_best_path(sgnmt, kind, seed):
+def test_a_lattice_with_epsilons_and_repeated_labels_gives_each_string_its_best_path(
+    sgnmt, kind, seed
+):
     rng = random.Random(seed)
     arcs = [
         (source, target, rng.choice([0, 4, 5]), round(rng.uniform(-1, 3), 2))
@@ -111,14 +115,17 @@ def test_a_lattice_with_epsilons_and_twins_gives_each_string_its_best_path(sgnmt
 def test_exact_search_needs_few_nodes_in_a_large_lattice(sgnmt, decoder):
     rng = random.Random(0)
     costs = [{token: round(rng.uniform(-1, 3), 3) for token in range(4, 9)} for _ in range(20)]
-    arcs = [f"{n} {n + 1} {t} {t} {c}" for n, own in enumerate(costs, 1) for t, c in own.items()]
+    arcs = []
+    for state, by_token in enumerate(costs, 1):
+        arcs += [f"{state} {state + 1} {token} {token} {cost}" for token, cost in by_token.items()]
     write("lat", "0 1 2 2 0", *arcs, "21 22 1 1 0", 22)
-    best = {tuple(min(own, key=own.get) for own in costs): -sum(min(c.values()) for c in costs)}
+    best_tokens = tuple(min(by_token, key=by_token.get) for by_token in costs)
+    best = {best_tokens: -sum(min(by_token.values()) for by_token in costs)}
     # A beam, which takes over when the nodes run out, would give one output.
     flags = f"--decoder {decoder} --nbest 3 --beam 1 --max_len_factor 7 --max_node_expansions 2000"
-    found = sgnmt(f"--predictors fst --fst_path lat {flags}")
-    assert len(found) == 3
-    assert dict(Counter(found).most_common(1)) == close_to(best)
+    totals = sgnmt(f"--predictors fst --fst_path lat {flags}")
+    assert len(totals) == 3
+    assert dict(Counter(totals).most_common(1)) == close_to(best)
 
 
 def test_exact_search_is_exact_where_a_step_may_gain_without_bound(sgnmt):
@@ -199,12 +206,14 @@ def test_bow(sgnmt, subsets, duplicates):
     write("bag", "4 5 4")
 
     def is_allowed(tokens):
-        used, bag = (set(tokens), {4, 5}) if duplicates else (Counter(tokens), Counter([4, 5, 4]))
+        collect = set if duplicates else Counter
+        used = collect(tokens)
+        bag = collect([4, 5, 4])
         return used <= bag if subsets else used == bag
 
     flags = f"--bow_accept_subsets {subsets} --bow_accept_duplicates {duplicates} {EXHAUSTIVE}"
-    found = sgnmt(f"--predictors bow --trg_test bag --max_len_factor 1 {flags}")
-    assert set(found) == set(filter(is_allowed, strings([4, 5], 3)))
+    totals = sgnmt(f"--predictors bow --trg_test bag --max_len_factor 1 {flags}")
+    assert set(totals) == set(filter(is_allowed, strings([4, 5], 3)))
 
 
 @pytest.mark.parametrize(
@@ -250,9 +259,9 @@ def test_a_numbered_order_of_zero_falls_back_to_the_first(sgnmt):
 def test_bracket(sgnmt):
     random_lattice("lat", [4, 8, 9], 4)
     flags = "--syntax_max_terminal_id 7 --syntax_pop_id 9,10 --syntax_max_depth 1"
-    found = sgnmt(f"--predictors fst,bracket --fst_path lat {flags} {EXHAUSTIVE}")
+    totals = sgnmt(f"--predictors fst,bracket --fst_path lat {flags} {EXHAUSTIVE}")
     counts = [(before, inside) for before in range(3) for inside in range(3 - before)]
-    assert set(found) == {(*[4] * before, 8, *[4] * inside, 9) for before, inside in counts}
+    assert set(totals) == {(*[4] * before, 8, *[4] * inside, 9) for before, inside in counts}
 
 
 @pytest.mark.parametrize("decoder", DECODERS)
@@ -261,7 +270,8 @@ def test_kenlm(sgnmt, decoder):
     unigrams = ["-2\t<unk>", "-9\t<s>\t-0.3", "-0.9\t</s>", "-0.5\t4\t-0.2", "-0.6\t5\t-0.1"]
     header = ["\\data\\", "ngram 1=5", "ngram 2=2", "", "\\1-grams:"]
     write("lm", *header, *unigrams, "", "\\2-grams:", "-0.1\t<s> 4", "-0.2\t4 5", "", "\\end\\")
-    model, scores = kenlm.Model("lm"), random_lattice("lat", [4, 5, 6], 3)
+    model = kenlm.Model("lm")
+    scores = random_lattice("lat", [4, 5, 6], 3)
     expected = {s: v + model.score(" ".join(map(str, s))) for s, v in scores.items()}
     flags = f"--predictors fst,kenlm --fst_path lat --lm_path lm {decoder}"
     assert sgnmt(flags) == close_to(expected)
@@ -281,8 +291,8 @@ def test_closed_vocabulary_normalization(sgnmt, scheme, listed, unlisted):
     write_lattice("lat", {(4,): 0, (5,): 0, (6,): 0})
     write("lm", "0 1 2 2 0", "1 2 4 4 1", "1 2 3 3 2", "2 3 1 1 0", 3)
     flags = f"--fst_path lat --fst_path2 lm --closed_vocabulary_normalization {scheme}"
-    found = sgnmt(f"--predictors fst,fst {flags} {EXHAUSTIVE}")
-    assert found == close_to({(4,): listed, (5,): unlisted, (6,): unlisted})
+    totals = sgnmt(f"--predictors fst,fst {flags} {EXHAUSTIVE}")
+    assert totals == close_to({(4,): listed, (5,): unlisted, (6,): unlisted})
 
 
 def test_non_zero_drops_steps_that_total_zero(sgnmt):
@@ -296,8 +306,8 @@ def test_weightnt_scales_nonterminals_in_each_sentences_own_lattice(sgnmt):
     write("1.fst", "0 1 2 2 0", "1 2 9 9 1", "2 3 1 1 1", 3)
     write("2.fst", "0 1 2 2 0", "1 2 4 4 1", "2 3 8 8 4", "3 4 1 1 1", 4)
     flags = "--syntax_max_terminal_id 7 --syntax_nonterminal_factor 0.5 --fst_path %d.fst"
-    found = sgnmt(f"--predictors weightnt_fst --predictor_weights 9_2 {flags}")
-    assert found == {(9,): -3, (4, 8): -8}
+    totals = sgnmt(f"--predictors weightnt_fst --predictor_weights 9_2 {flags}")
+    assert totals == {(9,): -3, (4, 8): -8}
 
 
 @pytest.mark.parametrize("decoder", DECODERS)
@@ -305,8 +315,8 @@ def test_idxmap(sgnmt, decoder):
     scores = random_lattice("lat", [4, 5, 6], 2)
     write("map", "1 1", "20 4", "4 5")
     expected = {tuple({4: 20, 5: 4}[t] for t in s): v for s, v in scores.items() if 6 not in s}
-    found = sgnmt(f"--predictors idxmap_fst --fst_path lat --trg_idxmap map {decoder}")
-    assert found == close_to(expected)
+    totals = sgnmt(f"--predictors idxmap_fst --fst_path lat --trg_idxmap map {decoder}")
+    assert totals == close_to(expected)
 
 
 def test_idxmap_with_no_target_map_keeps_the_ids(sgnmt):
@@ -382,10 +392,10 @@ def test_parse_keeps_one_hidden_sequence_unless_it_is_given_a_beam(sgnmt):
 
 def test_parse_widens_its_default_beam_for_a_line_with_no_path(sgnmt):
     # Of 40 non-terminals, only the dearest leads to the reference.
-    scores = {(token, 4, 5): 0 for token in range(8, 47)} | {(47, 4, 6): 0}
-    write_lattice("lat", scores)
-    arcs = Path("lat").read_text().replace(" 47 47 0\n", " 47 47 1\n")
-    write("lat", arcs)
+    arcs = ["0 1 2 2 0", "1 47 47 47 1", "47 3 4 4 0", "3 4 6 6 0", "2 4 5 5 0", "4 5 1 1 0"]
+    for token in range(8, 47):
+        arcs += [f"1 {token} {token} {token} 0", f"{token} 2 4 4 0"]
+    write("lat", *arcs, 5)
     write("ref", "4 6")
     flags = "--predictors forced,parse_fst --trg_test ref --fst_path lat --syntax_max_terminal_id 7"
     assert sgnmt(flags) == {(4, 6): -1}
@@ -394,8 +404,8 @@ def test_parse_widens_its_default_beam_for_a_line_with_no_path(sgnmt):
 
 def test_skipvocab_does_not_charge_hidden_tokens(sgnmt):
     write("lat", "0 1 2 2 0", "1 2 9 9 5", "2 3 4 4 1", "1 3 5 5 2", "3 4 1 1 0.5", 4)
-    found = sgnmt(f"--predictors skipvocab_fst --fst_path lat --skipvocab_vocab >8 {EXHAUSTIVE}")
-    assert found == {(4,): -1.5, (5,): -2.5}
+    totals = sgnmt(f"--predictors skipvocab_fst --fst_path lat --skipvocab_vocab >8 {EXHAUSTIVE}")
+    assert totals == {(4,): -1.5, (5,): -2.5}
 
 
 def test_fsttok_charges_what_is_pending_at_the_end(sgnmt):
@@ -403,9 +413,9 @@ def test_fsttok_charges_what_is_pending_at_the_end(sgnmt):
     # 7 stands for 4 5, 8 for 5, and EOS for 4 EOS. Weights and final states do not count.
     write("tok", "0 1 7 4 9", "1 0 0 5 0", "0 0 8 5 0", "0 2 1 4 0", "2 3 0 1 0", 1)
     inner = {s: (*sum(({7: (4, 5), 8: (5,)}[t] for t in s), ()), 4) for s in strings([7, 8], 3)}
-    expected = {s: scores[own] for s, own in inner.items() if own in scores}
-    found = sgnmt(f"--predictors fsttok_fst --fst_path lat --fsttok_path tok {EXHAUSTIVE}")
-    assert found == close_to(expected)
+    expected = {s: scores[tokens] for s, tokens in inner.items() if tokens in scores}
+    totals = sgnmt(f"--predictors fsttok_fst --fst_path lat --fsttok_path tok {EXHAUSTIVE}")
+    assert totals == close_to(expected)
 
 
 def test_word2char(sgnmt):
@@ -430,19 +440,20 @@ def test_multisegbeam(sgnmt):
     words = random_lattice("lat", [4, 5, 6], 2)
     pieces = random_lattice("lat2", [3, 4, 5, 6], 4, seed=1)
     mixed = random_lattice("lat3", [4, 5, 6, 7], 4, seed=2)
-    splits, marked = {4: [(4, 5), (6,)], 5: [(5,)], 6: [(3,)]}, {4: (5, 6), 5: (4,), 6: (7,)}
+    splits = {4: [(4, 5), (6,)], 5: [(5,)], 6: [(3,)]}
+    marked = {4: (5, 6), 5: (4,), 6: (7,)}
     expected = {
         tuple({4: "ab", 5: "b", 6: "c"}[t] for t in s): score
         + max(pieces[sum(split, ())] for split in itertools.product(*map(splits.get, s)))
         + mixed[sum(map(marked.get, s), ())]
         for s, score in words.items()
     }
-    found = sgnmt(
+    totals = sgnmt(
         "--predictors fst,nfst,fst --fst_path lat --fst_path2 lat2 --fst_path3 lat3 "
         "--decoder multisegbeam --multiseg_tokenizations words,eow:pieces,mixed:mixed "
         f"--postprocessing word {EXHAUSTIVE}"
     )
-    assert found == close_to(expected)
+    assert totals == close_to(expected)
 
 
 def test_multisegbeam_bounds_its_maps_and_begins_a_word_of_one_letter(sgnmt):
