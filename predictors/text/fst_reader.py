@@ -41,12 +41,12 @@ class FstKeys(MappedKeys):
 
     @field_validator("ignore", mode="before")
     @classmethod
-    def _split(cls, value: object) -> object:
+    def _as_list(cls, value: object) -> object:
         return value if isinstance(value, list) else str(value).replace(",", " ").split()
 
     @field_validator("labels", mode="before")
     @classmethod
-    def _as_typed(cls, value: object) -> object:
+    def _in_any_spelling(cls, value: object) -> object:
         name = str(value).lower().replace("-", "")
         return {"byte": "bytes", "word": "words", "piece": "pieces"}.get(name, name)
 
@@ -61,7 +61,7 @@ class FstReader:
         self._mapping = keys.text_mapping()
 
     def fst(self, value: Any) -> pynini.Fst:
-        """Its output side is the one that counts."""
+        """Returns the FST that a value gives, with the side that `side` names as its output."""
         keys = self._keys
         symbols = self._symbols
         if isinstance(value, pynini.Fst):
@@ -73,14 +73,20 @@ class FstReader:
         elif isinstance(value, StoredLattice):
             fst = value.parse()
         elif isinstance(value, str | Path):
-            named = "acceptor", "rule", "format", "acoustic_scale", "lm_scale"
-            fst = files.read_fst(value, symbols, **{name: getattr(keys, name) for name in named})
+            fst = files.read_fst(
+                value,
+                symbols,
+                acceptor=keys.acceptor,
+                rule=keys.rule,
+                format=keys.format,
+                acoustic_scale=keys.acoustic_scale,
+                lm_scale=keys.lm_scale,
+            )
         else:
             raise WfstdecError(f"expected a pynini.Fst or a path, not {type(value).__name__}")
         # An acceptor may have its one table on either side.
         if fst.properties(pynini.ACCEPTOR, True) == pynini.ACCEPTOR:
-            table = fst.output_symbols() or fst.input_symbols()
-            table = table and table.copy()
+            table = _copy_of(fst.output_symbols() or fst.input_symbols())
             fst.set_input_symbols(table).set_output_symbols(table)
         return fst.invert() if keys.side == "input" else fst
 
@@ -90,15 +96,18 @@ class FstReader:
         return files.read_lattices(path, self._symbols, keys.acceptor, keys.format, scales)
 
     def labels(self, table: pynini.SymbolTable | None, tidy: bool = False) -> Labels:
-        return Labels.of(
-            table and table.copy(), self._keys.labels, self._keys.ignore, self._model, tidy
-        )
+        return Labels.of(_copy_of(table), self._keys.labels, self._keys.ignore, self._model, tidy)
 
     def automata(self, fst: pynini.Fst, labels: Labels) -> Automata:
         if self._mapping is not None:
             fst = mapped_text(fst, labels, self._mapping)
             labels = Labels("bytes", tidy=True)
         return [Acceptor(fst, labels)]
+
+
+def _copy_of(table: pynini.SymbolTable | None) -> pynini.SymbolTable | None:
+    """An FST gives only a view of its table, which would change with the FST."""
+    return table.copy() if table else table
 
 
 def with_symbols_file(source: TextSource, keys: FstKeys) -> TextSource:

@@ -30,9 +30,9 @@ from wfstdec.predictors.text.term_forms import TermKeys
 from wfstdec.text.settings import Settings
 from wfstdec.text.vocabulary import Vocabulary
 
-_Make = Callable[[Any, Any, Vocabulary | None], TextSource]
+_Loader = Callable[[Any, Any, Vocabulary | None], TextSource]
 
-TEXT_KINDS: dict[str, tuple[_Make, type[Settings]]] = {
+TEXT_KINDS: dict[str, tuple[_Loader, type[Settings]]] = {
     "fst": (fst.fst_source, FstKeys),
     "rewrite": (rewrite.rewrite_source, rewrite.RewriteKeys),
     "regex": (regex.regex_source, Settings),
@@ -59,15 +59,16 @@ def load_text(
     model: Vocabulary | None,
     lacks: Callable[[str], bool] = lambda text: False,
 ) -> TextSource:
-    """`model` is the external vocabulary, whose pieces an FST may name.
+    """Loads the predictor of one SPEC. `values` are its settings, by key.
 
-    `lacks` says whether the models cannot read some text of a source.
+    `model` is the external vocabulary, whose pieces an FST may name. `lacks` says whether the
+    models cannot read some text of a source.
     """
-    make, keys = TEXT_KINDS[kind]
+    load, keys = TEXT_KINDS[kind]
     if kind == "copy":
-        make = partial(copy.copy_source, lacks=lacks)
+        load = partial(copy.copy_source, lacks=lacks)
     checked = keys.checked(values, f"settings of {name}")
     try:
-        return make(argument, checked, model)
+        return load(argument, checked, model)
     except WfstdecError as error:
         raise WfstdecError(f"{name}: {error}") from error

@@ -1,13 +1,16 @@
-"""The predictor of automata that have no table. It works out their states as they are reached.
+"""The predictor of automata that have no table. It builds their states as they are reached.
 
-It runs on the host. Each line has a list of automata, which are intersected lazily. Where an
-automaton allows few tokens, they are listed and the rest masked. Where it allows many, only those
-are read that the search shortlists. Shapes: N rows, V tokens, of which the last X are stand-ins.
+It runs on the host. Each line has a list of automata, which are intersected lazily: a state holds
+a `Position` in each. `cheap_scores` tells what is known of all tokens at a position, and the
+automata read only those that the search shortlists.
+
+Shapes: N rows, V tokens, of which the last X are stand-ins.
 """
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -25,15 +28,17 @@ from wfstdec.core.guide import (
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.fsts.io.arrays import Array
 from wfstdec.fsts.runtime.automata.base import Automaton, Node
-from wfstdec.predictors.text import places
-from wfstdec.predictors.text.own_splits import OwnSplits, Splits
-from wfstdec.predictors.text.places import Place
+from wfstdec.predictors.text.canonical_splits import CanonicalSplits, Splits
+from wfstdec.predictors.text.cheap_scores import CheapScorer, CheapScores
+from wfstdec.predictors.text.places import TokenList, advancing, allowed, is_open
+from wfstdec.predictors.text.positions import Position, start_position
 from wfstdec.predictors.text.stand_ins import Tokens
+from wfstdec.predictors.text.step_ranges import range_within_token, step_range
 from wfstdec.predictors.text.token_tries import SPACED, Form, Trie
 
-# A state that refuses this many tokens of one shortlist has its tokens listed from then on,
-# unless it is of a lattice, whose states a search does not come back to.
-_MOST_REFUSALS = 100
+# If a node refuses more than this many tokens of one shortlist, its tokens are listed after all.
+# That does not pay in a finite lattice, since a search does not come back to its nodes.
+_MAX_REFUSALS = 100
 # In nats: about what a model will ask to finish a word that its tokenizer would not split so.
 _STRAY_SPLIT_COST = 10.0
 _BEGUN = ConstraintProgress._fields.index("begun")
@@ -43,8 +48,9 @@ _NO_PROGRESS = (0.0,) * FIELDS
 class Lattice(GuidingPredictor):
     """`weight` is the one that the ensemble gives this predictor.
 
-    `automata` are by position in the batch, and so is `named`: which stand-ins are the line's own.
-    With `own_splits`, a search is steered away from other ways to split a lattice's words.
+    `automata` and `stand_in_masks` are by index in the batch. A mask marks the stand-ins that its
+    line may use. With `canonical_splits`, a search is steered away from other ways to split a
+    lattice's words.
     """
 
     def __init__(
@@ -52,26 +58,28 @@ class Lattice(GuidingPredictor):
         automata: Mapping[int, Sequence[Automaton]],
         tokens: Tokens,
         weight: float,
-        named: Mapping[int, Array],
-        own_splits: OwnSplits | None = None,
+        stand_in_masks: Mapping[int, Array],
+        canonical_splits: CanonicalSplits | None = None,
     ) -> None:
-        self.own_splits = own_splits
         self.automata = automata
         self.tokens = tokens
         self.weight = weight
-        self.named = named
+        self.stand_in_masks = stand_in_masks
+        self.canonical_splits = canonical_splits
         self.vocabulary = tokens.vocabulary
         self.breaks_word = tokens.breaks_word
         self.stand_ins = len(tokens.stand_ins)
-        every = [automaton for own in automata.values() for automaton in own]
-        self.costly = self.adds_rows = not all(automaton.only_rewards for automaton in every)
         self.step_range = step_range(automata.values(), tokens)
-        remainders = {automaton: self._highest_remainder(automaton) for automaton in every}
-        # With no bound on the remainder, no shortlist could be cut.
-        self.listed_whole = {each for each, highest in remainders.items() if highest == math.inf}
+
+        all_automata = list(chain.from_iterable(automata.values()))
+        self.costly = not all(automaton.only_rewards for automaton in all_automata)
+        self.adds_rows = self.costly
+        bounds = {automaton: self._highest_remainder(automaton) for automaton in all_automata}
+        # With no bound on an automaton's remainder, no shortlist could be cut.
+        self.always_listed = {automaton for automaton in bounds if bounds[automaton] == math.inf}
         self.highest_remainder = max(
-            sum(remainders[each] for each in own if each not in self.listed_whole)
-            for own in automata.values()
+            sum(bounds[automaton] for automaton in line if automaton not in self.always_listed)
+            for line in automata.values()
         )
 
     def start(self, sources: Sequence[Source]) -> Guide:
@@ -80,68 +88,38 @@ class Lattice(GuidingPredictor):
     def _highest_remainder(self, automaton: Automaton) -> float:
         if not self.weight or not self.costly:
             return 0.0
-        return max(self.weight * end for end in _range_within_token(automaton, self.tokens))
-
-
-def step_range(lines: Iterable[Sequence[Automaton]], tokens: Tokens) -> tuple[float, float]:
-    """The lowest and the highest score that any line's automata give one token."""
-    lowest = highest = 0.0
-    for automata in lines:
-        line_lowest = line_highest = 0.0
-        for automaton in automata:
-            low, high = _range_within_token(automaton, tokens)
-            low_space, high_space = automaton.space_range
-            # A token may get back what the one before it paid ahead.
-            line_lowest += low + low_space - high_space + min(automaton.start_score, 0)
-            line_highest += high + high_space + max(automaton.start_score, 0)
-        lowest = min(lowest, line_lowest)
-        highest = max(highest, line_highest)
-    return lowest, highest
-
-
-def _range_within_token(automaton: Automaton, tokens: Tokens) -> list[float]:
-    closings = tokens.most_closings
-    return [
-        byte * tokens.most_bytes + (closings and space * closings)
-        for byte, space in zip(automaton.byte_range, automaton.space_range, strict=True)
-    ]
+        return max(self.weight * bound for bound in range_within_token(automaton, self.tokens))
 
 
 class _State(NamedTuple):
     line: int
-    places: tuple[Place, ...] | None  # None after a forbidden token
+    positions: tuple[Position, ...]  # one for each of the line's automata, or none if it is dead
     total: float = 0.0
-    splits: Splits | None = None  # the tokenizer's own ways on in this word, if they are known
-    is_stray: bool = False  # this word is being split in another way
+    splits: Splits | None = None  # the tokenizer's ways on in this word, if they are known
+    is_stray: bool = False  # This word is being split in another way.
     is_at_start: bool = False
     start_score: float = 0.0  # of pushed weights, until a first token has paid it
-
-
-class _Plan(NamedTuple):
-    """How one place scores each of the tries."""
-
-    defaults: list[float]  # for tokens that are not listed
-    rows: list[places.Row]
-    unread: list[bool]  # whether the default is only the score of the way in
+    is_dead: bool = False  # It follows a forbidden token.
 
 
 def _root(line: int, automata: Sequence[Automaton]) -> _State:
     start_score = sum(automaton.start_score for automaton in automata)
-    starts = tuple(map(places.start, automata))
-    return _State(line, starts, is_at_start=True, start_score=start_score)
+    positions = tuple(map(start_position, automata))
+    return _State(line, positions, is_at_start=True, start_score=start_score)
 
 
 class _LatticeScorer(Guide):
     def __init__(self, lattice: Lattice, sources: Sequence[Source]) -> None:
-        self._lattice, self._tokens = lattice, lattice.tokens
+        self._lattice = lattice
+        self._tokens = lattice.tokens
         self._eos = lattice.vocabulary.eos
-        every = [lattice.automata[line] for line in range(len(sources))]
-        self._states = [_root(line, own) for line, own in enumerate(every)]
-        self._width = max(1, *map(len, every))
-        self.roots = torch.arange(len(sources), device=lattice.tokens.device)
-        self._formless = np.flatnonzero(self._tokens.trie_numbers == len(self._tokens.tries))
         self._nonterminals = sorted(lattice.vocabulary.nonterminals)
-        self._plans: dict[Place, _Plan] = {}
+        self._states = [_root(line, lattice.automata[line]) for line in range(len(sources))]
+        self._most_automata = max(1, *(len(root.positions) for root in self._states))
+        self.roots = torch.arange(len(sources), device=lattice.tokens.device)
+        self._cheap_scorer = CheapScorer(lattice.tokens, lattice.weight, lattice.always_listed)
+        # `constrain` leaves these for the calls of `remainder` in the same step.
+        self._cheap_scores: dict[Position, CheapScores] = {}
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
         first = len(self._states)
@@ -150,203 +128,189 @@ class _LatticeScorer(Guide):
 
     def score(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
         if candidates is None:
-            every = torch.arange(len(self._tokens.forms), device=states.device)
-            candidates = every.expand(len(states), -1)
+            all_tokens = torch.arange(len(self._tokens.forms), device=states.device)
+            candidates = all_tokens.expand(len(states), -1)
         pairs = self._pairs(states.repeat_interleave(candidates.shape[1]), candidates.flatten())
         scores = [self._after(*pair)[1] for pair in pairs]
         return torch.tensor(scores, device=states.device).float().view(candidates.shape)
 
     def peek(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        reached, scores = [], []
+        next_states = []
+        scores = []
         for state, token in self._pairs(states, tokens):
-            after, score = self._after(state, token)
+            next_state, score = self._after(state, token)
             if token == self._eos:
-                after = _State(state.line, (), state.total + score)
-            reached.append(after)
+                next_state = _State(state.line, (), state.total + score)
+            next_states.append(next_state)
             scores.append(score)
-        return torch.tensor(scores, device=states.device).float(), self._progress(reached)
+        return torch.tensor(scores, device=states.device).float(), self._progress(next_states)
 
     def progress(self, states: Tensor) -> Tensor:
-        return self._progress([self._states[state] for state in states.tolist()])
+        return self._progress(self._look_up(states))
 
     def advancing(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        listed = [self._advancing(self._states[state]) for state in states.tolist()]
-        width = max([1, *(sum(len(row.tokens) for row in rows) for rows in listed)])
-        tokens = np.full((len(listed), width), NO_TOKEN)
+        lists_by_row = [self._advancing(state) for state in self._look_up(states)]
+        sizes = [sum(len(listed.tokens) for listed in lists) for lists in lists_by_row]
+        tokens = np.full((len(sizes), max([1, *sizes])), NO_TOKEN)
         gains = np.zeros(tokens.shape, np.float32)
-        for number, rows in enumerate(listed):
+        for row, lists in enumerate(lists_by_row):
             start = 0
-            for row in rows:
-                end = start + len(row.tokens)
-                tokens[number, start:end] = row.tokens
-                gains[number, start:end] = row.values
+            for listed in lists:
+                end = start + len(listed.tokens)
+                tokens[row, start:end] = listed.tokens
+                gains[row, start:end] = listed.values
                 start = end
         return torch.from_numpy(tokens).to(states.device), torch.from_numpy(gains).to(states.device)
 
     def constrain(self, states: Tensor, scores: Tensor) -> None:
-        own = [self._states[state] for state in states.tolist()]
-        self._plans = {place: self._plan(place) for s in own for place in s.places or ()}
-        rows_at: dict[Place, list[int]] = {}
-        for row, state in enumerate(own):
-            for place in state.places or ():
-                rows_at.setdefault(place, []).append(row)
-        for place, rows in rows_at.items():
-            if (dense := self._dense(self._plans[place])) is not None:
+        row_states = self._look_up(states)
+        rows_at: dict[Position, list[int]] = {}
+        for row, state in enumerate(row_states):
+            for position in state.positions:
+                rows_at.setdefault(position, []).append(row)
+        self._cheap_scores = {position: self._cheap_scorer.at(position) for position in rows_at}
+        for position, rows in rows_at.items():
+            dense = self._cheap_scorer.dense(self._cheap_scores[position])
+            if dense is not None:
                 addend = torch.from_numpy(dense).to(scores.device)
                 for row in rows:
                     scores[row].add_(addend)
-        for row, state in enumerate(own):
+
+        # Non-terminals and the end of sentence spell nothing, so the tries have left them out.
+        for row, state in enumerate(row_states):
             if state.start_score:
                 scores[row, self._nonterminals] += self._lattice.weight * state.start_score
-        ends = np.array([self._after(state, self._eos)[1] for state in own], np.float32)
-        scores[:, self._eos] += torch.from_numpy(self._weighted(ends)).to(scores.device)
-
-    def wanted_stand_ins(self, states: Tensor) -> Tensor:
-        own = [self._states[state] for state in states.tolist()]
-        wanted = np.zeros((len(own), len(self._tokens.stand_ins)), bool)
-        for row, state in enumerate(own if wanted.size else ()):
-            self._want_stand_ins(state, wanted[row])
-        return torch.from_numpy(wanted).to(states.device)
+        end_scores = [self._after(state, self._eos)[1] for state in row_states]
+        weighted = self._cheap_scorer.weighted(np.array(end_scores, np.float32))
+        scores[:, self._eos] += torch.from_numpy(weighted).to(scores.device)
 
     def remainder(self, states: Tensor, tokens: Tensor) -> Tensor:
-        known: dict[tuple[Place, int], float] = {}
-        refusals, totals = Counter[tuple[Node, Trie]](), []
-        for state, token in self._pairs(states, tokens):
-            form, number, total = self._tokens.forms[token], self._tokens.trie_numbers[token], 0.0
-            for place in state.places or ():
-                entry = form and self._plans[place].unread[number] and place.entries[form.side]
-                if form and entry:
-                    if (place, token) not in known:
-                        known[place, token] = place.after(form)[1] - entry[1]
-                        refusals[entry[0], self._tokens.tries[number]] += known[place, token] < -9e9
-                    total += known[place, token]
-            totals.append(total)
+        remainders: dict[tuple[Position, int], float] = {}
+        refusals = Counter[tuple[Node, Trie]]()
+        totals = [0.0] * len(states)
+        for row, (state, token) in enumerate(self._pairs(states, tokens)):
+            form = self._tokens.forms[token]
+            if form is None:
+                continue
+            trie_number = self._tokens.trie_numbers[token]
+            for position in state.positions:
+                entry = position.entries[form.side]
+                if entry is None or not self._cheap_scores[position].is_unread[trie_number]:
+                    continue
+                if (position, token) not in remainders:
+                    node, entry_score = entry
+                    _, score = position.after(form)
+                    remainders[position, token] = score - entry_score
+                    if score == FORBIDDEN:
+                        refusals[node, self._tokens.tries[trie_number]] += 1
+                totals[row] += remainders[position, token]
         for (node, trie), count in refusals.items():
-            if count > _MOST_REFUSALS and not node.automaton.is_finite_language:
-                places.allowed(node, trie, at_any_cost=True)
+            if count > _MAX_REFUSALS and not node.automaton.is_finite_language:
+                allowed(node, trie, at_any_cost=True)  # The node keeps the list for later steps.
         return torch.tensor(totals, device=states.device).float()
 
+    def wanted_stand_ins(self, states: Tensor) -> Tensor:
+        row_states = self._look_up(states)
+        wanted = np.zeros((len(row_states), len(self._tokens.stand_ins)), bool)
+        if wanted.size:
+            for row, state in enumerate(row_states):
+                self._mark_wanted_stand_ins(state, wanted[row])
+        return torch.from_numpy(wanted).to(states.device)
+
+    def _look_up(self, states: Tensor) -> list[_State]:
+        return [self._states[state] for state in states.tolist()]
+
     def _pairs(self, states: Tensor, tokens: Tensor) -> list[tuple[_State, int]]:
-        return [(self._states[s], t) for s, t in zip(states.tolist(), tokens.tolist(), strict=True)]
+        return list(zip(self._look_up(states), tokens.tolist(), strict=True))
 
     def _after(self, state: _State, token: int) -> tuple[_State, float]:
-        if state.places is None:
+        """Returns the next state, and the token's score."""
+        if state.is_dead:
             return state, FORBIDDEN
-        if (form := self._tokens.forms[token]) is None:
+        form = self._tokens.forms[token]
+        if form is None:
             if token == self._eos:
-                return state, sum(place.end for place in state.places)
+                return state, sum(position.end_score for position in state.positions)
             return self._after_nonterminal(state), state.start_score
-        reached, total = [], 0.0
-        for place in state.places:
-            following, score = place.after(form)
-            if following is None:
-                return _State(state.line, None, FORBIDDEN), FORBIDDEN
-            reached.append(following)
-            total += score
+
+        positions = []
+        token_score = 0.0
+        for position in state.positions:
+            next_position, score = position.after(form)
+            if next_position is None:
+                return _State(state.line, (), FORBIDDEN, is_dead=True), FORBIDDEN
+            positions.append(next_position)
+            token_score += score
         splits = self._splits_before(state, form)
         is_stray = splits is not None and token not in splits
-        splits = None if splits is None else splits.get(token, {})
-        return _State(state.line, tuple(reached), state.total + total, splits, is_stray), total
+        next_splits = None if splits is None else splits.get(token, {})
+        total = state.total + token_score
+        return _State(state.line, tuple(positions), total, next_splits, is_stray), token_score
 
     def _after_nonterminal(self, state: _State) -> _State:
         """A first token of any kind pays the start score.
 
-        If only text did, a reward on offer would rank every path with text above those that are
-        still writing non-terminals.
+        If only text did, a reward would rank every path with text above those that are still
+        writing non-terminals.
         """
         if not state.start_score:
             return state
         automata = self._lattice.automata[state.line]
-        starts = tuple(places.start(automaton, is_paid=True) for automaton in automata)
-        return state._replace(places=starts, total=state.start_score, start_score=0.0)
+        positions = tuple(start_position(automaton, is_paid=True) for automaton in automata)
+        return state._replace(positions=positions, total=state.start_score, start_score=0.0)
 
     def _splits_before(self, state: _State, form: Form) -> Splits | None:
-        own_splits = self._lattice.own_splits
-        if own_splits is None or not (form.side == SPACED or state.is_at_start):
+        """Returns the tokenizer's splits of the word that this token starts or goes on with."""
+        canonical_splits = self._lattice.canonical_splits
+        starts_word = form.side == SPACED or state.is_at_start
+        if canonical_splits is None or not starts_word:
             return state.splits
-        for place in state.places or ():
-            if place.node.automaton.is_finite_language and (entry := place.entries[form.side]):
-                return own_splits.of_next_word(entry[0], state.is_at_start)
+        for position in state.positions:
+            entry = position.entries[form.side]
+            if entry and position.node.automaton.is_finite_language:
+                node, _ = entry
+                return canonical_splits.of_next_word(node, state.is_at_start)
         return None
 
-    def _plan(self, place: Place) -> _Plan:
-        plan = _Plan([], [], [])
-        for trie in self._tokens.tries:
-            default, is_unread = FORBIDDEN, False
-            if entry := place.entries[trie.side]:
-                node, score = entry
-                automaton = node.automaton
-                has_inner_scores = self._tokens.most_closings and any(automaton.space_range)
-                if automaton.is_flat and not has_inner_scores:
-                    default = score
-                elif row := places.allowed(node, trie, self._lists(node, trie)):
-                    plan.rows.append(row._replace(values=row.values + score) if score else row)
-                else:
-                    default, is_unread = score, True
-            plan.defaults.append(default)
-            plan.unread.append(is_unread)
-        return plan
-
-    def _lists(self, node: Node, trie: Trie) -> bool:
-        """Whether to list the tokens however long that takes."""
-        are_stand_ins = trie in self._tokens.tries[2:]
-        return node.automaton in self._lattice.listed_whole or (
-            are_stand_ins and not places.is_open(node)
-        )
-
-    def _dense(self, plan: _Plan) -> Array | None:
-        """The weighted (V,) scores, or None if they are all 0."""
-        if not plan.rows and not any(plan.defaults):
-            return None
-        defaults = self._weighted(np.array([*plan.defaults, 0], np.float32))
-        if len(set(plan.defaults)) > 1:
-            dense = defaults.take(self._tokens.trie_numbers)
-        else:
-            dense = np.full(len(self._tokens.forms), defaults[0])
-            dense[self._formless] = 0
-        for row in plan.rows:
-            dense[row.tokens] = self._weighted(row.values)
-        return dense
-
-    def _weighted(self, scores: Array) -> Array:
-        if (weight := self._lattice.weight) == 1:
-            return scores
-        return np.multiply(scores, weight, out=scores.copy(), where=scores > FORBIDDEN)
-
-    def _want_stand_ins(self, state: _State, wanted: Array) -> None:
+    def _mark_wanted_stand_ins(self, state: _State, wanted: Array) -> None:
         """Where any text may follow, a stand-in is wanted only if it leads towards an end."""
-        first, named = self._tokens.first_stand_in, self._lattice.named[state.line]
-        for place in state.places or ():
-            for trie in self._tokens.tries[2:]:
-                if entry := place.entries[trie.side]:
-                    node = entry[0]
-                    row = None if places.is_open(node) else places.allowed(node, trie, True)
-                    wanted[(row or places.advancing(node, trie)).tokens - first] = True
-        wanted &= named
+        for position in state.positions:
+            for trie in self._tokens.stand_in_tries:
+                if entry := position.entries[trie.side]:
+                    node, _ = entry
+                    listed = None if is_open(node) else allowed(node, trie, at_any_cost=True)
+                    if listed is None:
+                        listed = advancing(node, trie)
+                    wanted[listed.tokens - self._tokens.first_stand_in] = True
+        wanted &= self._lattice.stand_in_masks[state.line]
 
-    def _advancing(self, state: _State) -> list[places.Row]:
-        """To get on with one phrase is to give up any other that is further along."""
-        begun = [place.progress[_BEGUN] for place in state.places or ()]
-        rows = []
-        for place, place_begun in zip(state.places or (), begun, strict=True):
-            if not (place.way_ahead or place.node.automaton.has_offers):
+    def _advancing(self, state: _State) -> list[TokenList]:
+        """Lists the tokens that make progress in any automaton, with the bytes that they gain."""
+        begun = [position.progress[_BEGUN] for position in state.positions]
+        lists = []
+        for position, begun_here in zip(state.positions, begun, strict=True):
+            if not (position.bytes_to_goal or position.node.automaton.has_offers):
                 continue
-            before = place.way_ahead + place_begun - max(begun)
+            # To get on with one phrase is to give up any other that is further along.
+            before = position.bytes_to_goal + begun_here - max(begun)
             for trie in self._tokens.tries:
-                if entry := place.entries[trie.side]:
-                    row = places.advancing(entry[0], trie)
-                    rows.append(row._replace(values=before - row.values))
-        return rows
+                if entry := position.entries[trie.side]:
+                    node, _ = entry
+                    tokens, after = advancing(node, trie)
+                    lists.append(TokenList(tokens, before - after))
+        return lists
 
     def _progress(self, states: list[_State]) -> Tensor:
         fields: list[float] = []
         for state in states:
-            for place in state.places or ():
-                fields += place.progress
-            fields += _NO_PROGRESS * (self._width - len(state.places or ()))
-        stacked = joint_progress(torch.tensor(fields).view(len(states), self._width, FIELDS))
+            for position in state.positions:
+                fields += position.progress
+            fields += _NO_PROGRESS * (self._most_automata - len(state.positions))
+        by_automaton = torch.tensor(fields).view(len(states), self._most_automata, FIELDS)
+        stacked = joint_progress(by_automaton)
         progress = ConstraintProgress.of(stacked)
-        progress.earned.copy_(torch.tensor([each.total for each in states]))
-        if self._lattice.own_splits:
-            progress.offer.sub_(_STRAY_SPLIT_COST * torch.tensor([s.is_stray for s in states]))
+        progress.score.copy_(torch.tensor([state.total for state in states]))
+        if self._lattice.canonical_splits:
+            is_stray = torch.tensor([state.is_stray for state in states])
+            progress.offer.sub_(_STRAY_SPLIT_COST * is_stray)
         return stacked.to(self.roots.device)

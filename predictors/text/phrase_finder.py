@@ -10,7 +10,7 @@ import unicodedata
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from wfstdec.fsts.runtime.automata.scanning import is_boundary
@@ -19,6 +19,7 @@ from wfstdec.text.morphology import Morphology, recased
 from wfstdec.text.spellings import folded, lower_cases, lowered
 
 _Readings = frozenset[str]
+# It matches at each sign of a name such as `C#` or `C++`.
 _SIGNS = re.compile(r"(?:(?<=[A-Za-z])|(?<=[A-Za-z]\+))(?:#|\+\+?)(?![\w+#])")
 
 
@@ -40,20 +41,15 @@ class PhraseFinder:
         self._readings = lru_cache(maxsize=2**14)(self._readings_of)
 
     def find(self, text: str) -> Iterator[Match]:
-        """From left to right, the longest first, with no overlap."""
-        text = folded(text)
-        # A placeholder is one unit, so the `user` of `{user}` is no word of the text.
-        inside = {at for span in markup_spans(text) for at in span[1:]}
-        edges = (at for at in range(len(text) + 1) if at not in inside)
-        boundaries = [at for at in edges if _ends_unit(text, at)]
-        units = [text[start:end] for start, end in pairwise(boundaries)]
+        """Yields the longest match at each point, from left to right, with no overlap."""
+        units = _units(folded(text))
         readings = list(map(self._readings, units))
-        exact = [each for each, _ in readings]
-        caseless = [each for _, each in readings]
+        exact = [unit_exact for unit_exact, _ in readings]
+        caseless = [unit_caseless for _, unit_caseless in readings]
         start = 0
         while start < len(units):
-            matches = [Match(*each, False) for each in self._exact.matches(exact, start)]
-            matches += [Match(*each, True) for each in self._caseless.matches(caseless, start)]
+            matches = [Match(*pair, False) for pair in self._exact.matches(exact, start)]
+            matches += [Match(*pair, True) for pair in self._caseless.matches(caseless, start)]
             if not matches:
                 start += 1
                 continue
@@ -67,53 +63,59 @@ class PhraseFinder:
             start = end
 
     def _readings_of(self, unit: str) -> tuple[_Readings, _Readings]:
-        """For the exact phrases, and for the caseless ones."""
+        """Returns the unit's readings for the exact phrases, and those for the caseless ones."""
         lemmas = self._morphology.lemmas(unit) if unit[0].isalpha() else set()
         exact = frozenset({unit, *(recased(unit, lemma) for lemma in lemmas)})
-        return exact, frozenset(lower for each in exact for lower in lower_cases(each))
+        return exact, frozenset(chain.from_iterable(map(lower_cases, exact)))
 
 
 class _PhraseIndex:
-    """The phrases, each also as its lemmas, where a word of it may agree with another."""
+    """Holds the phrases in sorted order.
+
+    Where the words of a phrase agree with each other, they all change with its form. So such a
+    phrase is also listed as its lemmas.
+    """
 
     def __init__(self, phrases: Iterable[str], morphology: Morphology) -> None:
         listed = dict.fromkeys(phrases)
-        self._phrase_of: dict[str, str] = {}
+        self._phrase_of_lemmas: dict[str, str] = {}
         if morphology.has_agreement:
             lemma = cache(morphology.listed_lemma)
-            for phrase in sorted(each for each in listed if " " in each):
+            for phrase in sorted(phrase for phrase in listed if " " in phrase):
                 lemmas = " ".join(map(lemma, phrase.split(" ")))
                 if lemmas not in listed:
-                    self._phrase_of.setdefault(lemmas, phrase)
-        self._sorted = sorted([*listed, *self._phrase_of])
+                    self._phrase_of_lemmas.setdefault(lemmas, phrase)
+        self._sorted = sorted([*listed, *self._phrase_of_lemmas])
 
     def matches(self, readings: Sequence[_Readings], start: int) -> Iterator[tuple[int, str]]:
-        for end, spelling in _matches(self._sorted, readings, start):
-            yield end, self._phrase_of.get(spelling, spelling)
+        """Yields the end and the text of each phrase that the units from `start` on can spell."""
+        entries = self._sorted
+        prefixes = {""}
+        for unit in range(start, len(readings)):
+            longer = {prefix + reading for prefix in prefixes for reading in readings[unit]}
+            prefixes = set()
+            for text in longer:
+                index = bisect_left(entries, text)
+                if index < len(entries) and entries[index].startswith(text):
+                    prefixes.add(text)
+                    if entries[index] == text:
+                        yield unit + 1, self._phrase_of_lemmas.get(text, text)
+            if not prefixes:
+                return
 
 
-def _ends_unit(text: str, at: int) -> bool:
+def _units(text: str) -> list[str]:
+    # A placeholder is one unit, so the `user` of `{user}` is no word of the text.
+    in_markup = {offset for span in markup_spans(text) for offset in span[1:]}
+    offsets = (offset for offset in range(len(text) + 1) if offset not in in_markup)
+    boundaries = [offset for offset in offsets if _ends_unit(text, offset)]
+    return [text[start:end] for start, end in pairwise(boundaries)]
+
+
+def _ends_unit(text: str, offset: int) -> bool:
     """A mark belongs to the letter before it, and so do the signs of a name such as `C#`."""
-    if not 0 < at < len(text):
+    if not 0 < offset < len(text):
         return True
-    is_mark = unicodedata.category(text[at]).startswith("M")
-    is_sign = text[at] in "#+" and bool(_SIGNS.match(text, at))
-    return is_boundary(text, at) and not (is_mark or is_sign)
-
-
-def _matches(
-    phrases: Sequence[str], readings: Sequence[_Readings], start: int
-) -> Iterator[tuple[int, str]]:
-    """Each phrase that the units from `start` on can spell, after the number of its next unit."""
-    begun = {""}
-    for number in range(start, len(readings)):
-        longer = {text + reading for text in begun for reading in readings[number]}
-        begun = set()
-        for text in longer:
-            index = bisect_left(phrases, text)
-            if index < len(phrases) and phrases[index].startswith(text):
-                begun.add(text)
-                if phrases[index] == text:
-                    yield number + 1, text
-        if not begun:
-            return
+    is_mark = unicodedata.category(text[offset]).startswith("M")
+    is_sign = text[offset] in "#+" and bool(_SIGNS.match(text, offset))
+    return is_boundary(text, offset) and not (is_mark or is_sign)

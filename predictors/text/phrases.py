@@ -27,9 +27,10 @@ def one_or_many(value: Any) -> list[Any]:
 
 def warn_of_commas(lines: list[str], path: Path) -> None:
     """In a file with no tabs, commas on most lines were probably meant as separators."""
-    marked = [bool(_SEPARATOR.search(line)) for line in lines if line.strip()]
+    has_comma = [bool(_SEPARATOR.search(line)) for line in lines if line.strip()]
+    most_have_commas = 2 * sum(has_comma) >= max(len(has_comma), 1)
     has_cells = ".csv" in path.name.lower() or any("\t" in line for line in lines)
-    if 2 * sum(marked) >= max(len(marked), 1) and not has_cells:
+    if most_have_commas and not has_cells:
         _log.warning(
             f"warning: {path}: a comma or semicolon is part of a phrase, not a separator, "
             "unless the file's name ends in .csv"
@@ -37,7 +38,7 @@ def warn_of_commas(lines: list[str], path: Path) -> None:
 
 
 def checked_phrases(values: Iterable[Any]) -> set[str]:
-    """The phrases as they would be printed, without the empty ones."""
+    """Returns the phrases as they would be printed, without the empty ones."""
     phrases = {printed(text_of(value)) for value in values} - {""}
     longest = max(phrases, key=len, default="")
     TERM_LENGTH.check(len(longest), f"{longest[:30]!r}...")
@@ -45,4 +46,5 @@ def checked_phrases(values: Iterable[Any]) -> set[str]:
 
 
 def is_caseless(entry: str, case: Case) -> bool:
+    """With `smart`, an entry matches in any case unless it has a capital."""
     return case == "any" or (case == "smart" and entry == entry.lower())

@@ -1,6 +1,7 @@
 """Where a text predictor's automata come from: its SPEC, or data given for each line."""
 
 import glob
+import itertools
 import logging
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -24,18 +25,21 @@ _log = logging.getLogger("wfstdec")
 
 @dataclass(frozen=True)
 class TextSource:
+    """A loaded text predictor, which makes the automata of each line."""
+
     build: Build
-    # For a SPEC with no argument, there are only the values that `decode` is given.
+    # It makes the automata that the SPEC's argument gives a line. For a SPEC with no argument,
+    # this is None, and there are only the values that `decode` is given.
     for_line: Callable[[Source], Automata] | None = None
     reads_source: bool = False
-    lines: int | None = None  # that its files hold, if they differ by line
-    aligned_files: Mapping[str, int] = field(default_factory=dict)
-    files: Sequence[Path] = ()
-    # How many of some words it does not know, and how many it reads.
+    lines: int | None = None  # how many lines its files cover, if they differ by line
+    aligned_files: Mapping[str, int] = field(default_factory=dict)  # line counts, by file name
+    files: Sequence[Path] = ()  # all that it reads
+    # It returns how many of some words it does not know, and how many it reads.
     unknown_share: Callable[[list[str]], tuple[int, int]] | None = None
-    # A line on how much it was used, for the end of a job.
+    # It returns a line on how much the predictor was used, for the end of a job.
     summary: Callable[[], str] | None = None
-    # What is left of a source without the text that this copies to the output.
+    # It returns what is left of a source without the text that is copied to the output.
     uncopied: Callable[[str], str] | None = None
     copies_unknown: bool = False
     # For a stage of a cascade: the predictor whose outputs it reads, and its transducer for a
@@ -51,7 +55,8 @@ class TextMember(NamedTuple):
 
 
 def cascades(members: Sequence[TextMember]) -> list[list[TextMember]]:
-    """The chains of predictors in which each reads the one before it."""
+    """Returns the chains of predictors in which each reads the one before it."""
+    # A chain is known by the name of its last member.
     chains = {member.name: [member] for member in members if member.source.input is None}
     waiting = [member for member in members if member.source.input is not None]
     while waiting:
@@ -64,16 +69,17 @@ def cascades(members: Sequence[TextMember]) -> list[list[TextMember]]:
             )
         chains[ready.name] = [*chains.pop(ready.source.input or ""), ready]
         waiting.remove(ready)
-    found = [chain for chain in chains.values() if len(chain) > 1]
-    for member in (member for chain in found for member in chain):
+    with_stages = [chain for chain in chains.values() if len(chain) > 1]
+    for member in itertools.chain.from_iterable(with_stages):
         if member.weight < 0:
             raise WfstdecError(
                 f"{member.name} is a stage of a cascade: its weight must be 0 or more"
             )
-    return found
+    return with_stages
 
 
 def shared(build: Build, automata: Automata, files: Sequence[Path] = ()) -> TextSource:
+    """All lines take the same automata."""
     for automaton in automata:
         automaton.is_shared = True
     return TextSource(build, lambda source: automata, files=files)
@@ -103,9 +109,12 @@ def _sentences(path: Path) -> list[str]:
 def numbered(build: Build, pattern: Path) -> TextSource:
     """Line n takes the file whose name has n for `%d`."""
     parts = str(pattern).split("%d")
-    name = re.compile(r"([1-9]\d*)".join(map(re.escape, parts)))
-    matches = map(name.fullmatch, glob.glob("*".join(map(glob.escape, parts))))  # noqa: PTH207
-    files = {int(match[1]): Path(match[0]) for match in matches if match}
+    numbered_name = re.compile(r"([1-9]\d*)".join(map(re.escape, parts)))
+    wildcard = "*".join(map(glob.escape, parts))
+    files = {}
+    for name in glob.glob(wildcard):  # noqa: PTH207
+        if match := numbered_name.fullmatch(name):
+            files[int(match[1])] = Path(name)
     if not files:
         raise WfstdecError(f"no file matches {pattern}, in which %d is the line's number from 1")
 

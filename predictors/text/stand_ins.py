@@ -27,25 +27,35 @@ from wfstdec.text.vocabulary import Vocabulary
 
 
 class Alphabet:
-    """What a vocabulary cannot spell, by the rule of `fsts.build.spelling`."""
+    """Tells what a vocabulary cannot spell, by the rule of `fsts.build.spelling`."""
 
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._known = known = set(vocabulary.spellings)
-        self._lacks_nothing = vocabulary.unk is None or b"\x80" in known
+        self._known = set(vocabulary.spellings)
+        # Tokens for single bytes can spell anything, and a stand-in needs an unknown token.
+        self._lacks_nothing = vocabulary.unk is None or b"\x80" in self._known
         self._has_words = has_whole_words(vocabulary)
-        trails = any(own.endswith(b" ") and own.strip() for own in known)
-        self._frames = ["{}"] if b" " in known else ["{}", "{} " if trails else " {}"]
+        # Unless a bare space is a token, each character is also needed with a space attached.
+        if b" " in self._known:
+            self._templates = ["{}"]
+        elif any(spelling.endswith(b" ") and spelling.strip() for spelling in self._known):
+            self._templates = ["{}", "{} "]
+        else:
+            self._templates = ["{}", " {}"]
 
     def lacking(self, automata: Iterable[Automaton]) -> set[bytes]:
+        """Returns the spellings of the stand-ins that these automata need."""
         if self._lacks_nothing:
             return set()
-        # What is only refused need never be written.
-        automata = [each for each in automata if not isinstance(each, Ban)]
-        if self._has_words:
-            texts = {f" {word}" for automaton in automata for word in automaton.words or ()}
-        else:
-            characters = {character for own in automata for character in own.characters}
-            texts = {frame.format(character) for character in characters for frame in self._frames}
+        texts: set[str] = set()
+        for automaton in automata:
+            if isinstance(automaton, Ban):
+                continue  # What is only refused need never be written.
+            if self._has_words:
+                texts.update(f" {word}" for word in automaton.words or ())
+            else:
+                characters = automaton.characters
+                for template in self._templates:
+                    texts.update(map(template.format, characters))
         return {text.encode() for text in texts} - self._known
 
 
@@ -53,9 +63,12 @@ alphabet = lru_cache(maxsize=4)(Alphabet)
 
 
 def words_of(automata: Iterable[Automaton]) -> set[bytes]:
-    """The words of the first automaton that prescribes all the text and can list its words."""
-    listed = (own.words for own in automata if own.prescribes_text)
-    return {f" {word}".encode() for word in next(filter(None, listed), ())}
+    """Returns the words of the first automaton that prescribes all the text and can list them."""
+    for automaton in automata:
+        words = automaton.words if automaton.prescribes_text else None
+        if words:
+            return {f" {word}".encode() for word in words}
+    return set()
 
 
 class Tokens:
@@ -77,19 +90,26 @@ class Tokens:
         breaks_word = np.concatenate([part.breaks_word for part in parts])
         self.breaks_word = upload(torch.from_numpy(breaks_word), device)
         self.most_bytes = max(part.most_bytes for part in parts)
-        self.most_closings = max(part.most_closings for part in parts)
+        self.most_word_ends = max(part.most_word_ends for part in parts)
 
     @cached_property
     def tries(self) -> list[Trie]:
-        """One for each side of the model's tokens, and then of the stand-ins."""
+        """A trie for each side of the model's tokens, and then for each side of any stand-ins."""
         return [trie for part in self._parts for trie in part.tries]
 
     @cached_property
+    def stand_in_tries(self) -> list[Trie]:
+        return self.tries[2:]
+
+    @cached_property
     def trie_numbers(self) -> Array:
-        """A token that spells nothing has the number after the last."""
-        sides = [(part.sides, 2 * number) for number, part in enumerate(self._parts)]
-        none = 2 * len(self._parts)
-        return np.concatenate([np.where(side < 0, none, side + first) for side, first in sides])
+        """Each token's index in `tries`. One that spells nothing has the index after the last."""
+        no_trie = 2 * len(self._parts)
+        numbers = [
+            np.where(part.sides < 0, no_trie, 2 * index + part.sides)
+            for index, part in enumerate(self._parts)
+        ]
+        return np.concatenate(numbers)
 
     @cached_property
     def spellings(self) -> Spellings:
@@ -104,12 +124,12 @@ class Tokens:
         )
         return Spellings(starts, spelled, symbols, contexts, int(sizes.max()))
 
-    def starting(self, text: bytes) -> list[tuple[int, int]]:
-        """The tokens that `text` starts with, and the bytes that each has after any space."""
-        return [pair for part in self._parts for pair in part.starting(text)]
+    def prefix_tokens(self, text: bytes) -> list[tuple[int, int]]:
+        """Returns the tokens that `text` starts with, and each one's bytes after any space."""
+        return [pair for part in self._parts for pair in part.prefix_tokens(text)]
 
-    def named(self, spellings: Collection[bytes]) -> Array:
-        """Which of the stand-ins these are."""
+    def stand_in_mask(self, spellings: Collection[bytes]) -> Array:
+        """Marks the stand-ins that have these spellings."""
         return np.array([spelling in spellings for spelling in self.stand_ins], bool)
 
 
@@ -124,6 +144,7 @@ def _marker(*alphabets: frozenset[str]) -> marks.Marker:
 def _extended(
     base: Vocabulary, spellings: tuple[bytes, ...], as_words: bool
 ) -> tuple[Vocabulary, TokenTries]:
+    """Appends the stand-ins to a vocabulary, under names that it does not have yet."""
     names = []
     for name in map(piece_symbol, spellings):
         while name in base.ids:
@@ -134,8 +155,11 @@ def _extended(
 
 
 class WithStandIns(Predictor):
+    """Wraps a predictor for a vocabulary with stand-ins, which it sees as its unknown token."""
+
     def __init__(self, predictor: Predictor, vocabulary: Vocabulary, device: torch.device) -> None:
-        self.vocabulary, self.step_range = vocabulary, predictor.step_range
+        self.vocabulary = vocabulary
+        self.step_range = predictor.step_range
         self.costly = predictor.costly
         # The ensemble reports the predictor's own tokens.
         self.inner = Ensemble([Member("", predictor)], device)
@@ -145,19 +169,22 @@ class WithStandIns(Predictor):
 
 
 class _StandInScorer(Scorer):
-    def __init__(self, inner: EnsembleScorer, own: Vocabulary, longer: Vocabulary) -> None:
-        assert own.unk is not None
-        self._inner, self.roots = inner, inner.roots
-        self._size, self._unk, self._added = len(own), own.unk, len(longer) - len(own)
+    def __init__(self, inner: EnsembleScorer, base: Vocabulary, longer: Vocabulary) -> None:
+        assert base.unk is not None
+        self._inner = inner
+        self.roots = inner.roots
+        self._unk = base.unk
+        self._first_stand_in = len(base)
+        self._stand_ins = len(longer) - len(base)
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
-        return self._inner.extend(states, self._own(tokens))
+        return self._inner.extend(states, self._inner_tokens(tokens))
 
     def score(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
         if candidates is not None:
-            return self._inner.score(states, self._own(candidates))
+            return self._inner.score(states, self._inner_tokens(candidates))
         scores = self._inner.score(states)
-        return torch.cat([scores, scores[:, self._unk, None].expand(-1, self._added)], 1)
+        return torch.cat([scores, scores[:, self._unk, None].expand(-1, self._stand_ins)], 1)
 
     def retain(self, states: Tensor) -> None:
         self._inner.retain(states)
@@ -168,5 +195,5 @@ class _StandInScorer(Scorer):
     def inner_items(self, states: Tensor) -> InnerItems | None:
         return self._inner.member_items(states)[0]
 
-    def _own(self, tokens: Tensor) -> Tensor:
-        return tokens.masked_fill(tokens >= self._size, self._unk)
+    def _inner_tokens(self, tokens: Tensor) -> Tensor:
+        return tokens.masked_fill(tokens >= self._first_stand_in, self._unk)

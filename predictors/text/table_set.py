@@ -6,6 +6,7 @@ Shapes: N rows, V tokens, S states, C suggested tokens.
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -35,14 +36,20 @@ _MAX_ROW_BYTES = 2**27
 
 
 class TableSet:
-    """With `may_glue`, a term is also suggested straight after punctuation."""
+    """Numbers the states of all the tables in one range.
+
+    With `may_glue`, a term is also suggested straight after punctuation. `rows` is set if any
+    table is a grammar's, and otherwise `suggested` and `gains` are.
+    """
 
     def __init__(self, tables: Sequence[ByteTable], tokens: Tokens, may_glue: bool) -> None:
         self.tokens = tokens
         device = tokens.device
         sizes = [len(table.targets) for table in tables]
         offsets = np.cumsum([0, *sizes]).tolist()
-        self.starts = {table: at + table.start for table, at in zip(tables, offsets, strict=False)}
+        self.starts = {
+            table: offset + table.start for table, offset in zip(tables, offsets, strict=False)
+        }
         self.is_weighted = any(table.scores is not None for table in tables)
 
         width = max(table.targets.shape[1] for table in tables)
@@ -53,8 +60,9 @@ class TableSet:
             np.add(table.targets, offset, out=targets[block])
             if table.scores is not None:
                 scores[block] = table.scores
-        numbers = np.repeat(np.arange(len(tables), dtype=np.int32), sizes)
-        arrays = numbers, np.stack([table.classes for table in tables]), targets, scores
+        table_of_state = np.repeat(np.arange(len(tables), dtype=np.int32), sizes)
+        classes = np.stack([table.classes for table in tables])
+        arrays = table_of_state, classes, targets, scores
         self._transitions = Transitions(*(_uploaded(array, device) for array in arrays))
         self.notes = _uploaded(np.concatenate([table.notes for table in tables]), device)
 
@@ -65,40 +73,44 @@ class TableSet:
             self.gains = _uploaded(gains, device)
 
     def walk(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the states after one token each, and the tokens' scores."""
         return walk(self.tokens.spellings, self._transitions, states, tokens)
 
 
 @lru_cache(maxsize=4)
 def shared_table_set(tables: tuple[ByteTable, ...], tokens: Tokens, may_glue: bool) -> TableSet:
-    """For automata that all lines have. Batches then share a grammar's rows too."""
+    """Caches the set of a table that all lines have, so that batches share a grammar's rows."""
     return TableSet(tables, tokens, may_glue)
 
 
+class Rows(NamedTuple):
+    by_token: Tensor  # (N, V): scores if the grammar has weights, and else true where it refuses
+    suggested: Tensor  # (N, C): tokens that lead towards an end
+    gains: Tensor  # (N, C): in bytes
+
+
 class GrammarRows:
-    """What a grammar makes of all tokens, worked out for each state when a search first meets it.
+    """Walks all tokens from a grammar's state when a search first meets it, and keeps the result.
 
     A row's key is its state, and whether a space has just been printed.
     """
 
     def __init__(self, tables: TableSet) -> None:
-        # The set holds this, and its own few tensors are all that a row needs.
+        # The set holds this object, so keeping the set itself would make a cycle.
         self._spellings = tables.tokens.spellings
         self._transitions = tables._transitions
         self._notes = tables.notes
         self._first_stand_in = tables.tokens.first_stand_in
         self._is_weighted = tables.is_weighted
         self._every_token = torch.arange(len(tables.tokens.vocabulary), device=tables.tokens.device)
-        self._max_rows = _MAX_ROW_BYTES // len(self._every_token) // (4 if self._is_weighted else 1)
+        bytes_per_token = 4 if self._is_weighted else 1
+        self._max_rows = _MAX_ROW_BYTES // len(self._every_token) // bytes_per_token
         self._row_of_key: dict[int, int] = {}
         self._stores: list[Tensor] = []
         self._lock = threading.Lock()
 
-    def read(self, states: Tensor) -> list[Tensor]:
-        """For (N, 2) states: their (N, V) rows, and their (N, C) suggestions and gains.
-
-        A row has scores if the grammar has weights, and is otherwise true where it refuses.
-        This waits for the device once.
-        """
+    def read(self, states: Tensor) -> Rows:
+        """Takes (N, 2) contexts and states. It waits for the device once."""
         keys = (2 * states[:, 1] + (states[:, 0] == AFTER_SPACE)).tolist()
         with self._lock:
             if len(self._row_of_key) > self._max_rows:
@@ -106,7 +118,7 @@ class GrammarRows:
             for key in set(keys) - self._row_of_key.keys():
                 self._add(key)
             rows = upload([self._row_of_key[key] for key in keys], states.device)
-            return [store.index_select(0, rows) for store in self._stores]
+            return Rows(*(store.index_select(0, rows) for store in self._stores))
 
     def _add(self, key: int) -> None:
         state, is_after_space = divmod(key, 2)
@@ -114,53 +126,59 @@ class GrammarRows:
         starts = start.expand(len(self._every_token), -1)
         reached, scores = walk(self._spellings, self._transitions, starts, self._every_token)
         _, distances, _, _, to_reward = self._notes.unbind(1)
-        ways_ahead = distances + to_reward
-        gains = ways_ahead[state] - ways_ahead.take(reached[:, 1])
+        bytes_to_goal = distances + to_reward
+        gains = bytes_to_goal[state] - bytes_to_goal.take(reached[:, 1])
         is_refused = gains == FORBIDDEN
         row = scores.masked_fill_(is_refused, FORBIDDEN) if self._is_weighted else is_refused
         parts = row, *self._suggested(gains)
 
-        number = self._row_of_key[key] = len(self._row_of_key)
+        number = len(self._row_of_key)
+        self._row_of_key[key] = number
         stores = self._stores or [part.new_empty(0, len(part)) for part in parts]
         self._stores = [at_least(store, power_of_two(number + 1)) for store in stores]
         for store, part in zip(self._stores, parts, strict=True):
             store[number] = part
 
     def _suggested(self, gains: Tensor) -> tuple[Tensor, Tensor]:
-        """Those that gain most, the commonest, which have the lowest ids, and some stand-ins."""
-        own, stand_ins = gains.tensor_split([self._first_stand_in])
-        count = min(_MAX_SUGGESTIONS // 2, len(own))
-        order = self._every_token[: len(own)] / len(own)
-        by_gain = (own - order * BOUNDARY).topk(count).indices
-        by_id = ((own > 0).float() - order).topk(count).indices
-        tokens = torch.cat([by_gain, by_id, self._every_token[len(own) :]])
+        """Picks the tokens that gain most, the commonest that gain at all, and some stand-ins."""
+        model_gains, stand_in_gains = gains.tensor_split([self._first_stand_in])
+        size = len(model_gains)
+        count = min(_MAX_SUGGESTIONS // 2, size)
+        # Common tokens have low ids. This fraction is under 1, so that it only breaks ties.
+        rarity = self._every_token[:size] / size
+        by_gain = (model_gains - rarity * BOUNDARY).topk(count).indices
+        by_id = ((model_gains > 0).float() - rarity).topk(count).indices
+        tokens = torch.cat([by_gain, by_id, self._every_token[size:]])
         # Where most text may follow, a stand-in is wanted only if it leads towards an end.
-        is_narrow = 2 * (own > FORBIDDEN).sum() < len(own)
-        is_wanted = (stand_ins > 0) | (stand_ins > FORBIDDEN) & is_narrow
-        is_wanted = torch.cat([gains[tokens[: 2 * count]] > 0, is_wanted])
+        is_narrow = 2 * (model_gains > FORBIDDEN).sum() < size
+        wants_stand_in = (stand_in_gains > 0) | ((stand_in_gains > FORBIDDEN) & is_narrow)
+        is_wanted = torch.cat([gains[tokens[: 2 * count]] > 0, wants_stand_in])
         return tokens.where(is_wanted, NO_TOKEN), gains[tokens].clamp_(min=0)
 
 
 def _suggestions(
     tables: Sequence[ByteTable], offsets: Sequence[int], tokens: Tokens, may_glue: bool
 ) -> tuple[Array, Array]:
-    """For each state, the tokens that start one of its ways, and what each gains."""
+    """Returns for each state the tokens that start to finish a phrase, and what each gains."""
     by_state: dict[int, list[tuple[float, int]]] = {}
     for table, offset in zip(tables, offsets, strict=False):
         for way in table.ways or ():
-            if may_glue or not way.is_glued:
-                starting = tokens.starting(way.text)
-                found = [(way.gain * size or BOUNDARY, token) for token, size in starting]
-                by_state.setdefault(offset + way.state, []).extend(found)
+            if way.is_glued and not may_glue:
+                continue
+            pairs = by_state.setdefault(offset + way.state, [])
+            for token, size in tokens.prefix_tokens(way.text):
+                gain = way.gain * size
+                # A bare space has no size, and gains a word boundary.
+                pairs.append((gain or BOUNDARY, token))
     rows: list[int] = []
     columns: list[int] = []
     entries = []
-    for state, found in by_state.items():
-        if len(found) > _MAX_SUGGESTIONS:
-            found = sorted(set(found), reverse=True)[:_MAX_SUGGESTIONS]
-        rows += [state] * len(found)
-        columns += range(len(found))
-        entries += found
+    for state, pairs in by_state.items():
+        if len(pairs) > _MAX_SUGGESTIONS:
+            pairs = sorted(set(pairs), reverse=True)[:_MAX_SUGGESTIONS]
+        rows += [state] * len(pairs)
+        columns += range(len(pairs))
+        entries += pairs
     suggested = np.full((offsets[-1], max(columns, default=0) + 1), NO_TOKEN)
     gains = np.zeros(suggested.shape, np.float32)
     if entries:

@@ -1,11 +1,15 @@
 """The predictor of text constraints whose automata all have tables. It runs on the device.
 
 A state is a row of integers: the context of `marks`, and a state of each of the line's automata.
+A phrase's table comes with the tokens to suggest at each state. A grammar's has none, and
+`GrammarRows` finds them, and its scores for all tokens, when a search first meets the state.
+
 Shapes: N rows, A automata, V tokens, of which the last X are stand-ins.
 """
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 
 import numpy as np
 import torch
@@ -22,16 +26,19 @@ from wfstdec.core.guide import (
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.tensors import Table
 from wfstdec.fsts.io.arrays import Array
-from wfstdec.fsts.runtime.byte_table import ByteTable
+from wfstdec.fsts.runtime.byte_table import ByteTable, Notes
 from wfstdec.fsts.runtime.marks import AFTER_SPACE
 from wfstdec.predictors.text.stand_ins import Tokens
-from wfstdec.predictors.text.table_set import ANY_TEXT, TableSet, shared_table_set
+from wfstdec.predictors.text.table_set import ANY_TEXT, Rows, TableSet, shared_table_set
+
+_BEGUN = Notes._fields.index("begun")
 
 
 class Tabulated(GuidingPredictor):
     """`weight` is the one that the ensemble gives this predictor.
 
-    `tables` are by position in the batch, and so is `named`: which stand-ins are the line's own.
+    `tables` and `stand_in_masks` are by index in the batch. A mask marks the stand-ins that its
+    line may use. `may_glue` is as in `TableSet`.
     """
 
     def __init__(
@@ -39,18 +46,18 @@ class Tabulated(GuidingPredictor):
         tables: Mapping[int, Sequence[ByteTable]],
         tokens: Tokens,
         weight: float,
-        named: Mapping[int, Array],
+        stand_in_masks: Mapping[int, Array],
         may_glue: bool,
     ) -> None:
         self.tables = tables
         self.weight = weight
-        self.named = named
+        self.stand_in_masks = stand_in_masks
         self.vocabulary = tokens.vocabulary
         self.breaks_word = tokens.breaks_word
         self.stand_ins = len(tokens.stand_ins)
-        distinct = tuple(dict.fromkeys(table for line in tables.values() for table in line))
-        make = shared_table_set if len(distinct) == 1 else TableSet
-        self.table_set = make((ANY_TEXT, *distinct), tokens, may_glue)
+        distinct = tuple(dict.fromkeys(chain.from_iterable(tables.values())))
+        make_set = shared_table_set if len(distinct) == 1 else TableSet
+        self.table_set = make_set((ANY_TEXT, *distinct), tokens, may_glue)
         self.adds_rows = self.table_set.is_weighted
         self.costly = not self.table_set.rows and any(table.may_refuse for table in distinct)
 
@@ -61,37 +68,43 @@ class Tabulated(GuidingPredictor):
 class _TabulatedScorer(Guide, Capturable):
     def __init__(self, predictor: Tabulated, numbers: Sequence[int]) -> None:
         lines = [predictor.tables[number] for number in numbers]
-        self._set = predictor.table_set
+        self._tables = predictor.table_set
         self._weight = predictor.weight
         self._eos = predictor.vocabulary.eos
-        device = self._set.tokens.device
+        device = self._tables.tokens.device
         width = max(1, *map(len, lines))
-        padded = ([*line, *[ANY_TEXT] * (width - len(line))] for line in lines)
-        starts = [[AFTER_SPACE, *(self._set.starts[table] for table in line)] for line in padded]
-        self._states = Table(upload(starts, device))
-        self._earned = Table(torch.zeros(len(lines), device=device))
-        # A pushed FST pays for its best path with the first token.
-        owed = [sum(table.start_score for table in line) for line in lines]
-        self._start_scores = upload(torch.tensor(owed).float(), device) if any(owed) else None
+        starts = []
+        for line in lines:
+            padded = [*line, *[ANY_TEXT] * (width - len(line))]
+            starts.append([AFTER_SPACE, *(self._tables.starts[table] for table in padded)])
         self.roots = torch.arange(len(lines), device=device)
+        # These three have a row for each state. The last is kept up only if there are stand-ins.
+        self._states = Table(upload(starts, device))
+        self._totals = Table(torch.zeros(len(lines), device=device))
         self._sentences = Table(self.roots.clone())
-        named = np.stack([predictor.named[number] for number in numbers])
-        self._named = upload(torch.from_numpy(named), device)
-        self._last_rows: tuple[Tensor, list[Tensor]] | None = None
+
+        # A pushed FST pays for its best path with the first token.
+        start_scores = [sum(table.start_score for table in line) for line in lines]
+        self._start_scores: Tensor | None = None
+        if any(start_scores):
+            self._start_scores = upload(torch.tensor(start_scores).float(), device)
+        masks = np.stack([predictor.stand_in_masks[number] for number in numbers])
+        self._stand_in_masks = upload(torch.from_numpy(masks), device)
+        self._last_rows: tuple[Tensor, Rows] | None = None
 
     def parts(self) -> Iterable[object]:
-        return self._states, self._earned, self._sentences
+        return self._states, self._totals, self._sentences
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
         reached, scores = self._walk(states, tokens)
-        self._earned.append(self._earned.rows[states] + scores)
-        if self._named.numel():
+        self._totals.append(self._totals.rows[states] + scores)
+        if self._stand_in_masks.numel():
             self._sentences.append(self._sentences.rows[states])
         return self._states.append(reached)
 
     def score(self, states: Tensor, candidates: Tensor | None = None) -> Tensor:
         if candidates is None:
-            every_token = torch.arange(len(self._set.tokens.vocabulary), device=states.device)
+            every_token = torch.arange(len(self._tables.tokens.vocabulary), device=states.device)
             candidates = every_token.expand(len(states), -1)
         repeated = states[:, None].expand_as(candidates).flatten()
         return self.peek(repeated, candidates.flatten())[0].view(candidates.shape)
@@ -99,64 +112,77 @@ class _TabulatedScorer(Guide, Capturable):
     def peek(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         reached, scores = self._walk(states, tokens)
         notes = self._notes(reached)
-        ends = tokens == self._eos
+        is_end = tokens == self._eos
+        # These are the first two fields of `Notes`. A dead state's distance is infinite.
         final, distance = notes[:, :, :2].sum(1).unbind(1)
-        scores = (scores + final.where(ends, 0)).masked_fill_(distance == math.inf, FORBIDDEN)
-        notes.masked_fill_((ends | (scores == FORBIDDEN))[:, None, None], 0)
-        return scores, _progress(notes, self._earned.rows[states] + scores)
+        scores = (scores + final.where(is_end, 0)).masked_fill_(distance == math.inf, FORBIDDEN)
+        notes.masked_fill_((is_end | (scores == FORBIDDEN))[:, None, None], 0)
+        return scores, _progress(notes, self._totals.rows[states] + scores)
 
     def progress(self, states: Tensor) -> Tensor:
-        return _progress(self._notes(self._states.rows[states]), self._earned.rows[states])
+        return _progress(self._notes(self._states.rows[states]), self._totals.rows[states])
 
     def advancing(self, states: Tensor) -> tuple[Tensor, Tensor]:
-        if self._set.rows:
-            _, tokens, gains = self._rows(states)
-            return tokens, gains
+        if self._tables.rows:
+            rows = self._grammar_rows(states)
+            return rows.suggested, rows.gains
         current = self._states.rows[states]
         # To get on with one phrase is to give up any other that is further along.
-        begun = self._notes(current)[:, :, 2:3]
-        gains = self._set.gains[current[:, 1:]] + (begun - begun.amax(1, keepdim=True))
-        return self._set.suggested[current[:, 1:]].flatten(1), gains.flatten(1)
+        begun = self._notes(current)[:, :, _BEGUN : _BEGUN + 1]
+        gains = self._tables.gains[current[:, 1:]] + (begun - begun.amax(1, keepdim=True))
+        return self._tables.suggested[current[:, 1:]].flatten(1), gains.flatten(1)
 
     def forbidden(self, states: Tensor) -> Tensor | None:
-        return self._rows(states)[0] if self._set.rows and not self._set.is_weighted else None
+        if self._tables.rows and not self._tables.is_weighted:
+            return self._grammar_rows(states).by_token
+        return None
 
     def constrain(self, states: Tensor, scores: Tensor) -> None:
-        rows = self._rows(states)[0]
+        rows = self._grammar_rows(states).by_token
         scores += rows.where(rows == FORBIDDEN, rows * self._weight)
 
     def wanted_stand_ins(self, states: Tensor) -> Tensor:
-        tokens = self._set.tokens
+        tokens = self._tables.tokens
+        suggested, _ = self.advancing(states)
         # All other tokens go to a first column, which is dropped.
-        columns = (self.advancing(states)[0] - tokens.first_stand_in).clamp_(min=NO_TOKEN) + 1
+        columns = (suggested - tokens.first_stand_in).clamp_(min=NO_TOKEN) + 1
         wanted = columns.new_zeros(len(states), len(tokens.stand_ins) + 1, dtype=torch.bool)
-        return wanted.scatter_(1, columns, True)[:, 1:] & self._named[self._sentences.rows[states]]
+        wanted.scatter_(1, columns, True)
+        return wanted[:, 1:] & self._stand_in_masks[self._sentences.rows[states]]
 
     def _walk(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        reached, scores = self._set.walk(self._states.rows.index_select(0, states), tokens)
+        reached, scores = self._tables.walk(self._states.rows.index_select(0, states), tokens)
         if self._start_scores is not None:
+            # A root's number is its sentence's. Other states read any score, and add none.
             is_root = states < len(self.roots)
             scores += self._start_scores[states * is_root] * is_root
         return reached, scores
 
     def _notes(self, states: Tensor) -> Tensor:
-        return self._set.notes[states[:, 1:]]
+        return self._tables.notes[states[:, 1:]]
 
-    def _rows(self, states: Tensor) -> list[Tensor]:
+    def _grammar_rows(self, states: Tensor) -> Rows:
         """A step asks about one tensor of states several times, and should wait only once."""
-        assert self._set.rows
+        assert self._tables.rows
         if not self._last_rows or self._last_rows[0] is not states:
-            self._last_rows = states, self._set.rows.read(self._states.rows[states])
+            self._last_rows = states, self._tables.rows.read(self._states.rows[states])
         return self._last_rows[1]
 
 
-def _progress(notes: Tensor, earned: Tensor) -> Tensor:
-    """From the (N, A, fields) `Notes` of each automaton."""
+def _progress(notes: Tensor, totals: Tensor) -> Tensor:
+    """Sums the (N, A, fields) `Notes` of the automata to their joint progress."""
     _, distance, begun, owes_boundary, to_reward = notes.unbind(2)
     zeros = torch.zeros_like(distance)
-    fields = ConstraintProgress(
-        distance, distance, begun, owes_boundary, zeros, to_reward, zeros, zeros
+    by_automaton = ConstraintProgress(
+        distance=distance,
+        pending=distance,
+        begun=begun,
+        owes_boundary=owes_boundary,
+        remaining=zeros,
+        to_reward=to_reward,
+        offer=zeros,
+        score=zeros,
     )
-    stacked = joint_progress(torch.stack(fields, 2))
-    ConstraintProgress.of(stacked).earned.copy_(earned)
+    stacked = joint_progress(torch.stack(by_automaton, 2))
+    ConstraintProgress.of(stacked).score.copy_(totals)
     return stacked

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -30,7 +30,7 @@ from wfstdec.text.spellings import capitalised, equivalents, folded, lowered
 
 # Each word of a phrase may inflect, so its forms multiply. Past this many bytes of them, the forms
 # that differ most from the written words are left out.
-_MOST_BYTES = 4000
+_MAX_BYTES = 4000
 # A shorter term would be found inside words that have nothing to do with it.
 _SHORTEST_IN_COMPOUND = 3
 _WORD = regex.compile(r"([\p{L}\p{M}]+)")
@@ -57,12 +57,14 @@ class TermKeys(Settings):
         return self
 
     def morphology(self, side: Literal["source", "target"]) -> Morphology:
+        """Returns the user's transducer for that side, or else the built-in one of its language."""
         language = getattr(self, f"{side}_lang")
-        own = getattr(self, f"{side}_morphology")
-        if isinstance(own, Path):
-            return UserMorphology(UserMapping(str(own), read_fst(path_of(str(own)))))
-        if own is not None:
-            return UserMorphology(UserMapping("the morphology", standard(own.copy())))
+        transducer = getattr(self, f"{side}_morphology")
+        if isinstance(transducer, Path):
+            name = str(transducer)
+            return UserMorphology(UserMapping(name, read_fst(path_of(name))))
+        if transducer is not None:
+            return UserMorphology(UserMapping("the morphology", standard(transducer.copy())))
         if language is None:
             raise WfstdecError(f"match=inflected needs the key {side}_lang, such as de")
         return morphology_of(language)
@@ -85,33 +87,34 @@ class TermMaker:
         return [InflectedTerm(self._forms(phrases), count) for phrases, count in counts.items()]
 
     def whole_forms(self, phrase: str) -> set[str]:
-        """The phrase's forms as words of their own, in both cases of its first letter."""
+        """Returns the phrase's forms as whole words, in both cases of its first letter."""
         forms = self._inflected(phrase) if self._morphology else {phrase}
-        return forms | {each for form in forms for each in capitalised(form)}
+        return forms | _union(capitalised, forms)
 
     def _all_forms(self, phrases: frozenset[str]) -> Forms:
         assert self._morphology
         written = {*phrases, *map(folded, phrases)} - {""}
-        inflected = {form for phrase in written for form in self._inflected(phrase)}
-        urged = written | inflected
-        urged |= {each for form in urged for each in self._capitalised(form)}
-        whole = _with_equivalents(urged)
+        suggested = written | _union(self._inflected, written)
+        suggested |= _union(self._capitalised, suggested)
+        whole = _union(equivalents, suggested)
         if self._morphology.has_particles:
-            return Forms(frozenset(urged), whole, stems=whole)
+            return Forms(frozenset(suggested), whole, stems=whole)
         has_compounds = self._compounds
-        if not (self._morphology.has_compounds if has_compounds is None else has_compounds):
-            return Forms(frozenset(urged), whole)
+        if has_compounds is None:
+            has_compounds = self._morphology.has_compounds
+        if not has_compounds:
+            return Forms(frozenset(suggested), whole)
 
         long = {phrase for phrase in written if len(phrase) >= _SHORTEST_IN_COMPOUND}
         # Inside a compound a noun loses its capital, and at its start a verb gains one.
-        heads = {_lower_first(form) for phrase in long for form in self._inflected(phrase)}
-        modifiers = long | {each for phrase in long for each in self._capitalised(phrase)}
+        heads = map(_lower_first, _union(self._inflected, long))
+        modifiers = long | _union(self._capitalised, long)
         return Forms(
-            frozenset(urged),
+            frozenset(suggested),
             whole,
-            heads=_with_equivalents(heads),
-            modifiers=_with_equivalents(modifiers),
-            middles=_with_equivalents(map(_lower_first, long)),
+            heads=_union(equivalents, heads),
+            modifiers=_union(equivalents, modifiers),
+            middles=_union(equivalents, map(_lower_first, long)),
         )
 
     def _inflected(self, phrase: str) -> set[str]:
@@ -122,14 +125,15 @@ class TermMaker:
         for index in range(1, len(parts), 2):
             word = parts[index]
             others = self._morphology.forms(word) - {word}
-            choices[index] += sorted(others, key=lambda form: _remoteness(form, word))
-        most_forms = max(1, _MOST_BYTES // len(phrase.encode()))
-        while math.prod(map(len, choices)) > most_forms:
+            choices[index] += sorted(others, key=lambda form: _unlikeness(form, word))
+        max_forms = max(1, _MAX_BYTES // len(phrase.encode()))
+        while math.prod(map(len, choices)) > max_forms:
             max(choices, key=len).pop()
         forms = {"".join(words) for words in itertools.product(*choices)}
         # A user's transducer may list whole phrases.
-        is_listed = isinstance(self._morphology, UserMorphology)
-        return checked_phrases(forms | self._morphology.forms(phrase) if is_listed else forms)
+        if isinstance(self._morphology, UserMorphology):
+            forms |= self._morphology.forms(phrase)
+        return checked_phrases(forms)
 
     def _capitalised(self, form: str) -> set[str]:
         """A name such as `iPhone` keeps its small letter."""
@@ -137,7 +141,8 @@ class TermMaker:
         return capitalised(form, self._language) if first_word == lowered(first_word) else set()
 
 
-def _remoteness(form: str, word: str) -> tuple[bool, int, str]:
+def _unlikeness(form: str, word: str) -> tuple[bool, int, str]:
+    """A sort key that puts first the forms that start like the word and are near its length."""
     return form[:2] != word[:2], abs(len(form) - len(word)), form
 
 
@@ -145,5 +150,6 @@ def _lower_first(phrase: str) -> str:
     return lowered(phrase[0]) + phrase[1:]
 
 
-def _with_equivalents(phrases: Iterable[str]) -> frozenset[str]:
-    return frozenset(each for phrase in phrases for each in equivalents(phrase))
+def _union(variants: Callable[[str], Iterable[str]], phrases: Iterable[str]) -> frozenset[str]:
+    """Returns all the variants of all the phrases."""
+    return frozenset(itertools.chain.from_iterable(map(variants, phrases)))

@@ -15,98 +15,117 @@ _CACHED_WORDS = 2**17
 
 
 class Form(NamedTuple):
+    """How a token prints.
+
+    SentencePiece's `▁cat` is `(SPACED, b"cat", False)`, and its `s` is `(DIRECT, b"s", False)`.
+    A token of a word vocabulary, or one that ends with a space, closes its word.
+    """
+
     side: int
-    core: bytes
-    closes: bool  # its word, so that only a space or the end can follow
+    core: bytes  # its text, without spaces at the ends
+    closes: bool  # Only a space or the end can follow it.
 
     @property
     def printed(self) -> bytes:
-        return b" " * self.side + self.core + b" " * self.closes
+        before = b" " if self.side == SPACED else b""
+        after = b" " if self.closes else b""
+        return before + self.core + after
 
 
-class Branch:
+class TrieNode:
     __slots__ = ("children", "tokens")
 
     def __init__(self) -> None:
-        self.children: dict[int, Branch] = {}
-        self.tokens: list[tuple[int, bool]] = []  # that end here, and whether they close
+        self.children: dict[int, TrieNode] = {}
+        self.tokens: list[tuple[int, bool]] = []  # that end here, and whether they close a word
 
 
-class Trie(Branch):
-    """The tokens of one side. `words` has them all if each is one whole word."""
+class Trie(TrieNode):
+    """The cores of the tokens of one side.
 
-    __slots__ = ("_starting", "has_parts_of_words", "side", "words")
+    If each token is a different whole word, `words` maps the words to them. If none reaches the
+    end of a word, `has_parts_of_words` is true.
+    """
 
-    def __init__(self, side: int, forms: Iterable[tuple[int, Form]]) -> None:
+    __slots__ = ("_prefix_tokens", "has_parts_of_words", "side", "words")
+
+    def __init__(self, side: int, all_forms: Iterable[tuple[int, Form]]) -> None:
         super().__init__()
-        own = [(token, form) for token, form in forms if form.side == side]
-        are_words = all(form.closes and b" " not in form.core for _, form in own)
-        words = {form.core: token for token, form in own} if are_words else {}
-        self.side, self.words = side, words if len(words) == len(own) else None
-        self.has_parts_of_words = not any(form.closes or b" " in form.core for _, form in own)
-        self._starting: dict[bytes, list[int]] = {}
-        for token, form in own:
-            branch: Branch = self
+        self.side = side
+        forms = {token: form for token, form in all_forms if form.side == side}
+        self.words = _tokens_by_word(forms)
+        self.has_parts_of_words = not any(map(_word_ends, forms.values()))
+        self._prefix_tokens: dict[bytes, list[int]] = {}
+        for token, form in forms.items():
+            node: TrieNode = self
             for byte in form.core:
-                branch = branch.children.get(byte) or branch.children.setdefault(byte, Branch())
-            branch.tokens.append((token, form.closes))
+                if byte not in node.children:
+                    node.children[byte] = TrieNode()
+                node = node.children[byte]
+            node.tokens.append((token, form.closes))
 
-    def starting(self, word: bytes) -> list[int]:
-        """The tokens that the word starts with."""
-        known = self._starting
-        if word not in known:
-            if len(known) > _CACHED_WORDS:
-                known = self._starting = {}
-            branch: Branch = self
-            found = list(branch.tokens)
+    def prefix_tokens(self, word: bytes) -> list[int]:
+        """Returns the tokens that the word starts with."""
+        cache = self._prefix_tokens
+        if word not in cache:
+            if len(cache) > _CACHED_WORDS:
+                # Another thread may be reading the full cache, so it is replaced and not cleared.
+                cache = self._prefix_tokens = {}
+            node: TrieNode = self
+            prefixes = list(node.tokens)
             for byte in word:
-                if byte not in branch.children:
+                if byte not in node.children:
                     break
-                branch = branch.children[byte]
-                found += branch.tokens
-            known[word] = [token for token, _ in found]
-        return known[word]
+                node = node.children[byte]
+                prefixes += node.tokens
+            cache[word] = [token for token, _ in prefixes]
+        return cache[word]
 
 
 class TokenTries:
-    """For the tokens from id `first` on. One that spells nothing has no form."""
+    """Describes the tokens from id `first` on. One that spells nothing has no form."""
 
     def __init__(self, spellings: Iterable[bytes], first: int, whole_words: bool) -> None:
-        self.forms = [_form(own, whole_words) if own else None for own in spellings]
-        self._listed = [(token, form) for token, form in enumerate(self.forms, first) if form]
-        forms = [form for _, form in self._listed]
+        self.forms = [_form(spelling, whole_words) if spelling else None for spelling in spellings]
+        self._text_tokens = [(token, form) for token, form in enumerate(self.forms, first) if form]
+        forms = [form for _, form in self._text_tokens]
         self.most_bytes = max((len(form.core) for form in forms), default=0)
-        self.most_closings = max((form.core.count(b" ") + form.closes for form in forms), default=0)
-        self.has_closers = any(form.closes for form in forms)
+        self.most_word_ends = max(map(_word_ends, forms), default=0)
+        self.closes_words = any(form.closes for form in forms)
         self.sides = np.array([form.side if form else -1 for form in self.forms])
         self.breaks_word = np.array([bool(form and _breaks_word(form)) for form in self.forms])
         printed = [form.printed if form else b"" for form in self.forms]
         self.printed = b"".join(printed)
         self.printed_sizes = np.array([len(text) for text in printed])
-        self.starting = lru_cache(maxsize=2**14)(self._starting)
+        self.prefix_tokens = lru_cache(maxsize=2**14)(self._prefix_tokens)
 
     @cached_property
     def tries(self) -> tuple[Trie, Trie]:
-        return Trie(DIRECT, self._listed), Trie(SPACED, self._listed)
+        return Trie(DIRECT, self._text_tokens), Trie(SPACED, self._text_tokens)
 
     @cached_property
     def characters(self) -> frozenset[str] | None:
-        """All that the tokens spell, or None if some are parts of characters."""
+        """The characters that the tokens spell, or None if some tokens are parts of characters."""
         try:
-            return frozenset(b" ".join(form.core for _, form in self._listed).decode())
+            return frozenset(b" ".join(form.core for _, form in self._text_tokens).decode())
         except UnicodeDecodeError:
             return None
 
     @cached_property
     def _by_text(self) -> dict[bytes, list[tuple[int, int]]]:
         tokens: dict[bytes, list[tuple[int, int]]] = {}
-        for token, form in self._listed:
-            tokens.setdefault(b" " * form.side + form.core, []).append((token, len(form.core)))
+        for token, form in self._text_tokens:
+            text = b" " + form.core if form.side == SPACED else form.core
+            tokens.setdefault(text, []).append((token, len(form.core)))
         return tokens
 
-    def _starting(self, text: bytes) -> list[tuple[int, int]]:
-        sizes = range(1, min(len(text), self.most_bytes + 1) + 1)
-        return [pair for size in sizes for pair in self._by_text.get(text[:size], ())]
+    def _prefix_tokens(self, text: bytes) -> list[tuple[int, int]]:
+        """Returns the tokens that `text` starts with, each with the size of its core."""
+        longest = min(len(text), self.most_bytes + 1)
+        pairs: list[tuple[int, int]] = []
+        for size in range(1, longest + 1):
+            pairs += self._by_text.get(text[:size], ())
+        return pairs
 
 
 @lru_cache(maxsize=4)
@@ -115,7 +134,7 @@ def tries_of(vocabulary: Vocabulary) -> TokenTries:
 
 
 def has_whole_words(vocabulary: Vocabulary) -> bool:
-    return all(own.startswith(b" ") for own in vocabulary.spellings if own)
+    return all(spelling.startswith(b" ") for spelling in vocabulary.spellings if spelling)
 
 
 def _form(spelling: bytes, whole_words: bool) -> Form:
@@ -124,5 +143,20 @@ def _form(spelling: bytes, whole_words: bool) -> Form:
     return Form(SPACED if spelling[:1].isspace() else DIRECT, core, closes)
 
 
+def _word_ends(form: Form) -> int:
+    return form.core.count(b" ") + form.closes
+
+
+def _tokens_by_word(forms: dict[int, Form]) -> dict[bytes, int] | None:
+    if not all(form.closes and b" " not in form.core for form in forms.values()):
+        return None
+    tokens = {form.core: token for token, form in forms.items()}
+    return tokens if len(tokens) == len(forms) else None
+
+
 def _breaks_word(form: Form) -> bool:
-    return form.side == SPACED or not joins(form.core.decode(errors="ignore")[:1] or "a")
+    if form.side == SPACED:
+        return True
+    # A token that holds no whole character counts as part of a letter.
+    first_character = form.core.decode(errors="ignore")[:1] or "a"
+    return not joins(first_character)

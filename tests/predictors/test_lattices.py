@@ -22,8 +22,9 @@ WIDE = {"beam": 300, "length_penalty": 0, "stop": "safe"}
 
 
 def random_fst(seed, kind, *, cyclic, states=6):
-    """With epsilons, final weights, negative costs and several paths for a text."""
-    generator, fst = random.Random(seed), pynini.Fst()
+    """Returns an acceptor with epsilons, final weights, negative costs and ambiguous texts."""
+    generator = random.Random(seed)
+    fst = pynini.Fst()
     symbols = SYMBOLS.get(kind, "ab b")
     labels = list(map(ord, symbols)) if isinstance(symbols, str) else [3, 1, 4, 2]
     fst.add_states(states)
@@ -45,8 +46,9 @@ def random_fst(seed, kind, *, cyclic, states=6):
 
 
 def costs_of_texts(fst, kind, paths=3000):
-    """By pynini: each printable text's best cost, cheapest first."""
-    found, table = {}, fst.output_symbols()
+    """Returns each printable text's best cost by pynini, cheapest first."""
+    costs = {}
+    table = fst.output_symbols()
     listed = pynini.shortestpath(fst, nshortest=paths).paths()
     while not listed.done():
         labels = [label for label in listed.olabels() if label]
@@ -56,16 +58,16 @@ def costs_of_texts(fst, kind, paths=3000):
         else:
             text = "".join(map(chr, labels))
         if text == " ".join(text.split()):
-            found[text] = min(found.get(text, math.inf), float(listed.weight()))
+            costs[text] = min(costs.get(text, math.inf), float(listed.weight()))
         listed.next()
-    return dict(sorted(found.items(), key=lambda pair: pair[1]))
+    return dict(sorted(costs.items(), key=lambda pair: pair[1]))
 
 
 def lattice_predictor(fst, vocabulary):
     automaton = Acceptor(fst, Labels.of(fst.output_symbols()))
     lines = dict.fromkeys(range(3), (automaton,))
     tokens = Tokens(vocabulary, (), False, torch.device("cpu"))
-    return Lattice(lines, tokens, 1, dict.fromkeys(lines, tokens.named(())))
+    return Lattice(lines, tokens, 1, dict.fromkeys(lines, tokens.stand_in_mask(())))
 
 
 @pytest.mark.parametrize("cyclic", [False, True])
@@ -92,15 +94,16 @@ def test_alone_a_wide_beam_finds_pyninis_shortest_paths(kind, cyclic):
 @pytest.mark.slow
 def test_rescoring_a_lattice_equals_scoring_each_path(kind, vocabulary, weight):
     for seed in range(4):
-        fst, model = random_fst(seed, kind, cyclic=False, states=4), random_model(vocabulary, seed)
+        fst = random_fst(seed, kind, cyclic=False, states=4)
+        model = random_model(vocabulary, seed)
         expected = {
             text: best_total(model, "x", text) - weight * cost
             for text, cost in costs_of_texts(fst, kind).items()
         }
         keys = {"weights": [1, weight], "settings": {"fst": {"labels": kind}}, "nbest": 300}
         (result,) = Decoder([model, fst], **keys, **WIDE).decode(["x"])
-        found = {hypothesis.text: hypothesis.score for hypothesis in result.hypotheses}
-        assert found == pytest.approx(expected, abs=1e-3)
+        scores = {hypothesis.text: hypothesis.score for hypothesis in result.hypotheses}
+        assert scores == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("beam", [1, 4])
@@ -127,7 +130,8 @@ def test_exactly_the_prefixes_of_segmentations_are_allowed(vocabulary):
             state = scorer.extend(state, torch.tensor([token]))
         cheap = torch.zeros(1, len(vocabulary))
         scorer.constrain(state, cheap)
-        assert torch.equal(cheap, scores := scorer.score(state))
+        scores = scorer.score(state)
+        assert torch.equal(cheap, scores)
         # After a bare space, it is the search that forbids another.
         is_after_blank = bool(prefix) and vocabulary.spellings[prefix[-1]] == b" "
         for token in text_tokens(vocabulary):

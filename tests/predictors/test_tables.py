@@ -43,7 +43,7 @@ AUTOMATA["weighted"].is_shared = True
 def random_texts(seed, count=3000):
     rng = random.Random(seed)
     alphabets = (rng.sample(PARTS, 4) for _ in range(count))
-    spelled = ("".join(rng.choices([*each, " "], k=rng.randrange(7))) for each in alphabets)
+    spelled = ("".join(rng.choices([*parts, " "], k=rng.randrange(7))) for parts in alphabets)
     return sorted({" ".join(text.split()) for text in spelled})
 
 
@@ -51,7 +51,8 @@ def random_split(text, vocabulary, rng):
     rest = rng.choice([b"", b" "]) + text.encode() if text else b""
     ids = []
     while rest:
-        fitting = [n for n, own in enumerate(vocabulary.spellings) if own and rest.startswith(own)]
+        spellings = enumerate(vocabulary.spellings)
+        fitting = [token for token, spelling in spellings if spelling and rest.startswith(spelling)]
         ids.append(rng.choice(fitting))
         rest = rest[len(vocabulary.spellings[ids[-1]]) :]
     return ids
@@ -65,7 +66,9 @@ def test_a_table_scores_any_split_as_its_automaton_does(name, vocabulary, portab
     monkeypatch.setenv("WFSTDEC_PORTABLE", portable)
     automaton = AUTOMATA[name]
     tokens = Tokens(vocabulary, (), False, torch.device("cpu"))
-    predictor = Tabulated({0: [table_of(automaton)]}, tokens, 1, {0: tokens.named(())}, False)
+    predictor = Tabulated(
+        {0: [table_of(automaton)]}, tokens, 1, {0: tokens.stand_in_mask(())}, False
+    )
     scorer = predictor.start([Source("")])
     rng = random.Random(0)
     texts = random_texts(0)
@@ -84,7 +87,7 @@ def test_a_table_scores_any_split_as_its_automaton_does(name, vocabulary, portab
 @pytest.mark.parametrize(
     "automata",
     [
-        *([each] for each in AUTOMATA.values()),
+        *([automaton] for automaton in AUTOMATA.values()),
         [AUTOMATA["symbols"], AUTOMATA["ban"], Prefix("a", whole_words=True)],
         [Bag(["a", "é", "a"]), Prefix("a", whole_words=False)],
     ],
@@ -92,13 +95,13 @@ def test_a_table_scores_any_split_as_its_automaton_does(name, vocabulary, portab
 @pytest.mark.slow
 def test_the_exported_fst_accepts_what_the_automata_do(automata):
     texts = random_texts(1, 20_000)
-    fst = constraint_fst([(each, 1.0) for each in automata])
-    found = {}
+    fst = constraint_fst([(automaton, 1.0) for automaton in automata])
+    fst_costs = {}
     for text, _, cost in pynini.compose(fsts.word_list(texts), fst).paths().items():
-        found[text] = min(float(cost), found.get(text, torch.inf))
-    costs = {text: -sum(each.score(text) for each in automata) for text in texts}
-    assert found == pytest.approx({t: cost for t, cost in costs.items() if cost < torch.inf})
-    assert found
+        fst_costs[text] = min(float(cost), fst_costs.get(text, torch.inf))
+    costs = {text: -sum(automaton.score(text) for automaton in automata) for text in texts}
+    assert fst_costs == pytest.approx({t: cost for t, cost in costs.items() if cost < torch.inf})
+    assert fst_costs
 
 
 def test_a_lines_constraints_compose_and_draw():
@@ -121,15 +124,20 @@ def test_a_lines_constraints_compose_and_draw():
 )
 def test_a_step_under_tables_waits_at_most_twice(given, monkeypatch):
     lines = ["私は毎朝犬と公園を散歩します。", "彼女は昨日新しい本を買いました。"]
-    expected = [each.text for each in Decoder("nmt:demo-plain").decode(lines, **given)]
+    expected = [result.text for result in Decoder("nmt:demo-plain").decode(lines, **given)]
     steps = []
     step = BeamSearch._step
-    monkeypatch.setattr(BeamSearch, "_step", lambda *given: steps.append(1) or step(*given))
+
+    def counted_step(*arguments):
+        steps.append(1)
+        return step(*arguments)
+
+    monkeypatch.setattr(BeamSearch, "_step", counted_step)
     with pretend_device.PretendDevice() as device:
         decoder = Decoder("nmt:demo-plain", device=pretend_device.NAME, threads=1)
         decoder.decode(lines, **given)
         device.waits.clear()
         steps.clear()
         results = decoder.decode(lines, **given)
-    assert [each.text for each in results] == expected
+    assert [result.text for result in results] == expected
     assert device.waits.total() <= 2 * len(steps)

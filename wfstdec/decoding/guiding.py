@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,6 @@ from torch import Tensor
 from wfstdec.core.capture import upload
 from wfstdec.core.ensemble import Ensemble, Member
 from wfstdec.core.guide import GuidingPredictor
-from wfstdec.core.protocol import Predictor
 from wfstdec.decoding.system import System
 from wfstdec.decoding.tasks import Problem
 from wfstdec.fsts.io.arrays import Array
@@ -20,10 +20,11 @@ from wfstdec.fsts.runtime.automata.phrases import Ban
 from wfstdec.fsts.runtime.tabulating import table_of
 from wfstdec.predictors.bridge.spelled import Spelled
 from wfstdec.predictors.text import stand_ins
-from wfstdec.predictors.text.lattice import Lattice, step_range
-from wfstdec.predictors.text.own_splits import OwnSplits
+from wfstdec.predictors.text.canonical_splits import CanonicalSplits
+from wfstdec.predictors.text.lattice import Lattice
 from wfstdec.predictors.text.source import TextMember
 from wfstdec.predictors.text.stand_ins import Tokens
+from wfstdec.predictors.text.step_ranges import step_range
 from wfstdec.predictors.text.tabulated import Tabulated
 from wfstdec.predictors.text.token_tries import tries_of
 from wfstdec.predictors.wc import WordCount
@@ -32,6 +33,8 @@ from wfstdec.text.vocabulary import Vocabulary
 
 
 class Constrained(NamedTuple):
+    """What a batch is searched with."""
+
     ensemble: Ensemble
     rules: TokenRules
     usable: Tensor | None  # with no model, the (B, V) tokens of each line
@@ -41,6 +44,7 @@ class Kind(NamedTuple):
     """How a line is searched. Only lines of one kind share a search, so none affects another."""
 
     tabulated: frozenset[str] = frozenset()  # the predictors that run on tables
+    # Each of the rest says that some automaton of the line has that property.
     is_lattice: bool = False
     is_dense: bool = False
     has_offers: bool = False
@@ -58,39 +62,45 @@ def by_kind(system: System, lines: Sequence[Problem]) -> dict[Kind, list[Problem
             free.append(line)
     if free:
         # Any search of the usual width gives a line with no constraints the same result.
-        usual = (kind for kind in kinds if not (kind.is_lattice or kind.has_offers))
-        kinds.setdefault(next(usual, None) or _kind(system, free[0]), []).extend(free)
+        usual_kinds = [kind for kind in kinds if not (kind.is_lattice or kind.has_offers)]
+        free_kind = usual_kinds[0] if usual_kinds else _kind(system, free[0])
+        kinds.setdefault(free_kind, []).extend(free)
     return kinds
 
 
 def _kind(system: System, line: Problem) -> Kind:
-    every = line.every_automaton
-    tabulated = frozenset(
-        name
-        for name, automata in line.automata.items()
-        if system.has_model and all(_has_table(system.vocabulary, each) for each in automata)
-    )
+    tabulated = set()
+    if system.has_model:
+        for name, automata in line.automata.items():
+            if all(_has_table(system.vocabulary, automaton) for automaton in automata):
+                tabulated.add(name)
+    all_automata = line.every_automaton
+    lattices = [automaton for automaton in all_automata if automaton.is_finite_language]
     return Kind(
-        tabulated,
-        is_lattice=any(each.is_finite_language for each in every),
-        is_dense=any(each.is_finite_language and each.is_dense for each in every),
-        has_offers=any(each.has_offers for each in every),
-        prescribes_text=any(each.prescribes_text for each in every),
-        requires_text=any(each.requires_text for each in every),
+        frozenset(tabulated),
+        is_lattice=bool(lattices),
+        is_dense=any(lattice.is_dense for lattice in lattices),
+        has_offers=any(automaton.has_offers for automaton in all_automata),
+        prescribes_text=any(automaton.prescribes_text for automaton in all_automata),
+        requires_text=any(automaton.requires_text for automaton in all_automata),
     )
 
 
 def _has_table(vocabulary: Vocabulary, automaton: Automaton) -> bool:
     """A grammar's table cannot take back the space that a token has after its word."""
-    if automaton.prescribes_text and tries_of(vocabulary).has_closers:
+    if automaton.prescribes_text and tries_of(vocabulary).closes_words:
         return False
     return table_of(automaton) is not None
 
 
 def has_stand_ins(system: System, line: Problem) -> bool:
-    return not system.has_model or bool(
-        stand_ins.alphabet(system.vocabulary).lacking(line.every_automaton)
-    )
+    return not system.has_model or bool(_needed_stand_ins(system, line))
+
+
+def _needed_stand_ins(system: System, line: Problem) -> set[bytes]:
+    if system.has_model:
+        return stand_ins.alphabet(system.vocabulary).lacking(line.every_automaton)
+    return stand_ins.words_of(line.every_automaton)
 
 
 def join(
@@ -100,33 +110,32 @@ def join(
     lines: Sequence[Problem],
     kind: Kind,
 ) -> Constrained:
-    lacking = stand_ins.words_of
-    if system.has_model:
-        lacking = stand_ins.alphabet(system.vocabulary).lacking
-    lacked = {number: lacking(line.every_automaton) for number, line in enumerate(lines)}
-    spellings = tuple(sorted(set().union(*lacked.values())))
-    tokens = stand_ins.tokens_of(system.vocabulary, spellings, not system.has_model, system.device)
-    named = {number: tokens.named(own) for number, own in lacked.items()}
+    """Adds a guide for each text predictor to the models, and any stand-ins to their vocabulary."""
+    needed = [_needed_stand_ins(system, line) for line in lines]
+    spellings = tuple(sorted(set().union(*needed)))
+    as_words = not system.has_model
+    tokens = stand_ins.tokens_of(system.vocabulary, spellings, as_words, system.device)
+    stand_in_masks = dict(enumerate(map(tokens.stand_in_mask, needed)))
 
     members = list(models.members)
     if spellings:
-        members = [replace(each, predictor=_widened(each.predictor, tokens)) for each in members]
-    own_splits = _own_splits(system, kind)
+        members = [_with_stand_ins(member, tokens) for member in members]
+    canonical_splits = _canonical_splits(system, kind)
     for text in texts:
-        guide = _guide(text, lines, kind, tokens, named, own_splits)
+        guide = _guide(text, lines, kind, tokens, stand_in_masks, canonical_splits)
         members.append(Member(text.name, guide, text.weight))
-    usable = None if system.has_model else _usable(tokens, list(named.values()))
+    usable = None if system.has_model else _usable(tokens, list(stand_in_masks.values()))
     rules = token_rules(tokens.vocabulary, system.device)
     return Constrained(Ensemble(members, system.device), rules, usable)
 
 
-def _own_splits(system: System, kind: Kind) -> OwnSplits | None:
+def _canonical_splits(system: System, kind: Kind) -> CanonicalSplits | None:
     """A dense lattice has too many words to split, and a word that is closed has no next one."""
     if not system.has_model or not kind.is_lattice or kind.is_dense:
         return None
-    if tries_of(system.vocabulary).has_closers:
+    if tries_of(system.vocabulary).closes_words:
         return None
-    return OwnSplits(system.members[0].predictor.encode)
+    return CanonicalSplits(system.members[0].predictor.encode)
 
 
 def _guide(
@@ -134,35 +143,41 @@ def _guide(
     lines: Sequence[Problem],
     kind: Kind,
     tokens: Tokens,
-    named: dict[int, Array],
-    own_splits: OwnSplits | None,
+    stand_in_masks: dict[int, Array],
+    canonical_splits: CanonicalSplits | None,
 ) -> GuidingPredictor:
     automata = {number: line.automata[text.name] for number, line in enumerate(lines)}
     predictor: GuidingPredictor
     if text.name in kind.tabulated:
-        tables = {number: [*filter(None, map(table_of, own))] for number, own in automata.items()}
-        # A grammar may have no place for a term but straight after punctuation.
-        predictor = Tabulated(tables, tokens, text.weight, named, may_glue=kind.prescribes_text)
+        tables = {}
+        for number, line_automata in automata.items():
+            tables[number] = [table for table in map(table_of, line_automata) if table]
+        # A grammar may have no room for a term but straight after punctuation.
+        may_glue = kind.prescribes_text
+        predictor = Tabulated(tables, tokens, text.weight, stand_in_masks, may_glue)
         predictor.step_range = step_range(automata.values(), tokens)
     else:
-        predictor = Lattice(automata, tokens, text.weight, named, own_splits)
-    every = [automaton for own in automata.values() for automaton in own]
-    predictor.has_offers = text.weight > 0 and any(each.has_offers for each in every)
-    predictor.requires_text = any(each.requires_text for each in every)
-    predictor.bans = any(isinstance(each, Ban) for each in every)
+        predictor = Lattice(automata, tokens, text.weight, stand_in_masks, canonical_splits)
+    all_automata = list(chain.from_iterable(automata.values()))
+    has_offers = any(automaton.has_offers for automaton in all_automata)
+    predictor.has_offers = has_offers and text.weight > 0
+    predictor.requires_text = any(automaton.requires_text for automaton in all_automata)
+    predictor.has_bans = any(isinstance(automaton, Ban) for automaton in all_automata)
     return predictor
 
 
-def _widened(predictor: Predictor, tokens: Tokens) -> Predictor:
+def _with_stand_ins(member: Member, tokens: Tokens) -> Member:
     """A predictor that reads text sees what a stand-in prints, and any other its unknown token."""
-    if isinstance(predictor, Spelled | WordCount):
-        return predictor.over(tokens.vocabulary)
-    return stand_ins.WithStandIns(predictor, tokens.vocabulary, tokens.device)
+    if isinstance(member.predictor, Spelled | WordCount):
+        return replace(member, predictor=member.predictor.over(tokens.vocabulary))
+    wrapped = stand_ins.WithStandIns(member.predictor, tokens.vocabulary, tokens.device)
+    return replace(member, predictor=wrapped)
 
 
-def _usable(tokens: Tokens, named: list[Array]) -> Tensor:
+def _usable(tokens: Tokens, stand_in_masks: list[Array]) -> Tensor:
     """A line is searched by words where it has them, and else by bytes."""
-    words = torch.from_numpy(np.stack(named))
-    usable = torch.cat([~words.any(1, keepdim=True).expand(-1, tokens.first_stand_in), words], 1)
+    words = torch.from_numpy(np.stack(stand_in_masks))
+    uses_bytes = ~words.any(1, keepdim=True)
+    usable = torch.cat([uses_bytes.expand(-1, tokens.first_stand_in), words], 1)
     usable[:, tokens.vocabulary.eos] = True
     return upload(usable, tokens.device)

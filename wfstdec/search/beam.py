@@ -1,7 +1,10 @@
 """The beam search, over a batch of sentences. Each has its own limits, and stops on its own.
 
-A step scores the next tokens, lets a policy select among them, and extends the beam. Off the CPU
-its shapes are fixed and it asks the host nothing, so it can be replayed as a graph.
+A step scores the next tokens, lets a `Policy` select among them, and extends the beam.
+
+On a CPU, a step works on the live hypotheses alone. On any other device its shapes are *fixed*:
+it works on all slots and asks the host nothing, so it can be replayed as a CUDA graph.
+
 Shapes: B open sentences, K slots in the beam, N rows that are scored, V tokens.
 """
 
@@ -42,7 +45,7 @@ class Visits(NamedTuple):
 
 
 class BeamSearch(Capturable):
-    """The search of one batch. A `trail` gains the hypotheses of each step."""
+    """The search of one batch. If `trail` is given, each step appends its hypotheses to it."""
 
     def __init__(
         self, policy: Policy, sources: Sequence[Source], trail: list[Visits] | None = None
@@ -51,12 +54,13 @@ class BeamSearch(Capturable):
         self._scorer = policy.scorer
         self._rules = policy.settings.rules
         self._trail = trail
-        self._inner_search = self._scorer.last_search if policy.takes_the_best else None
-        self._first_beam = self._start(sources)
+        self._inner_search = self._scorer.last_search if policy.selects_top_k else None
+        self._initial_beam = self._start(sources)
         if devices.keeps_shapes(self._scorer.ensemble.device) and can_capture(self):
+            rows = power_of_two(len(sources)) * policy.slots
             for part in list(all_parts(self)):
                 if isinstance(part, Capturable):
-                    part.fix_shapes(power_of_two(len(sources)) * policy.slots)
+                    part.fix_shapes(rows)
 
     @property
     def can_capture(self) -> bool:
@@ -68,22 +72,26 @@ class BeamSearch(Capturable):
         return self._scorer, self._policy
 
     def run(self, run: Run = run_eagerly) -> list[list[Finished]]:
-        """All that finished for each sentence, best first. `run` may replay graphs."""
-        beam = self._resized(self._first_beam, len(self._first_beam.sentence))
+        """Returns the finished hypotheses of each sentence, in the policy's order.
+
+        Each step is called through `run`, which may replay a graph of it.
+        """
+        beam = self._resized(self._initial_beam, len(self._initial_beam.sentence))
         for step in itertools.count(1):
             # The first step makes the models' caches, so it cannot be a graph.
             beam = self._step(beam, run if step > 1 else run_eagerly)
-            is_check = step % _STEPS_BETWEEN_CHECKS == 0
-            if is_check or not self.is_fixed:
+            is_check_due = step % _STEPS_BETWEEN_CHECKS == 0
+            if is_check_due or not self.is_fixed:
                 open_sentences = int(beam.is_live.any(1).sum())
                 if not open_sentences:
                     break
                 beam = self._resized(beam, open_sentences)
-            if is_check or self._scorer.ensemble.costly:
+            if is_check_due or self._scorer.ensemble.costly:
                 self._free_caches(beam)
         return self._policy.results()
 
     def _start(self, sources: Sequence[Source]) -> Beam:
+        """Returns a beam with the empty hypothesis in each sentence's first slot."""
         # The token rules keep room for the end of sentence, whether or not it is forced.
         spare = 0 if self._policy.forces_ending else 1
         limits = [
@@ -91,47 +99,61 @@ class BeamSearch(Capturable):
             for number, source in enumerate(sources)
         ]
         columns = upload(limits, self._scorer.ensemble.device).split(1, 1)
-        sentence, min_length, max_length, max_run = columns
+        sentence, min_length, max_length, max_nonterminals = columns
         state = self._scorer.roots[:, None].repeat(1, self._policy.slots)
         total = torch.full(state.shape, FORBIDDEN, device=state.device)
-        finished = total[:, : self._policy.settings.width].clone()
+        finished_scores = total[:, : self._policy.settings.width].clone()
         total[:, 0] = 0
         zeros = torch.zeros_like(state)
         beam = Beam(
-            sentence, min_length, max_length, max_run, finished, state, total, zeros, zeros, zeros
+            sentence,
+            min_length,
+            max_length,
+            max_nonterminals,
+            finished_scores,
+            state,
+            total,
+            length=zeros,
+            nonterminal_run=zeros,
+            phase=zeros,
         )
-        return beam._replace(memory=self._policy.first_memory(beam))
+        return beam._replace(memory=self._policy.initial_memory(beam))
 
     def _step(self, beam: Beam, run: Run) -> Beam:
         if self._inner_search is None:
             return run(self._score_and_advance, beam)
         # The depth of an inner search depends on the data, so it stands between two graphs.
-        scores = run(self._outer_scores, beam)
+        scores = run(self._score_densely, beam)
         scores = self._scorer.add_search(self._inner_search, beam.state, beam.total, scores, run)
-        return run(self._advance_by, beam, scores)
+        return run(self._advance_densely, beam, scores)
+
+    # A graph is known by its function's name, and only tensors may go in and out of it.
 
     def _score_and_advance(self, beam: Beam) -> Beam:
         return self._advance(beam, self._score(beam))
 
-    def _outer_scores(self, beam: Beam) -> Tensor:
+    def _score_densely(self, beam: Beam) -> Tensor:
         return self._score(beam).dense()
 
-    def _advance_by(self, beam: Beam, scores: Tensor) -> Beam:
+    def _advance_densely(self, beam: Beam, scores: Tensor) -> Beam:
         return self._advance(beam, NextScores.of_dense(scores))
 
     def _score(self, beam: Beam) -> NextScores:
-        """The next tokens' scores under the token rules, without the costly predictors."""
+        """Scores all next tokens by the cheap predictors, and applies the token rules."""
         rows = self.live_rows(beam.is_live.flatten())
         states = self._live_states(beam).flatten()[rows]
         mask_ids = self._rules.mask_ids(
             beam.phase,
             may_end=beam.length >= beam.min_length,
             text_left=beam.max_length - 1 - beam.length,
-            nonterminals_left=beam.max_run - beam.run,
+            nonterminals_left=beam.max_nonterminals - beam.nonterminal_run,
         ).flatten()[rows]
+        # A lone model's logits are passed on as they are, to be normalised where they are read.
+        # With non-terminals they cannot be, since the text credit has to change some scores.
         model = self._scorer.lone_model
         suppressed = model.suppressed if model else None
-        if suppressed is not None and self._policy.reads_logits and not self._has_nonterminals:
+        accepts_logits = self._policy.reads_logits and not self._rules.has_nonterminals
+        if suppressed is not None and accepts_logits:
             masks = self._rules.masks_suppressing(suppressed)
             logits = self._scorer.logits(states)
             return NextScores(logits, rows, beam.total.shape, masks, mask_ids, are_logits=True)
@@ -140,54 +162,57 @@ class BeamSearch(Capturable):
         return NextScores(scores, rows, beam.total.shape)
 
     def _advance(self, beam: Beam, scores: NextScores) -> Beam:
-        total, parent, token, finished, memory = self._policy.select(beam, scores)
+        """Returns the next beam, in which the sentences that are done have only empty slots."""
+        total, parent, token, finished_scores, memory = self._policy.select(beam, scores)
         is_live = total > FORBIDDEN
         is_nonterminal = self._rules.is_nonterminal[token]
         beam = beam._replace(
-            finished=finished,
+            finished_scores=finished_scores,
             memory=memory,
-            state=self._extended(beam, parent, token, is_live),
+            state=self._next_states(beam, parent, token, is_live),
             total=total,
             length=beam.length.gather(1, parent) + (is_live & ~is_nonterminal),
-            run=(beam.run.gather(1, parent) + 1) * is_nonterminal,
+            nonterminal_run=(beam.nonterminal_run.gather(1, parent) + 1) * is_nonterminal,
+            # An empty slot's token may be invalid, and its phase must still be a usable index.
             phase=self._rules.next_phase[beam.phase.gather(1, parent), token].clamp_(min=0),
         )
         if self._trail is not None:
             sentence = beam.sentence.expand_as(is_live)
             self._trail.append(Visits(sentence[is_live], beam.state[is_live], total[is_live]))
-        goes_on = self._policy.goes_on(beam)
-        return beam._replace(total=total.masked_fill(~goes_on, FORBIDDEN))
+        is_open = self._policy.should_continue(beam)
+        return beam._replace(total=total.masked_fill(~is_open, FORBIDDEN))
 
-    def _extended(self, beam: Beam, parent: Tensor, token: Tensor, goes_on: Tensor) -> Tensor:
-        """The next beam's states. A slot that does not go on keeps its parent's."""
-        rows = self.live_rows(goes_on.flatten())
+    def _next_states(self, beam: Beam, parent: Tensor, token: Tensor, is_live: Tensor) -> Tensor:
+        """Extends the parents' states by the tokens. A slot that is not live keeps its parent's."""
+        rows = self.live_rows(is_live.flatten())
         states = self._live_states(beam).gather(1, parent).flatten()
         states[rows] = self._scorer.extend(states[rows], token.flatten()[rows])
-        return states.view_as(parent).where(goes_on, beam.state.gather(1, parent))
+        return states.view_as(parent).where(is_live, beam.state.gather(1, parent))
 
     def _live_states(self, beam: Beam) -> Tensor:
         """An empty slot's state may have been freed, so the first root stands in for it."""
         return beam.state.masked_fill(~beam.is_live, 0)
 
     def _resized(self, beam: Beam, open_sentences: int) -> Beam:
-        """Drops the sentences that are done. A fixed shape has a few sizes, each with its graph."""
+        """Drops the sentences that are done.
+
+        Each fixed shape needs a graph of its own, so there the batch is padded to a power of two.
+        A row of padding repeats the last open sentence, with all its slots empty.
+        """
         size = power_of_two(open_sentences) if self.is_fixed else open_sentences
         if size == len(beam.sentence):
             return beam
         open_first = (~beam.is_live.any(1)).byte().argsort(stable=True)
-        rows = torch.arange(size, device=open_first.device)
-        is_padding = rows >= open_sentences
-        rows = open_first[rows.clamp(max=open_sentences - 1)]
-        beam = tree_map(lambda column: column.index_select(0, rows), beam)
+        new_rows = torch.arange(size, device=open_first.device)
+        is_padding = new_rows >= open_sentences
+        old_rows = open_first[new_rows.clamp(max=open_sentences - 1)]
+        beam = tree_map(lambda field: field.index_select(0, old_rows), beam)
         return beam._replace(total=beam.total.masked_fill(is_padding[:, None], FORBIDDEN))
 
     def _free_caches(self, beam: Beam) -> None:
         needed = [self._scorer.roots[:1], self._live_states(beam).flatten()]
-        # A lone model's score is the total. Other members will score the finished outputs again.
+        # The results give each predictor's score. A lone model's is the total, but those of an
+        # ensemble are worked out again, from the finished hypotheses' caches.
         if self._scorer.lone_model is None:
             needed.append(self._policy.endings.states)
         self._scorer.retain(torch.cat(needed))
-
-    @property
-    def _has_nonterminals(self) -> bool:
-        return bool(len(self._rules.nonterminals))

@@ -36,9 +36,11 @@ _RETAIN_EVERY = 8192
 class Heuristic(Protocol):
     """Upper bounds on what paths can still gain, in a space with no epsilon moves."""
 
-    def from_any_state(self, steps_left: Tensor) -> Tensor: ...
+    def from_any_state(self, steps_left: Tensor) -> Tensor:
+        """Returns a bound that holds for children whose states are not yet made."""
 
-    def from_states(self, states: Tensor, steps_left: Tensor) -> Tensor: ...
+    def from_states(self, states: Tensor, steps_left: Tensor) -> Tensor:
+        """Returns a bound for each of these states."""
 
 
 class Outcome(NamedTuple):
@@ -55,7 +57,7 @@ class _Paths(NamedTuple):
     upper_bound: Tensor  # on the final total, through any child that is not yet in the queue
     width: Tensor  # how many of its best children its next expansion makes
     length: Tensor  # tokens that spell text
-    run: Tensor  # non-terminals since the last of those
+    nonterminal_run: Tensor  # non-terminals since the last of those
     phase: Tensor  # of the token rules
     has_ended: Tensor
 
@@ -76,7 +78,7 @@ class BestFirstSearch:
     length_penalty: float = 0.0
     # Gives equal keys to the states of complete paths that count as one output.
     identify: Callable[[Tensor], Sequence[Hashable]] = Tensor.tolist
-    usable: Tensor | None = None  # (B, V): each sentence's own tokens
+    usable: Tensor | None = None  # (B, V): the tokens that each sentence may use
     heuristic: Heuristic | None = None  # with None, no move may score above zero
     lower_bound: float = FORBIDDEN  # an output must score more than this
     tolerance: float = TOLERANCE  # and must beat another by this much to displace it
@@ -91,10 +93,10 @@ class BestFirstSearch:
         """`known` has the scores of outputs found before, and `spent` the nodes used before."""
         known = known or [{}] * len(sources)
         nbests = [NBestList(self.nbest, scores, self.tolerance) for scores in known]
-        return _Run(self, space, sources, nbests, spent or [0] * len(sources)).search()
+        return _BatchSearch(self, space, sources, nbests, spent or [0] * len(sources)).search()
 
 
-class _Run:
+class _BatchSearch:
     def __init__(
         self,
         search: BestFirstSearch,
@@ -109,63 +111,78 @@ class _Run:
         self._spent = space.roots.new_tensor(spent)
         self._min_length = space.roots.new_tensor([source.min_length for source in sources])
         self._max_length = space.roots.new_tensor([source.max_length for source in sources])
-        self._max_run = space.roots.new_tensor([source.max_nonterminals for source in sources])
-        # The score that a path must beat, and the best bound of one that the budget has lost.
-        self._thresholds = space.root_scores().new_tensor([self._threshold(n) for n in nbests])
-        self._best_lost = torch.full_like(self._thresholds, FORBIDDEN)
+        self._max_nonterminals = space.roots.new_tensor(
+            [source.max_nonterminals for source in sources]
+        )
+        # For each sentence, these are the score that a path must beat, and the best upper bound
+        # of a path that was pruned for lack of budget.
+        thresholds = [self._threshold(nbest) for nbest in nbests]
+        self._thresholds = space.root_scores().new_tensor(thresholds)
+        self._best_pruned = torch.full_like(self._thresholds, FORBIDDEN)
         self._best_totals: dict[tuple[int, bool], float] = {}
 
     def search(self) -> list[Outcome]:
         chunk_size = max(1, _MAX_DENSE_SCORES // len(self._search.vocabulary))
         since_retain = 0
-        due, waiting = self._pop(self._roots())
-        while len(due.state):
-            chunks = torch.arange(len(due.state), device=due.state.device).split(chunk_size)
-            children = _Paths.joined([self._expand(due.take(rows)) for rows in chunks])
+        popped, waiting = self._pop(self._roots())
+        while len(popped.state):
+            chunks = torch.arange(len(popped.state), device=popped.state.device).split(chunk_size)
+            children = _Paths.joined([self._expand(popped.take(rows)) for rows in chunks])
             # Of equal bounds the newest go first, so that a search without scores ends.
             queue = _Paths.joined([self._record_complete(children), waiting])
-            since_retain += len(due.state)
+            since_retain += len(popped.state)
             if since_retain > _RETAIN_EVERY:
                 self._space.retain(torch.cat([queue.state, self._space.roots]))
                 since_retain = 0
-            due, waiting = self._pop(queue)
-        columns = self._best_lost, self._best_lost <= self._thresholds, self._spent
-        rows = zip(self._nbests, *(column.tolist() for column in columns), strict=True)
-        return [Outcome(nbest.best_first(), *values) for nbest, *values in rows]
+            popped, waiting = self._pop(queue)
+        is_proven = self._best_pruned <= self._thresholds
+        finished = [nbest.best_first() for nbest in self._nbests]
+        columns = finished, self._best_pruned.tolist(), is_proven.tolist(), self._spent.tolist()
+        return [Outcome(*fields) for fields in zip(*columns, strict=True)]
 
     def _roots(self) -> _Paths:
         states = self._space.roots
         totals = self._space.root_scores()
         zeros = torch.zeros_like(states)
-        sentences = torch.arange(len(states), device=states.device)
-        widths = zeros + _FIRST_WIDTH
-        roots = _Paths(sentences, states, totals, totals, widths, zeros, zeros, zeros, zeros > 0)
+        roots = _Paths(
+            sentence=torch.arange(len(states), device=states.device),
+            state=states,
+            total=totals,
+            upper_bound=totals,
+            width=zeros + _FIRST_WIDTH,
+            length=zeros,
+            nonterminal_run=zeros,
+            phase=zeros,
+            has_ended=zeros > 0,
+        )
         return self._with_heuristic(roots)
 
     def _pop(self, queue: _Paths) -> tuple[_Paths, _Paths]:
-        """The paths to expand in this round, and those that wait. The rest are dropped."""
+        """Returns the paths to expand in this round, and those that wait. The rest are dropped."""
         bounds = self._score_bounds(queue)
         viable = where(bounds > self._thresholds[queue.sentence])
         order = viable[best_in_groups(queue.sentence[viable], bounds[viable], len(bounds))]
         sentence = queue.sentence[order]
         rank = places_in_groups(sentence)
 
-        is_lost = rank >= (self._search.max_nodes - self._spent)[sentence]
-        best_lost = group_maxima(sentence[is_lost], bounds[order[is_lost]], len(self._nbests))
-        self._best_lost = self._best_lost.maximum(best_lost)
+        # A path that ranks below the nodes left in the budget could never be expanded.
+        is_pruned = rank >= (self._search.max_nodes - self._spent)[sentence]
+        pruned_bounds = bounds[order[is_pruned]]
+        best_pruned = group_maxima(sentence[is_pruned], pruned_bounds, len(self._nbests))
+        self._best_pruned = self._best_pruned.maximum(best_pruned)
 
         # Rounds grow with the work done, so that a long search makes large batches.
         round_sizes = (self._spent // 4).clamp(_FEWEST_PER_ROUND, _MOST_PER_ROUND)
-        is_due = (rank < round_sizes[sentence]) & ~is_lost
-        self._spent += torch.bincount(sentence[is_due], minlength=len(self._nbests))
-        return queue.take(order[is_due]), queue.take(order[~is_due & ~is_lost])
+        is_popped = (rank < round_sizes[sentence]) & ~is_pruned
+        self._spent += torch.bincount(sentence[is_popped], minlength=len(self._nbests))
+        return queue.take(order[is_popped]), queue.take(order[~is_popped & ~is_pruned])
 
     def _expand(self, parents: _Paths) -> _Paths:
-        """Their best children, and the parents again where they have more."""
+        """Returns the parents' best children, and again each parent that has more children."""
         later_gain = torch.zeros_like(parents.total)
         if self._search.heuristic:
             later_gain = self._search.heuristic.from_any_state(self._steps_left(parents) - 1)
-        floors = self._least_totals(parents) - parents.total - later_gain
+        floors = self._total_floors(parents) - parents.total - later_gain
         token_bounds, epsilons = self._space.expand(parents.state, floors)
         self._forbid(token_bounds, parents)
 
@@ -183,7 +200,8 @@ class _Run:
             children.append(self._after_tokens(parents.take(rows[row]), tokens[row, column]))
             if best.shape[1] > width:
                 rest = parents.take(rows)
-                bound = rest.upper_bound.minimum(rest.total + best[:, width] + later_gain[rows])
+                next_child_bound = rest.total + best[:, width] + later_gain[rows]
+                bound = rest.upper_bound.minimum(next_child_bound)
                 rest = rest._replace(upper_bound=bound, width=rest.width * _WIDTH_GROWTH)
                 requeued.append(rest.take(where(is_viable[:, width])))
         kept = self._recombine(self._with_heuristic(_Paths.joined(children)))
@@ -198,7 +216,7 @@ class _Run:
                 paths.phase,
                 may_end=paths.length >= self._min_length[paths.sentence],
                 text_left=self._max_length[paths.sentence] - 1 - paths.length,
-                nonterminals_left=self._max_run[paths.sentence] - paths.run,
+                nonterminals_left=self._max_nonterminals[paths.sentence] - paths.nonterminal_run,
             )
 
     def _after_moves(self, parents: _Paths, moves: Moves) -> _Paths:
@@ -218,7 +236,7 @@ class _Run:
         is_nonterminal = rules.is_nonterminal[tokens]
         return paths._replace(
             length=paths.length + (~is_nonterminal & ~has_ended),
-            run=torch.where(is_nonterminal, paths.run + 1, 0),
+            nonterminal_run=torch.where(is_nonterminal, paths.nonterminal_run + 1, 0),
             phase=rules.next_phase[paths.phase, tokens],
         )
 
@@ -248,9 +266,10 @@ class _Run:
         ends = paths.take(where(is_complete))
         truncated = ends.length + 1 >= self._max_length[ends.sentence]
         columns = ends.sentence, self._score_bounds(ends), ends.state, truncated, ends.total
-        keys = self._search.identify(ends.state)
-        for key, sentence, *values in zip(keys, *(each.tolist() for each in columns), strict=True):
-            self._nbests[sentence].add(key, Finished(*values))
+        rows = zip(*(column.tolist() for column in columns), strict=True)
+        for key, row in zip(self._search.identify(ends.state), rows, strict=True):
+            sentence, score, state, is_truncated, total = row
+            self._nbests[sentence].add(key, Finished(score, state, is_truncated, total))
         for sentence in ends.sentence.unique().tolist():
             self._thresholds[sentence] = self._threshold(self._nbests[sentence])
         return paths.take(where(~is_complete))
@@ -259,14 +278,14 @@ class _Run:
         return max(nbest.prune(), self._search.lower_bound)
 
     def _steps_left(self, paths: _Paths) -> Tensor:
-        """The most tokens that each path can still read, with the end of sentence."""
+        """Returns the most tokens that each path can still read, with the end of sentence."""
         steps = self._max_length[paths.sentence] - paths.length
         if self._search.vocabulary.nonterminals:
-            steps *= 1 + self._max_run[paths.sentence]
+            steps *= 1 + self._max_nonterminals[paths.sentence]
         return steps
 
     def _divisors(self, paths: _Paths) -> Tensor:
-        """The (2, N) length penalties of each path's shortest and longest completion."""
+        """Returns the (2, N) length penalties of each path's shortest and longest completion."""
         shortest = paths.length + 1
         longest = torch.where(paths.has_ended, shortest, self._max_length[paths.sentence])
         return torch.stack([shortest, longest]).to(paths.total) ** self._search.length_penalty
@@ -276,9 +295,12 @@ class _Run:
             return paths.upper_bound
         return (paths.upper_bound / self._divisors(paths)).amax(0)
 
-    def _least_totals(self, paths: _Paths) -> Tensor:
-        """The final total that makes a child worth queuing. Below a lost path, it would be lost."""
-        least = self._thresholds.maximum(self._best_lost - TOLERANCE)[paths.sentence]
+    def _total_floors(self, paths: _Paths) -> Tensor:
+        """Returns the final total that a child must be able to reach, to be worth queuing.
+
+        One that ranks below a pruned path would be pruned too.
+        """
+        least = self._thresholds.maximum(self._best_pruned - TOLERANCE)[paths.sentence]
         if not self._search.length_penalty:
             return least
         return (least * self._divisors(paths)).amin(0)

@@ -20,7 +20,8 @@ from wfstdec.core.protocol import FORBIDDEN
 class NextScores:
     """The scores of the tokens after the hypotheses of a beam.
 
-    Logits are normalised and masked only where they are read, which is at a few of them.
+    There is a row for each slot that was scored. Its `values` may be raw logits, and the methods
+    normalise and mask only the few that they read. A policy mostly needs `top` or `dense`.
     """
 
     values: Tensor  # (N, V)
@@ -29,19 +30,28 @@ class NextScores:
     masks: Tensor | None = None  # (masks, V): true where a token is forbidden
     mask_ids: Tensor | None = None  # (N,)
     are_logits: bool = False
-    _tops: list[tuple[Tensor, Tensor]] = field(default_factory=list, init=False)
+    # The last entry is the widest result of `top_of_rows` so far.
+    _cached_tops: list[tuple[Tensor, Tensor]] = field(default_factory=list, init=False)
 
     @classmethod
     def of_dense(cls, scores: Tensor) -> Self:
+        """Wraps (B, K, V) scores."""
         values = scores.flatten(0, 1)
         return cls(values, torch.arange(len(values), device=values.device), scores.shape[:2])
 
+    @property
+    def vocabulary_size(self) -> int:
+        return self.values.shape[1]
+
+    def slots_and_tokens(self, candidates: Tensor) -> tuple[Tensor, Tensor]:
+        return candidates // self.vocabulary_size, candidates % self.vocabulary_size
+
     def dense(self) -> Tensor:
-        """All the (B, K, V) scores. They may share their memory with `values`."""
+        """Returns all the (B, K, V) scores. They may share their memory with `values`."""
         return self.spread(self.by_row(), FORBIDDEN)
 
     def by_row(self) -> Tensor:
-        """The same as (N, V)."""
+        """Returns all the (N, V) scores. They may share their memory with `values`."""
         scores = self.values
         if self.are_logits:
             scores = scores.float().log_softmax(1)
@@ -50,41 +60,55 @@ class NextScores:
         return scores
 
     def penalise(self, tokens: Tensor, penalties: Tensor) -> None:
-        """Lowers some tokens' scores by each sentence's (B, 1) penalty. Logits cannot take this."""
+        """Lowers some tokens' scores by each sentence's (B, 1) penalty. They must not be logits."""
         by_row = penalties.index_select(0, self.slots // self.shape[1])
         self.values.index_add_(1, tokens, by_row.expand(-1, len(tokens)), alpha=-1)
 
     def top(self, totals: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """The (B, C) best sums of a slot's total and a token's score, and their candidates.
+        """Returns the (B, C) best sums of a slot's total and a token's score, and their candidates.
 
         It reads the values once: the best lie in the blocks of tokens that have the best maxima.
         """
-        width, size = self.shape[1], self.values.shape[1]
-        if size // BLOCK * width < 4 * count:
+        width = self.shape[1]
+        size = self.vocabulary_size
+        has_few_blocks = size // BLOCK * width < 4 * count
+        if has_few_blocks:
             return (self.dense() + totals[:, :, None]).flatten(1).topk(min(count, width * size))
         if has_quick_top(totals.device, count):
-            scores, tokens = self.top_of_rows(count)
-            sums = self.spread(scores, FORBIDDEN) + totals[:, :, None]
-            best, order = sums.flatten(1).topk(count)
-            return best, order // count * size + self.spread(tokens, 0).flatten(1).gather(1, order)
+            return self._top_through_rows(totals, count)
+        return self._top_through_blocks(totals, count)
 
+    def _top_through_rows(self, totals: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        scores, tokens = self.top_of_rows(count)
+        sums = self.spread(scores, FORBIDDEN) + totals[:, :, None]
+        best, order = sums.flatten(1).topk(count)
+        slot = order // count
+        token = self.spread(tokens, 0).flatten(1).gather(1, order)
+        return best, slot * self.vocabulary_size + token
+
+    def _top_through_blocks(self, totals: Tensor, count: int) -> tuple[Tensor, Tensor]:
         maxima, normalisers = self._reduced
-        maxima = (maxima - normalisers[:, None])[self.rows]
+        maxima = (maxima - normalisers[:, None])[self.rows]  # (B, K, blocks)
+        blocks_per_row = maxima.shape[2]
         blocks = maxima.add_(totals[:, :, None]).flatten(1).topk(count, sorted=False).indices
-        slot = blocks // maxima.shape[2]  # (B, C)
-        sums, tokens = self._in_blocks(self.rows.gather(1, slot), blocks % maxima.shape[2])
-        best, order = sums.add_(totals.gather(1, slot)[:, :, None]).flatten(1).topk(count)
-        return best, slot.gather(1, order // BLOCK) * size + tokens.flatten(1).gather(1, order)
+        block_slot = blocks // blocks_per_row  # (B, C)
+        scores, tokens = self._in_blocks(self.rows.gather(1, block_slot), blocks % blocks_per_row)
+        sums = scores.add_(totals.gather(1, block_slot)[:, :, None])
+        best, order = sums.flatten(1).topk(count)
+        slot = block_slot.gather(1, order // BLOCK)
+        token = tokens.flatten(1).gather(1, order)
+        return best, slot * self.vocabulary_size + token
 
     def top_of_rows(self, count: int) -> tuple[Tensor, Tensor]:
-        """The (N, C) best scores of each row, and their tokens."""
-        if not self._tops or self._tops[-1][0].shape[1] < count:
-            self._tops.append(self._top_of_rows(count))
-        best, tokens = self._tops[-1]
+        """Returns the (N, C) best scores of each row, and their tokens."""
+        cached = self._cached_tops
+        if not cached or cached[-1][0].shape[1] < count:
+            cached.append(self._top_of_rows(count))
+        best, tokens = cached[-1]
         return best[:, :count], tokens[:, :count]
 
     def _top_of_rows(self, count: int) -> tuple[Tensor, Tensor]:
-        size = self.values.shape[1]
+        size = self.vocabulary_size
         if size // BLOCK < 2 * count:
             return self.by_row().topk(min(count, size))
         maxima, normalisers = self._reduced
@@ -98,17 +122,18 @@ class NextScores:
         return best, tokens.flatten(1).gather(1, order)
 
     def at(self, rows: Tensor, tokens: Tensor) -> Tensor:
-        """The scores of single tokens. The two arguments broadcast."""
-        size = self.values.shape[1]
+        """Returns the scores of single tokens. The two arguments broadcast."""
+        size = self.vocabulary_size
         scores = self.values.take(rows * size + tokens).float()
         if self.are_logits:
-            scores -= self._reduced[1][rows]
+            _, normalisers = self._reduced
+            scores -= normalisers[rows]
         if self.masks is not None and self.mask_ids is not None:
             scores.masked_fill_(self.masks.take(self.mask_ids[rows] * size + tokens), FORBIDDEN)
         return scores
 
     def forbidding(self, mask: Tensor) -> Self:
-        """The same scores, without the tokens where an (N, V) or (V,) mask is true."""
+        """Returns the same scores, without the tokens where an (N, V) or (V,) mask is true."""
         if self.masks is not None and self.mask_ids is not None:
             masks = self.masks.index_select(0, self.mask_ids).logical_or_(mask)
         else:
@@ -121,7 +146,7 @@ class NextScores:
         return replace(self, values=values, slots=self.slots[rows], mask_ids=mask_ids)
 
     def spread(self, by_row: Tensor, fill: float) -> Tensor:
-        """From (N, ...) to (B, K, ...)."""
+        """Lays (N, ...) values out as (B, K, ...), with `fill` in the slots that have no row."""
         if len(by_row) < self.shape.numel():
             empty = by_row.new_full((self.shape.numel(), *by_row.shape[1:]), fill)
             by_row = empty.index_copy_(0, self.slots, by_row)
@@ -138,8 +163,8 @@ class NextScores:
         return reduce_rows(self.values, self.masks, self.mask_ids, normalise=self.are_logits)
 
     def _in_blocks(self, rows: Tensor, blocks: Tensor) -> tuple[Tensor, Tensor]:
-        """The scores and the tokens of some blocks, along a new last axis."""
-        size = self.values.shape[1]
+        """Returns the scores and the tokens of some blocks, along a new last axis."""
+        size = self.vocabulary_size
         tokens = blocks[:, :, None] * BLOCK + torch.arange(BLOCK, device=blocks.device)
         is_past_end = tokens >= size  # The last block may be short.
         tokens.clamp_(max=size - 1)
@@ -147,7 +172,7 @@ class NextScores:
 
 
 def top(totals: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """`NextScores.top` of (B, K, V) scores."""
+    """Applies `NextScores.top` to (B, K, V) scores."""
     return NextScores.of_dense(scores).top(totals, count)
 
 
@@ -157,7 +182,7 @@ def add_costly_scores(
     """Completes (N, V) cheap scores in place. Any below its row's floor may become forbidden."""
     if scorer.ensemble.costly:
         needed = floors[:, None] - scores
-        asked = (scores > FORBIDDEN) & (needed <= scorer.ensemble.highest_costly_step)
-        rows, tokens = asked.nonzero().unbind(1)
-        scores.masked_fill_(~asked, FORBIDDEN)
-        scores[asked] += scorer.costly_scores(states[rows], tokens, needed[asked].float())
+        may_reach = (scores > FORBIDDEN) & (needed <= scorer.ensemble.highest_costly_step)
+        rows, tokens = may_reach.nonzero().unbind(1)
+        scores.masked_fill_(~may_reach, FORBIDDEN)
+        scores[may_reach] += scorer.costly_scores(states[rows], tokens, needed[may_reach].float())

@@ -16,7 +16,7 @@ _NO_SENTENCE = -1
 class Finished(NamedTuple):
     score: float
     state: int  # before the end of sentence
-    truncated: bool
+    truncated: bool  # It reached the length limit.
     total: float = 0.0  # before the length penalty
     length: int = 0  # that the penalty divides by
     column: int = 0  # among its step's candidates, which in sampling is the number of the draw
@@ -38,7 +38,7 @@ class Endings(Capturable):
 
     def add(
         self,
-        ends: Tensor,
+        is_end: Tensor,
         *,
         sentence: Tensor,
         state: Tensor,
@@ -47,23 +47,31 @@ class Endings(Capturable):
         score: Tensor,
         total: Tensor,
     ) -> None:
-        """Records the hypotheses where `ends` is true. The columns broadcast to its shape."""
-        sentence = sentence.expand_as(ends).masked_fill(~ends, _NO_SENTENCE)
-        state = state.masked_fill(~ends, 0)
-        bits = [column.float().contiguous().view(torch.int32).long() for column in (score, total)]
-        column = torch.arange(ends.shape[1], device=ends.device).expand_as(ends)
-        rows = torch.stack([sentence, state, truncated.long(), length, column, *bits], 2).flatten(
-            0, 1
-        )
-        self._table.append(rows[self.live_rows(ends.flatten())])
+        """Records the hypotheses where `is_end` is true. The other tensors have its shape.
+
+        `sentence` may be a single column.
+        """
+        # With fixed shapes every row is stored, so those that do not end are marked as void.
+        sentence = sentence.expand_as(is_end).masked_fill(~is_end, _NO_SENTENCE)
+        state = state.masked_fill(~is_end, 0)
+        column = torch.arange(is_end.shape[1], device=is_end.device).expand_as(is_end)
+        fields = [sentence, state, truncated.long(), length, column, _bits(score), _bits(total)]
+        rows = torch.stack(fields, 2).flatten(0, 1)
+        self._table.append(rows[self.live_rows(is_end.flatten())])
 
     def read(self) -> list[list[Finished]]:
-        """Each sentence's endings, in the order that they came. A policy may edit the lists."""
+        """Returns each sentence's endings, in the order that they came. It waits for the device."""
         rows = self._table.rows[self._rows_read : len(self._table)].cpu()
         self._rows_read = len(self._table)
         rows = rows[rows[:, _SENTENCE] != _NO_SENTENCE]
         integers = rows[:, :_SCORE].tolist()
         floats = rows[:, _SCORE:].int().view(torch.float32).tolist()
-        for (sentence, state, cut, *counts), (score, total) in zip(integers, floats, strict=True):
-            self._by_sentence[sentence].append(Finished(score, state, bool(cut), total, *counts))
+        for fields, (score, total) in zip(integers, floats, strict=True):
+            sentence, state, truncated, length, column = fields
+            ending = Finished(score, state, bool(truncated), total, length, column)
+            self._by_sentence[sentence].append(ending)
         return self._by_sentence
+
+
+def _bits(values: Tensor) -> Tensor:
+    return values.float().contiguous().view(torch.int32).long()

@@ -13,11 +13,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wfstdec.core.ensemble import Member
+from wfstdec.core.ensemble import EnsembleScorer
 from wfstdec.core.guide import (
-    BYTE_PRICE,
+    NATS_PER_BYTE,
     NO_TOKEN,
     ConstraintProgress,
+    Guide,
     GuidingPredictor,
     joint_progress,
 )
@@ -27,10 +28,12 @@ from wfstdec.search.policy import Beam, Policy
 from wfstdec.search.shortlist import best_candidates
 
 NO_CANDIDATE = -1
-# Of the tokens that make progress, the likeliest, the longest and one between are proposed.
-_SUGGESTION_PRICES = (0.0, BYTE_PRICE, 1e3)
-# Of more than this many, as a list of rewards gives, only the best few are looked at.
-_LONG_LIST, _KEPT_OF_LIST = 1000, 8
+# A token that makes progress is rated by its score plus a bonus for each byte that it gains. These
+# three bonuses pick the likeliest, one between, and the longest.
+_BONUSES_PER_BYTE = (0.0, NATS_PER_BYTE, 1e3)
+# A list of rewards may suggest more tokens than this, and then only the best few are rated.
+_LONG_LIST = 1000
+_KEPT_OF_LONG_LIST = 8
 
 
 class Candidates(NamedTuple):
@@ -42,10 +45,26 @@ class Candidates(NamedTuple):
     progress: ConstraintProgress
 
 
-class Expansion:
-    """Each proposal is (B, some) candidates. `usable` has each sentence's own tokens, if given.
+class _Constraint(NamedTuple):
+    """A member of the ensemble that guides the search."""
 
-    With a (B, 1) `credit`, a token of text counts for that much more in the proposals.
+    predictor: GuidingPredictor
+    weight: float
+    guide: Guide
+    states: Tensor  # (N,): the guide's
+
+
+def guiding_predictors(scorer: EnsembleScorer) -> list[GuidingPredictor]:
+    predictors = (member.predictor for member in scorer.ensemble.members)
+    return [predictor for predictor in predictors if isinstance(predictor, GuidingPredictor)]
+
+
+class Expansion:
+    """A *proposal* is a (B, any) tensor of candidates, padded with `NO_CANDIDATE`.
+
+    `best_overall`, `best_of_each`, `endings`, `advancing` and `boundaries` make proposals, and
+    `scored` gives their totals. `usable` masks the tokens of each sentence, if they differ. With a
+    (B, 1) `credit`, a token of text counts for that much more in the proposals.
     """
 
     def __init__(
@@ -60,169 +79,200 @@ class Expansion:
         self._scorer = policy.scorer
         self._beam = beam
         self._credit = credit
-        self._size = scores.values.shape[1]
-        self._eos = self._scorer.ensemble.vocabulary.eos
-        self._states = self._by_row(beam.state.masked_fill(~beam.is_live, 0), scores)
-        self._guides = self._scorer.guides(self._states)
-        self._predictors = [_guiding(member) for member, _, _ in self._guides]
-        self._unconstrained = scores
-        # A candidate's total is made of `_models` and the guides' exact scores. `guided` has the
-        # part of those that is cheap, and serves only to propose.
-        self._models = self._masked(scores, usable)
-        self.guided = self._with_rows(self._models)
+        self._eos = policy.eos
+        self._states = beam.state.masked_fill(~beam.is_live, 0).take(scores.slots)  # (N,)
+        self._constraints: list[_Constraint] = []
+        for member, guide, states in self._scorer.guides(self._states):
+            assert isinstance(member.predictor, GuidingPredictor)
+            self._constraints.append(_Constraint(member.predictor, member.weight, guide, states))
+        self._unconstrained_scores = scores
+        # A candidate's total is made of `_model_scores` and the guides' exact scores.
+        # `proposal_scores` have only the cheap part of the guides'.
+        self._model_scores = self._masked(scores, usable)
+        self.proposal_scores = self._with_cheap_guide_scores(self._model_scores)
 
     @cached_property
     def progress(self) -> ConstraintProgress:
-        """The (B, K) hypotheses' own."""
-        parts = [guide.progress(states) for _, guide, states in self._guides]
-        return ConstraintProgress.of(self._models.spread(self._joint(parts), 0))
+        """The (B, K) progress of the present hypotheses."""
+        parts = [guide.progress(states) for _, _, guide, states in self._constraints]
+        return ConstraintProgress.of(self._model_scores.spread(self._joint_progress(parts), 0))
 
     def best_overall(self, totals: Tensor, count: int) -> Tensor:
-        """The `count` best that go on, and any endings among them."""
+        """Proposes the `count` best candidates that go on, and any endings among them."""
         if self._credit is not None:
             totals = totals + self._credit * self._beam.length
         if self._scorer.ensemble.costly:
-            states, dense = self._beam.state, self.guided.dense()
-            best, chosen = best_candidates(self._scorer, states, totals, dense, count)
+            dense = self.proposal_scores.dense()
+            best, chosen = best_candidates(self._scorer, self._beam.state, totals, dense, count)
         else:
-            best, chosen = self.guided.top(totals, count + totals.shape[1])
+            best, chosen = self.proposal_scores.top(totals, count + totals.shape[1])
         return chosen.masked_fill_(best == FORBIDDEN, NO_CANDIDATE)
 
     def best_of_each(self, count: int) -> Tensor:
-        """Without these, a hypothesis that has paid more than the rest would have no way on."""
-        return self._proposed(*self._top_of_rows(self.guided, self._states, count))
+        """Proposes each hypothesis's `count` best tokens, and one more in case one is the end.
+
+        Without these, a hypothesis that has paid more than the rest would have no way on.
+        """
+        if self._scorer.ensemble.costly:
+            # Each row is treated as a sentence with a beam of one.
+            states = self._states[:, None]
+            totals = torch.zeros(len(states), 1, device=states.device)
+            dense = self.proposal_scores.by_row()[:, None]
+            best, tokens = best_candidates(self._scorer, states, totals, dense, count)
+        else:
+            best, tokens = self.proposal_scores.top_of_rows(count + 1)
+        return self._proposal(tokens, best > FORBIDDEN)
 
     def endings(self) -> Tensor:
+        """Proposes the end of sentence for each hypothesis."""
         tokens = torch.full_like(self._states, self._eos)[:, None]
-        return self._proposed(torch.zeros_like(tokens), tokens)
+        return self._proposal(tokens, tokens != NO_TOKEN)
 
     def advancing(self) -> Tensor:
         tokens = self.advancing_tokens()
-        return self._proposed(torch.where(tokens == NO_TOKEN, FORBIDDEN, 0.0), tokens)
+        return self._proposal(tokens, tokens != NO_TOKEN)
 
     def advancing_tokens(self) -> Tensor:
-        """The (N, some) that lead towards an end, or a reward."""
-        # Each guide has its say, or a pattern's easy steps would hide those of a term.
-        by_guide = [self._suggested(*guide.advancing(states)) for _, guide, states in self._guides]
-        return torch.cat(by_guide, 1)
-
-    def _suggested(self, tokens: Tensor, gains: Tensor) -> Tensor:
-        if tokens.shape[1] > _LONG_LIST:
-            # The raw values rank a row's tokens as its scores do, and are quicker to read.
-            values = self.guided.values.gather(1, tokens.clamp(min=0)).add(gains, alpha=BYTE_PRICE)
-            kept = values.masked_fill_(tokens == NO_TOKEN, FORBIDDEN).topk(_KEPT_OF_LIST).indices
-            tokens, gains = tokens.gather(1, kept), gains.gather(1, kept)
-        scores = self.guided.at(self._row_numbers, tokens.clamp(min=0))
-        scores.masked_fill_(tokens == NO_TOKEN, FORBIDDEN)
-        ranks = torch.stack([scores.add(gains, alpha=price) for price in _SUGGESTION_PRICES], 1)
-        best, chosen = ranks.max(2)
-        return tokens.gather(1, chosen).masked_fill_(best == FORBIDDEN, NO_TOKEN)
+        """Returns a few tokens for each of the N rows that lead towards an end, or a reward."""
+        # Each guide has its own few, or a pattern's easy steps would hide those of a term.
+        suggestions = (guide.advancing(states) for _, _, guide, states in self._constraints)
+        return torch.cat([self._best_suggested(tokens, gains) for tokens, gains in suggestions], 1)
 
     def boundaries(self) -> Tensor:
         tokens = self.boundary_tokens()
-        return self._proposed(torch.where(tokens == NO_TOKEN, FORBIDDEN, 0.0), tokens)
+        return self._proposal(tokens, tokens != NO_TOKEN)
 
     def boundary_tokens(self) -> Tensor:
-        """After a term, the (N, 1) best token that ends its word, which a model may not want."""
-        rows = self._rows_where(self.progress.owes_boundary > 0)
-        every = torch.full_like(self._row_numbers, NO_TOKEN)
-        if not len(rows):
-            return every
-        within_word = ~self._predictors[0].breaks_word
-        best, tokens = self.guided.of_rows(rows).forbidding(within_word).top_of_rows(1)
-        return every.index_copy_(0, rows, tokens.masked_fill(best == FORBIDDEN, NO_TOKEN))
+        """After a term, returns the (N, 1) best token that ends its word.
 
-    def would_end(self, asked: Tensor) -> Tensor:
-        """Of the (B, K) hypotheses that are `asked` about, those that the models would end.
+        A model might otherwise run the term on into a longer word, which would not count.
+        """
+        rows = self._rows_where(self.progress.owes_boundary > 0)
+        by_row = torch.full_like(self._row_numbers, NO_TOKEN)
+        if not len(rows):
+            return by_row
+        is_within_word = ~self._breaks_word
+        best, tokens = self.proposal_scores.of_rows(rows).forbidding(is_within_word).top_of_rows(1)
+        return by_row.index_copy_(0, rows, tokens.masked_fill(best == FORBIDDEN, NO_TOKEN))
+
+    def would_end(self, mask: Tensor) -> Tensor:
+        """Marks the hypotheses of a (B, K) mask whose best token, unconstrained, is the end.
 
         A tie does not count, since with no model all tokens tie.
         """
-        scores, rows = self._unconstrained, self._rows_where(asked)
-        if scores is not self._models and not self._policy.is_fixed:
+        scores = self._unconstrained_scores
+        rows = self._rows_where(mask)
+        if scores is not self._model_scores and not self._policy.is_fixed:
             # An end that an allowed token beats is not worth a second look at all the tokens.
-            rows = rows[self._models.top_of_rows(1)[1][rows, 0] == self._eos]
+            _, best_allowed = self._model_scores.top_of_rows(1)
+            rows = rows[best_allowed[rows, 0] == self._eos]
             best, tokens = scores.of_rows(rows).top_of_rows(2)
         else:
-            best, tokens = (each.index_select(0, rows) for each in scores.top_of_rows(2))
-        ends = (tokens[:, 0] == self._eos) & (best[:, 0] > best[:, 1])
-        by_row = ends.new_zeros(len(self._states)).index_copy_(0, rows, ends)
-        return scores.spread(by_row, False) & asked
+            best, tokens = scores.top_of_rows(2)
+            best = best.index_select(0, rows)
+            tokens = tokens.index_select(0, rows)
+        is_end = (tokens[:, 0] == self._eos) & (best[:, 0] > best[:, 1])
+        by_row = is_end.new_zeros(len(self._states)).index_copy_(0, rows, is_end)
+        return scores.spread(by_row, False) & mask
 
     def banned_favourites(self) -> Tensor:
-        """The (B, K) tokens that the models like best, where they finish or end a banned word."""
-        tokens = self._unconstrained.top_of_rows(1)[1][:, 0]
-        is_within_word = ~self._predictors[0].breaks_word[tokens]
+        """Returns the models' (B, K) best tokens, where they finish or end a banned word.
+
+        It gives `NO_TOKEN` elsewhere, and where another constraint refuses the token anyway.
+        """
+        _, best_tokens = self._unconstrained_scores.top_of_rows(1)
+        tokens = best_tokens[:, 0]
+        is_within_word = ~self._breaks_word[tokens]
         is_banned = torch.zeros_like(is_within_word)
         is_refused_anyway = torch.zeros_like(is_within_word)
-        for member, guide, states in self._guides:
+        for predictor, _, guide, states in self._constraints:
             scores, progress = guide.peek(states, tokens)
-            if _guiding(member).bans:
-                is_finished = is_within_word & (ConstraintProgress.of(progress).distance > 0)
-                is_banned |= is_finished | (scores == FORBIDDEN)
+            if predictor.has_bans:
+                # A text cannot end on a banned word, so its distance is then above 0.
+                finishes_word = is_within_word & (ConstraintProgress.of(progress).distance > 0)
+                is_banned |= finishes_word | (scores == FORBIDDEN)
             else:
                 is_refused_anyway |= (scores == FORBIDDEN) & (tokens != self._eos)
         is_banned &= ~is_refused_anyway
-        return self._models.spread(tokens.where(is_banned, NO_TOKEN), NO_TOKEN)
+        return self._model_scores.spread(tokens.where(is_banned, NO_TOKEN), NO_TOKEN)
 
     def scored(self, proposals: Sequence[Tensor]) -> Candidates:
-        """Each distinct candidate's exact total, and its progress."""
-        numbers = torch.cat(list(proposals), 1).sort(1).values
-        is_missing = numbers == NO_CANDIDATE
-        is_missing[:, 1:] |= numbers[:, 1:] == numbers[:, :-1]
-        numbers.clamp_(min=0)
-        parent, token = numbers // self._size, numbers % self._size
-        row = self._models.rows.gather(1, parent)
-        total = self._beam.total.gather(1, parent) + self._models.at(row, token)
-        total.masked_fill_(is_missing, FORBIDDEN)
+        """Returns each distinct candidate, with its exact total and its progress."""
+        candidates = torch.cat(list(proposals), 1).sort(1).values
+        is_padding = candidates == NO_CANDIDATE
+        is_padding[:, 1:] |= candidates[:, 1:] == candidates[:, :-1]
+        parent, token = self._model_scores.slots_and_tokens(candidates.clamp_(min=0))
+        row = self._model_scores.rows.gather(1, parent)
+        total = self._beam.total.gather(1, parent) + self._model_scores.at(row, token)
+        total.masked_fill_(is_padding, FORBIDDEN)
 
-        asked = self._policy.live_rows((total > FORBIDDEN).flatten())
-        scores, progress = self._peek(row.take(asked), token.take(asked))
-        total.view(-1).index_add_(0, asked, scores)
-        every = progress.new_zeros(total.numel(), progress.shape[1]).index_copy_(0, asked, progress)
-        progress = every.unflatten(0, total.shape)
+        live = self._policy.live_rows((total > FORBIDDEN).flatten())
+        scores, live_progress = self._peek(row.take(live), token.take(live))
+        total.view(-1).index_add_(0, live, scores)
+        progress = live_progress.new_zeros(total.numel(), live_progress.shape[1])
+        progress = progress.index_copy_(0, live, live_progress).unflatten(0, total.shape)
         return Candidates(parent, token, total, ConstraintProgress.of(progress))
 
     def exact(self, rows: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """The whole scores of some rows' tokens, in any shape, and the progress after them."""
+        """Returns the full scores of some rows' tokens, in any shape, and the progress after."""
         scores, progress = self._peek(rows.flatten(), tokens.flatten())
-        whole = self._models.at(rows, tokens) + scores.view(tokens.shape)
-        return whole, progress.unflatten(0, tokens.shape)
+        full_scores = self._model_scores.at(rows, tokens) + scores.view(tokens.shape)
+        return full_scores, progress.unflatten(0, tokens.shape)
+
+    def _best_suggested(self, tokens: Tensor, gains: Tensor) -> Tensor:
+        """Picks from each row's suggested tokens the best under each of the bonuses."""
+        if tokens.shape[1] > _LONG_LIST:
+            # The raw values rank a row's tokens as its scores do, and are quicker to read.
+            values = self.proposal_scores.values.gather(1, tokens.clamp(min=0))
+            values = values.add(gains, alpha=NATS_PER_BYTE)
+            values.masked_fill_(tokens == NO_TOKEN, FORBIDDEN)
+            kept = values.topk(_KEPT_OF_LONG_LIST).indices
+            tokens = tokens.gather(1, kept)
+            gains = gains.gather(1, kept)
+        scores = self.proposal_scores.at(self._row_numbers, tokens.clamp(min=0))
+        scores.masked_fill_(tokens == NO_TOKEN, FORBIDDEN)
+        ratings = torch.stack([scores.add(gains, alpha=bonus) for bonus in _BONUSES_PER_BYTE], 1)
+        best, chosen = ratings.max(2)
+        return tokens.gather(1, chosen).masked_fill_(best == FORBIDDEN, NO_TOKEN)
 
     def _peek(self, rows: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
-        """All that the cheap predictors left out of some tokens' scores, and the progress."""
+        """Returns the guides' and the costly predictors' summed scores, and the progress."""
         total = torch.zeros(len(rows), device=rows.device)
         parts = []
-        for member, guide, states in self._guides:
+        for _, weight, guide, states in self._constraints:
             scores, progress = guide.peek(states.take(rows), tokens)
-            if member.weight != 1:
-                scores = scores.where(scores == FORBIDDEN, scores * member.weight)
+            if weight != 1:
+                scores = scores.where(scores == FORBIDDEN, scores * weight)
             total += scores
             parts.append(progress)
         if self._scorer.ensemble.costly:
             allowed = self._policy.live_rows(total > FORBIDDEN)
-            states, floors = self._states[rows[allowed]], torch.full_like(total[allowed], FORBIDDEN)
-            others = self._scorer.costly_scores(states, tokens[allowed], floors, with_guides=False)
-            total.index_add_(0, allowed, others)
-        return total, self._joint(parts)
+            states = self._states[rows[allowed]]
+            floors = torch.full_like(total[allowed], FORBIDDEN)
+            costly = self._scorer.costly_scores(states, tokens[allowed], floors, with_guides=False)
+            total.index_add_(0, allowed, costly)
+        return total, self._joint_progress(parts)
 
-    def _joint(self, parts: list[Tensor]) -> Tensor:
-        """`earned` and `offer` are weighted, and count only the guides that offer rewards."""
-        if any(predictor.has_offers for predictor in self._predictors):
-            for (member, _, _), stacked in zip(self._guides, parts, strict=True):
-                has_offers = _guiding(member).has_offers
+    def _joint_progress(self, parts: list[Tensor]) -> Tensor:
+        """Sums the guides' progress. If any has rewards, only those count in the reward fields."""
+        if any(constraint.predictor.has_offers for constraint in self._constraints):
+            for (predictor, weight, _, _), stacked in zip(self._constraints, parts, strict=True):
+                reward_weight = weight if predictor.has_offers else 0.0
                 progress = ConstraintProgress.of(stacked)
-                progress.earned.nan_to_num_(neginf=0).mul_(member.weight * has_offers)
-                progress.offer.mul_(member.weight * has_offers)
-                progress.to_reward.mul_(has_offers)
+                progress.score.nan_to_num_(neginf=0).mul_(reward_weight)
+                progress.offer.mul_(reward_weight)
+                progress.to_reward.mul_(predictor.has_offers)
         return parts[0] if len(parts) == 1 else joint_progress(torch.stack(parts, 1))
 
     def _masked(self, scores: NextScores, usable: Tensor | None) -> NextScores:
-        masks = [guide.forbidden(states) for _, guide, states in self._guides]
+        """Forbids what the guides' masks refuse, and the stand-ins that no guide has a use for."""
+        constraints = self._constraints
+        masks = [guide.forbidden(states) for _, _, guide, states in constraints]
         if usable is not None:
-            sentences = self._by_row(self._beam.sentence.expand(scores.shape), scores)
+            sentences = self._beam.sentence.expand(scores.shape).take(scores.slots)
             masks.append(~usable[sentences])
-        elif self._predictors[0].stand_ins:
-            wanted = [guide.wanted_stand_ins(states) for _, guide, states in self._guides]
+        elif constraints[0].predictor.stand_ins:
+            wanted = [guide.wanted_stand_ins(states) for _, _, guide, states in constraints]
             unwanted = ~torch.stack(wanted).any(0)
             scores.values[:, -unwanted.shape[1] :].masked_fill_(unwanted, FORBIDDEN)
         for mask in masks:
@@ -230,43 +280,33 @@ class Expansion:
                 scores = scores.forbidding(mask)
         return scores
 
-    def _with_rows(self, scores: NextScores) -> NextScores:
-        adding = [each for each in self._guides if _guiding(each[0]).adds_rows]
+    def _with_cheap_guide_scores(self, scores: NextScores) -> NextScores:
+        """Adds what the guides can tell of all tokens, and any credit. `scores` are not changed."""
+        adding = [constraint for constraint in self._constraints if constraint.predictor.adds_rows]
         if not adding and self._credit is None:
             return scores
-        guided = replace(scores, values=scores.values.clone())
-        for _, guide, states in adding:
-            guide.constrain(states, guided.values)
+        scores = replace(scores, values=scores.values.clone())
+        for constraint in adding:
+            constraint.guide.constrain(constraint.states, scores.values)
         if self._credit is not None:
-            guided.penalise(self._policy.settings.rules.nonterminals, self._credit)
-        return guided
+            scores.penalise(self._policy.settings.rules.nonterminals, self._credit)
+        return scores
 
-    def _top_of_rows(self, scores: NextScores, states: Tensor, count: int) -> tuple[Tensor, Tensor]:
-        """The `count` best tokens that go on, and one more, which may be the end."""
-        if not self._scorer.ensemble.costly:
-            return scores.top_of_rows(count + 1)
-        totals = torch.zeros(len(states), 1, device=states.device)
-        dense = scores.by_row()[:, None]
-        return best_candidates(self._scorer, states[:, None], totals, dense, count)
-
-    def _proposed(self, scores: Tensor, tokens: Tensor) -> Tensor:
-        """From (N, some) tokens, of which those that score minus infinity are left out."""
-        slots = self._models.slots % self._models.shape[1]
-        numbers = (tokens + slots[:, None] * self._size).where(scores > FORBIDDEN, NO_CANDIDATE)
-        return self._models.spread(numbers, NO_CANDIDATE).flatten(1)
+    def _proposal(self, tokens: Tensor, is_valid: Tensor) -> Tensor:
+        """Turns (N, any) tokens into a proposal."""
+        scores = self._model_scores
+        slots = scores.slots % scores.shape[1]
+        candidates = tokens + slots[:, None] * scores.vocabulary_size
+        return scores.spread(candidates.where(is_valid, NO_CANDIDATE), NO_CANDIDATE).flatten(1)
 
     def _rows_where(self, mask: Tensor) -> Tensor:
-        return self._policy.live_rows(self._by_row(mask, self._models))
+        """Returns the rows of the slots in a (B, K) mask, or all rows if shapes are fixed."""
+        return self._policy.live_rows(mask.take(self._model_scores.slots))
+
+    @property
+    def _breaks_word(self) -> Tensor:
+        return self._constraints[0].predictor.breaks_word
 
     @cached_property
     def _row_numbers(self) -> Tensor:
         return torch.arange(len(self._states), device=self._states.device)[:, None]
-
-    @staticmethod
-    def _by_row(by_slot: Tensor, scores: NextScores) -> Tensor:
-        return by_slot.take(scores.slots)
-
-
-def _guiding(member: Member) -> GuidingPredictor:
-    assert isinstance(member.predictor, GuidingPredictor)
-    return member.predictor

@@ -39,15 +39,15 @@ def forced_steps(
 def force(
     scorer: Scorer, sequences: Sequence[Sequence[int]], roots: Tensor | None = None
 ) -> ForcedScores:
-    """Scores a sequence from each root, and lets the scorer drop its caches of all else."""
+    """Scores a sequence from each root. The scorer may drop the caches of all its other states."""
     scores: list[list[float]] = [[] for _ in sequences]
     roots = scorer.roots if roots is None else roots
     states = roots.clone()
     for step in forced_steps(scorer, roots, sequences):
         states[step.rows] = step.states
         scorer.retain(states)
-        found = scorer.score(step.states, step.tokens[:, None])[:, 0]
-        for row, score in zip(step.rows, found.tolist(), strict=True):
+        step_scores = scorer.score(step.states, step.tokens[:, None])[:, 0]
+        for row, score in zip(step.rows, step_scores.tolist(), strict=True):
             scores[row].append(score)
     return ForcedScores(scores, states)
 
@@ -55,8 +55,10 @@ def force(
 def token_scores(
     predictor: Predictor, sources: Sequence[Source], sequences: Sequence[Sequence[int]]
 ) -> list[list[float]]:
-    """One sequence for each source. Each list ends with the score of the end of sentence."""
+    """Scores the tokens of one sequence for each source, and then the end of sentence."""
     ended = [[*ids, predictor.vocabulary.eos] for ids in sequences]
+    # Equal sources share a root, so that each is encoded once.
     numbers = {source: number for number, source in enumerate(dict.fromkeys(sources))}
     scorer = predictor.start(list(numbers))
-    return force(scorer, ended, scorer.roots[[numbers[source] for source in sources]]).scores
+    roots = scorer.roots[[numbers[source] for source in sources]]
+    return force(scorer, ended, roots).scores

@@ -9,7 +9,7 @@ from wfstdec.search.endings import Finished
 class NBestList:
     """Outputs with equal keys count as one. With no `size`, it keeps every output.
 
-    `known` has the scores of outputs found elsewhere. They take up places, but are not listed.
+    `known` has the scores of outputs found elsewhere. They count in `size`, but are not listed.
     """
 
     def __init__(self, size: int | None, known: Mapping[Hashable, float], tolerance: float) -> None:

@@ -14,7 +14,7 @@ _BITS = 23
 
 
 def mixed(keys: Tensor, numbers: Tensor) -> Tensor:
-    """A new key for each key and number, which broadcast."""
+    """Hashes each key and number, which broadcast, to a new key."""
     bits = keys + (numbers + 1) * _INCREMENT
     for shift, factor in _ROUNDS:
         bits = (bits ^ _shifted(bits, shift)).mul_(factor)
@@ -22,10 +22,13 @@ def mixed(keys: Tensor, numbers: Tensor) -> Tensor:
 
 
 def gumbel(keys: Tensor, numbers: Tensor) -> Tensor:
-    uniform = _shifted(mixed(keys, numbers), 64 - _BITS).to(torch.float32).add_(0.5) / 2**_BITS
+    """Returns standard Gumbel noise for each key and number, which broadcast."""
+    top_bits = _shifted(mixed(keys, numbers), 64 - _BITS)
+    # The half keeps the value off 0 and 1, where the noise would be infinite.
+    uniform = top_bits.to(torch.float32).add_(0.5) / 2**_BITS
     return uniform.log_().neg_().log_().neg_()
 
 
 def _shifted(bits: Tensor, count: int) -> Tensor:
-    """A logical shift: PyTorch's own copies the sign."""
-    return (bits >> count).bitwise_and_((1 << 64 - count) - 1)
+    """Shifts zeros in from the left. PyTorch's own shift copies the sign."""
+    return (bits >> count).bitwise_and_((1 << (64 - count)) - 1)

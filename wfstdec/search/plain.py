@@ -1,6 +1,6 @@
 """The usual policy of beam search: the K best candidates go on, as in transformers.
 
-Shapes: B open sentences, K slots in the beam, V tokens.
+Shapes: B open sentences, K slots in the beam.
 """
 
 import torch
@@ -13,95 +13,99 @@ from wfstdec.search.shortlist import best_candidates
 
 
 class PlainPolicy(Policy):
-    takes_the_best = True
+    """Keeps the K best scores of finished hypotheses in `Beam.finished_scores`, best first."""
+
+    selects_top_k = True
     reads_logits = True
 
     def select(self, beam: Beam, scores: NextScores) -> Selection:
         width = self.settings.width
         # Each hypothesis has one ending, so among 2K candidates there are K that go on.
         total, parent, token = self._candidates(beam, scores)
-        ends = (token == self._eos) & (total > FORBIDDEN)
-        # An ending counts only if it ranks among the K best candidates.
-        score = self._record(beam, ends[:, :width], parent[:, :width], total[:, :width])
-        finished = torch.cat([beam.finished, score], 1).topk(width).values
-        order = ends.byte().argsort(stable=True)[:, :width]
-        total = total.masked_fill(ends, FORBIDDEN).gather(1, order)
-        return Selection(total, parent.gather(1, order), token.gather(1, order), finished)
+        is_end = (token == self.eos) & (total > FORBIDDEN)
 
-    def goes_on(self, beam: Beam) -> Tensor:
+        # An ending counts only if it ranks among the K best candidates.
+        score = self.record_endings(beam, is_end[:, :width], parent[:, :width], total[:, :width])
+        finished_scores = torch.cat([beam.finished_scores, score], 1).topk(width).values
+
+        # The sort is stable, so this takes the K best that do not end, and keeps them in order.
+        chosen = is_end.byte().argsort(stable=True)[:, :width]
+        total = total.masked_fill(is_end, FORBIDDEN).gather(1, chosen)
+        return Selection(total, parent.gather(1, chosen), token.gather(1, chosen), finished_scores)
+
+    def should_continue(self, beam: Beam) -> Tensor:
+        """Applies the stop rule.
+
+        `first` stops when any hypothesis has finished. The other two stop when no live hypothesis
+        can beat the Kth best finished one. `safe` proves that by an upper bound, and
+        `transformers` goes by the score that a hypothesis has at its present length.
+        """
         if self.settings.stop == "first":
-            return (beam.finished[:, :1] == FORBIDDEN) & beam.is_live[:, :1]
+            return (beam.finished_scores[:, :1] == FORBIDDEN) & beam.is_live[:, :1]
         if self.settings.stop == "safe":
             reachable = self._upper_bounds(beam)
         else:
-            reachable = self._normalised(beam.total, beam.length.clamp(min=1))
-        return reachable.amax(1, keepdim=True) > beam.finished[:, -1:]
+            reachable = self.normalised(beam.total, beam.length.clamp(min=1))
+        return reachable.amax(1, keepdim=True) > beam.finished_scores[:, -1:]
 
     def _candidates(self, beam: Beam, scores: NextScores) -> tuple[Tensor, Tensor, Tensor]:
-        """The totals, parents and tokens of the 2K candidates that rank highest."""
-        rules = self.settings.rules
-        size = len(rules.is_nonterminal)
+        """Returns the totals, parents and tokens of the 2K best candidates, best first."""
         credit = self._text_credit(beam)
         if credit is None:
-            total, chosen = self._ranked(beam, beam.total, scores)
-            return total, chosen // size, chosen % size
+            return self._top_2k(beam, beam.total, scores)
 
+        # The credit is for each token of text, the new one included. Only differences matter, so
+        # it is enough to take it off the few non-terminals, and not add it to all other tokens.
+        rules = self.settings.rules
         scores.penalise(rules.nonterminals, credit)
-        rank, chosen = self._ranked(beam, beam.total + credit * beam.length, scores)
-        parent, token = chosen // size, chosen % size
-        earned = beam.length.gather(1, parent) - rules.is_nonterminal[token].long()
-        return rank - credit * earned, parent, token
+        credited, parent, token = self._top_2k(beam, beam.total + credit * beam.length, scores)
+        times_credited = beam.length.gather(1, parent) - rules.is_nonterminal[token].long()
+        return credited - credit * times_credited, parent, token
+
+    def _top_2k(
+        self, beam: Beam, totals: Tensor, scores: NextScores
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the 2K best sums of a total and a score, with their parents and tokens."""
+        if self.scorer.ensemble.costly:
+            sums, candidates = best_candidates(self.scorer, beam.state, totals, scores.dense())
+        else:
+            sums, candidates = scores.top(totals, 2 * self.settings.width)
+        parent, token = scores.slots_and_tokens(candidates)
+        return sums, parent, token
 
     def _text_credit(self, beam: Beam) -> Tensor | None:
-        """The (B, 1) nats that a token of text earns in a candidate's rank, if it earns any.
+        """Returns the (B, 1) nats that a token of text earns when candidates are ranked, if any.
 
         With non-terminals, hypotheses differ in how much text they have paid for, and those that
         put off a hard word would crowd out the rest. So each token of text earns back what one has
-        cost so far, which is how the length penalty will compare them.
+        cost so far, which is how the length penalty will compare them. No total includes this.
         """
-        has_nonterminals = len(self.settings.rules.nonterminals)
-        if not (self._length_share and self.settings.width > 1 and has_nonterminals):
-            return None
-        return self._mean_cost(beam)
+        settings = self.settings
+        if self._refund_share and settings.width > 1 and settings.rules.has_nonterminals:
+            return self._refund_per_token(beam)
+        return None
 
-    def _mean_cost(self, beam: Beam) -> Tensor:
-        """Of a token so far, as far as the length penalty gives it back. It is 0 once done."""
+    def _refund_per_token(self, beam: Beam) -> Tensor:
+        """Returns the (B, 1) nats that the length penalty gives back for one more token.
+
+        That is a share of the best hypothesis's mean cost per token, or 0 if no slot is live.
+        """
         mean_score = (beam.total / (beam.length + 1)).amax(1, keepdim=True)
-        return -self._length_share * mean_score.clamp(max=0).nan_to_num(neginf=0)
+        return -self._refund_share * mean_score.clamp(max=0).nan_to_num(neginf=0)
 
-    def _ranked(self, beam: Beam, totals: Tensor, scores: NextScores) -> tuple[Tensor, Tensor]:
-        """The 2K best sums of a total and a score, and their candidates."""
-        if self.scorer.ensemble.costly:
-            return best_candidates(self.scorer, beam.state, totals, scores.dense())
-        return scores.top(totals, 2 * self.settings.width)
-
-    def _record(self, beam: Beam, ends: Tensor, parent: Tensor, total: Tensor) -> Tensor:
-        """Records the candidates that end. Returns their scores, and minus infinity elsewhere."""
-        length = beam.length.gather(1, parent) + 1
-        score = self._normalised(total, length).masked_fill_(~ends, FORBIDDEN)
-        self.endings.add(
-            ends,
-            sentence=beam.sentence,
-            state=beam.state.gather(1, parent),
-            truncated=length >= beam.max_length,
-            length=length,
-            score=score,
-            total=total,
-        )
-        return score
+    @property
+    def _refund_share(self) -> float:
+        """The share of a token's mean cost that the length penalty gives back."""
+        return min(max(self.settings.length_penalty, 0), 1)
 
     def _upper_bounds(self, beam: Beam) -> Tensor:
-        """A bound on the final score of anything that grows from each hypothesis."""
+        """Returns a bound on the final score of anything that grows from each hypothesis."""
         total = beam.total
         highest_step = self.scorer.ensemble.step_range[1]
         if highest_step > 0:
-            steps = self._steps_to_write(beam.max_length - beam.length, beam)
+            steps = self.max_steps(beam.max_length - beam.length, beam)
             total = torch.where(beam.is_live, total + highest_step * steps, total)
-        ending_now = self._normalised(total, beam.length + 1)
-        ending_last = self._normalised(total, beam.max_length)
-        return ending_now.maximum(ending_last)
-
-    @property
-    def _length_share(self) -> float:
-        """How much of a token's mean cost the length penalty gives back."""
-        return min(max(self.settings.length_penalty, 0), 1)
+        # The signs of the total and of the penalty decide which of these is higher.
+        if_shortest = self.normalised(total, beam.length + 1)
+        if_longest = self.normalised(total, beam.max_length)
+        return if_shortest.maximum(if_longest)

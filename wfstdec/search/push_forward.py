@@ -1,4 +1,4 @@
-"""The policy of beam search under a lattice, in which hypotheses compete at equal places.
+"""The policy of beam search under a lattice, in which hypotheses compete at equal positions.
 
 Hypotheses of equal token count have read different amounts of a lattice, so by their totals alone,
 cheap short pieces would crowd out whole words. Here a candidate is *beaten* only by one that has
@@ -11,7 +11,7 @@ counts if it is likely to be better when it catches up. That orders candidates, 
 Shapes: B open sentences, K slots in the beam, C candidates, R rivals.
 """
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -24,104 +24,124 @@ from wfstdec.search.policy import Beam
 # A lattice's paths share few prefixes with a model's best guesses, so its beam is wider.
 EXTRA_SLOTS = 20
 # Each hypothesis proposes this many tokens, and more in a beam that has room for them.
-_MOST_TOKENS = 8
+_TOKENS_PER_HYPOTHESIS = 8
 _RIVALS_PER_SLOT = 4
 # A rival that is behind is expected to pay this share of the candidate's own cost for a byte.
-# It is under 1 because `remaining` counts a slot's longest word. It was chosen on a dev set.
+# It is under 1 because `remaining` counts the longest of the words that the lattice has at each
+# position. It was chosen on a dev set.
 _CATCH_UP_FACTOR = 0.5
-_MOST_PAIRS = 2**24
+_MAX_PAIRS_AT_ONCE = 2**24
 
 
-class _Standing(NamedTuple):
-    remaining: Tensor
-    debt: Tensor
-    total: Tensor
+class _Contestants(NamedTuple):
+    """What hypotheses are compared by. Each field has a row for each sentence."""
+
+    remaining: Tensor  # bytes of the lattice
+    pending: Tensor  # bytes of any terms
+    total: Tensor  # minus infinity in padding
     length: Tensor
 
+    def gather(self, columns: Tensor) -> Self:
+        return type(self)(*(field.gather(1, columns) for field in self))
 
-class _Memory(NamedTuple):
-    furthest: _Standing  # of the earlier hypotheses that have got furthest
-    size: Tensor  # (B, 1): the bytes that remained at the start
+    def joined(self, other: Self) -> Self:
+        return type(self)(*(torch.cat(fields, 1) for fields in zip(self, other, strict=True)))
+
+    def live_columns(self) -> Tensor:
+        """Returns few columns that hold all but padding. It waits for the device."""
+        count = max(1, int((self.total > FORBIDDEN).sum(1).max()))
+        return self.total.topk(count, sorted=False).indices
+
+
+class _Extra(NamedTuple):
+    furthest: _Contestants  # the earlier hypotheses that have got furthest
+    lattice_bytes: Tensor  # (B, 1): what remained at the start
 
 
 class PushForwardPolicy(GuidedPolicy):
-    def _first_own(self, beam: Beam) -> _Memory:
+    def _initial_extra(self, beam: Beam) -> _Extra:
         zeros = torch.zeros_like(beam.total).repeat(1, _RIVALS_PER_SLOT)
-        return _Memory(_Standing(zeros, zeros, zeros + FORBIDDEN, zeros), zeros[:, :1])
-
-    def _note(self, beam: Beam, expansion: Expansion) -> _Memory:
-        memory: _Memory = beam.memory.own
-        most_remaining = expansion.progress.remaining.amax(1, keepdim=True)
-        return memory._replace(size=memory.size.maximum(most_remaining))
+        padding = _Contestants(zeros, zeros, zeros + FORBIDDEN, zeros)
+        return _Extra(furthest=padding, lattice_bytes=zeros[:, :1])
 
     def _propose(self, beam: Beam, expansion: Expansion) -> list[Tensor]:
-        count = min(self.slots, _MOST_TOKENS + self.slots // 4)
+        count = min(self.slots, _TOKENS_PER_HYPOTHESIS + self.slots // 4)
         proposals = [expansion.best_of_each(count), expansion.endings()]
-        if self.may_have(expansion.progress.debt > 0):
+        if self.may_have(expansion.progress.pending > 0):
             proposals.append(expansion.advancing())
         return proposals
 
+    def _observe(self, beam: Beam, expansion: Expansion) -> _Extra:
+        extra: _Extra = beam.memory.extra
+        most_remaining = expansion.progress.remaining.amax(1, keepdim=True)
+        return extra._replace(lattice_bytes=extra.lattice_bytes.maximum(most_remaining))
+
     def _order(
-        self, beam: Beam, expansion: Expansion, candidates: Candidates, rank: Tensor
+        self, beam: Beam, expansion: Expansion, candidates: Candidates, priority: Tensor
     ) -> Ordering:
+        extra: _Extra = beam.memory.extra
         progress = candidates.progress
-        total = (candidates.total + progress.offer).where(rank > FORBIDDEN, FORBIDDEN)
+        total = (candidates.total + progress.offer).where(priority > FORBIDDEN, FORBIDDEN)
         # An ending has got further than any hypothesis that has still to pay for one.
-        remaining = progress.remaining.masked_fill(candidates.token == self._eos, -1)
-        own = _Standing(remaining, progress.debt, total, self._lengths(beam, candidates).float())
-        memory: _Memory = beam.memory.own
+        remaining = progress.remaining.masked_fill(candidates.token == self.eos, -1)
+        length = self._lengths(beam, candidates).float()
+        contestants = _Contestants(remaining, progress.pending, total, length)
+
         # Pairs cost the square of the candidates, and in a wide beam most of those are padding.
-        columns, real = _without_padding(own)
-        _, rivals = _without_padding(_joined(real, memory.furthest))
-        counts = _losses(real, rivals, self._mean_cost(beam), memory.size)
-        every = counts.new_zeros(2, *total.shape)
-        losses, likely_losses = every.scatter_(2, columns.expand_as(counts), counts)
-        # Of those that are beaten equally often, the best goes first.
+        columns = contestants.live_columns()
+        live = contestants.gather(columns)
+        rivals = live.joined(extra.furthest)
+        rivals = rivals.gather(rivals.live_columns())
+        counts = _count_losses(live, rivals, self._refund_per_token(beam), extra.lattice_bytes)
+        padded_counts = counts.new_zeros(2, *total.shape)
+        losses, likely_losses = padded_counts.scatter_(2, columns.expand_as(counts), counts)
+
+        # The fraction is under 1, so it only puts the best first among those with equal counts.
         keys = losses + likely_losses + 1 - 1 / (2 + total.amax(1, keepdim=True) - total)
         keys.masked_fill_((total == FORBIDDEN) | (losses >= self.slots), torch.inf)
-        return Ordering(keys[:, None], own)
+        return Ordering(keys[:, None], contestants)
 
-    def _remember(
-        self, beam: Beam, candidates: Candidates, notes: _Standing, chosen: Tensor, goes_on: Tensor
-    ) -> _Memory:
-        new = _Standing(*(column.gather(1, chosen) for column in notes))
-        new.total.masked_fill_(~goes_on, FORBIDDEN)
-        memory: _Memory = beam.memory.own
-        both = _joined(new, memory.furthest)
-        remaining = both.remaining.masked_fill(both.total == FORBIDDEN, torch.inf)
+    def _next_extra(
+        self, beam: Beam, per_candidate: _Contestants, chosen: Tensor, is_live: Tensor
+    ) -> _Extra:
+        extra: _Extra = beam.memory.extra
+        next_beam = per_candidate.gather(chosen)
+        next_beam.total.masked_fill_(~is_live, FORBIDDEN)
+        rivals = next_beam.joined(extra.furthest)
+        remaining = rivals.remaining.masked_fill(rivals.total == FORBIDDEN, torch.inf)
         kept = remaining.topk(self.slots * _RIVALS_PER_SLOT, largest=False).indices
-        return memory._replace(furthest=_Standing(*(column.gather(1, kept) for column in both)))
+        return extra._replace(furthest=rivals.gather(kept))
 
 
-def _joined(first: _Standing, second: _Standing) -> _Standing:
-    return _Standing(*(torch.cat(two, 1) for two in zip(first, second, strict=True)))
+def _count_losses(
+    candidates: _Contestants, rivals: _Contestants, credit: Tensor, lattice_bytes: Tensor
+) -> Tensor:
+    """Counts the rivals that beat each candidate, and those behind it that are likely to.
 
-
-def _without_padding(standing: _Standing) -> tuple[Tensor, _Standing]:
-    """The columns that are kept, and their standings. It waits for the host, as lattices do."""
-    count = max(1, int((standing.total > FORBIDDEN).sum(1).max()))
-    columns = standing.total.topk(count, sorted=False).indices
-    return columns, _Standing(*(field.gather(1, columns) for field in standing))
-
-
-def _losses(own: _Standing, rivals: _Standing, credit: Tensor, size: Tensor) -> Tensor:
-    """(2, B, C): how many rivals beat each candidate, and how many that lag are likely to.
-
-    A token earns the `credit` of the length penalty.
+    Each token earns the (B, 1) `credit`, which stands for the length penalty. A rival with more
+    text pending never counts. The result is (2, B, C).
     """
-    byte_costs = (-own.total).clamp(min=0) / (size - own.remaining).clamp(min=1)
-    credited = own.total + credit * own.length
+    bytes_read = (lattice_bytes - candidates.remaining).clamp(min=1)
+    catch_up_costs = (-candidates.total).clamp(min=0) / bytes_read * _CATCH_UP_FACTOR
+    credited_totals = candidates.total + credit * candidates.length
     rivals_credited = rivals.total + credit * rivals.length
+
+    fields = (
+        candidates.remaining,
+        candidates.pending,
+        candidates.total,
+        credited_totals,
+        catch_up_costs,
+    )
+    chunk_size = max(1, _MAX_PAIRS_AT_ONCE // rivals.total.numel())
+    chunked = [field[:, :, None].split(chunk_size, 1) for field in fields]
     counts = []
-    columns = own.remaining, own.debt, own.total, credited, byte_costs * _CATCH_UP_FACTOR
-    at_once = max(1, _MOST_PAIRS // rivals.total.numel())
-    for part in zip(*(column[:, :, None].split(at_once, 1) for column in columns), strict=True):
-        remaining, debt, total, total_credited, byte_cost = part
+    for remaining, pending, total, credited, cost_per_byte in zip(*chunked, strict=True):
         lag = rivals.remaining[:, None] - remaining  # (B, C, R)
-        beats_now = rivals_credited[:, None] > total_credited
-        beats_later = rivals.total[:, None] - lag * byte_cost > total
+        beats_now = rivals_credited[:, None] > credited
+        beats_later = rivals.total[:, None] - lag * cost_per_byte > total
         is_behind = lag > 0
         beats = torch.stack([beats_now & ~is_behind, beats_later & is_behind])
-        beats &= rivals.debt[:, None] <= debt
+        beats &= rivals.pending[:, None] <= pending
         counts.append(beats.sum(3))
     return torch.cat(counts, 2)

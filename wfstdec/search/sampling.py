@@ -16,21 +16,23 @@ from torch import Tensor
 
 from wfstdec.core.capture import upload
 from wfstdec.core.ensemble import EnsembleScorer
-from wfstdec.core.guide import GuidingPredictor
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.search import noise
 from wfstdec.search.candidates import NextScores
 from wfstdec.search.endings import Finished
-from wfstdec.search.plain import PlainPolicy
-from wfstdec.search.policy import Beam, BeamSettings, Selection
+from wfstdec.search.expansion import guiding_predictors
+from wfstdec.search.policy import Beam, BeamSettings, Policy, Selection
+from wfstdec.search.recombination import best_with_same_key, is_duplicate
 from wfstdec.search.shortlist import best_candidates
 from wfstdec.search.steering import Steering
-from wfstdec.search.texts import is_follower, leaders
 
 # A draw picks a block of tokens and then a token in it, which takes far less noise than V.
 _BLOCK = 128
 # So many tokens nearly always hold the nucleus, and are far quicker to find than a sort of all.
 _LIKELY_NUCLEUS = 256
+# Noise is a hash of a key and a number. Tokens use their ids, so other uses have negative numbers.
+_NEXT_KEY_NUMBER = -2
+_FIRST_BLOCK_NUMBER = -3
 
 
 @dataclass(frozen=True)
@@ -45,15 +47,16 @@ class Sampling:
 
 
 class _Memory(NamedTuple):
-    key: Tensor  # (B, K), as are the rest: of this step's noise
-    slot: Tensor  # that holds the draw's prefix
-    is_open: Tensor
-    is_overdue: Tensor  # The models would have ended it, with a term still owed.
+    """All are (B, K), with a column for each draw."""
+
+    key: Tensor  # seeds this step's noise
+    slot: Tensor  # holds the draw's prefix
+    is_open: Tensor  # The draw has neither ended nor failed.
+    is_overdue: Tensor  # The models would have ended it, with a term still pending.
 
 
-class SamplingPolicy(PlainPolicy):
-    takes_the_best = False
-    reads_logits = False
+class SamplingPolicy(Policy):
+    """The beam's width is the number of draws. `usable` is as in `GuidedPolicy`."""
 
     def __init__(
         self,
@@ -65,25 +68,25 @@ class SamplingPolicy(PlainPolicy):
         super().__init__(scorer, settings)
         self._sampling = sampling
         self._usable = usable
-        predictors = (member.predictor for member in scorer.ensemble.members)
-        self._is_guided = any(isinstance(each, GuidingPredictor) for each in predictors)
+        self._is_guided = bool(guiding_predictors(scorer))
 
     @property
     def can_capture(self) -> bool:
         return not self._is_guided
 
-    def first_memory(self, beam: Beam) -> _Memory:
+    def initial_memory(self, beam: Beam) -> _Memory:
         device = beam.state.device
         lines = upload(_line_keys(self.scorer.sources, self._sampling.seed), device)
         draws = torch.arange(self.slots, device=device) + self._sampling.first_draw
         zeros = torch.zeros_like(beam.state)
-        return _Memory(noise.mixed(lines[:, None], draws), zeros, zeros == 0, zeros != 0)
+        keys = noise.mixed(lines[:, None], draws)
+        return _Memory(keys, slot=zeros, is_open=zeros == 0, is_overdue=zeros != 0)
 
-    def goes_on(self, beam: Beam) -> Tensor:
+    def should_continue(self, beam: Beam) -> Tensor:
         return beam.is_live.any(1, keepdim=True)
 
     def results(self) -> list[list[Finished]]:
-        """In the order of the draws, so that the first few are a fair sample too."""
+        """Returns the draws in their order, so that the first few are a fair sample too."""
         return [sorted(ends, key=lambda end: end.column) for ends in self.endings.read()]
 
     def select(self, beam: Beam, scores: NextScores) -> Selection:
@@ -93,53 +96,56 @@ class SamplingPolicy(PlainPolicy):
         rows = scores.rows.gather(1, memory.slot).take(draws)
         keys = memory.key.take(draws)
         was_overdue = memory.is_overdue.take(draws)
-        tokens, steps, is_overdue = self._draw(beam, scores, rows, keys, was_overdue)
+        tokens, step_scores, is_overdue = self._draw(beam, scores, rows, keys, was_overdue)
 
         def by_draw(values: Tensor) -> Tensor:
             return values.new_zeros(is_open.numel()).index_copy_(0, draws, values).view_as(is_open)
 
         token = by_draw(tokens)
-        total = (beam.total.gather(1, memory.slot) + by_draw(steps)).where(is_open, FORBIDDEN)
-        ends = (token == self._eos) & (total > FORBIDDEN)
-        self._record(beam, ends, memory.slot, total)
-        is_open = (total > FORBIDDEN) & ~ends
-        prefixes = (memory.slot * scores.values.shape[1] + token).where(is_open, -1)
-        slot = leaders(prefixes, is_open.byte())
-        total = total.masked_fill(~is_open | is_follower(slot), FORBIDDEN)
-        next_key = noise.mixed(memory.key, torch.full_like(slot, -2))
+        total = (beam.total.gather(1, memory.slot) + by_draw(step_scores)).where(is_open, FORBIDDEN)
+        is_end = (token == self.eos) & (total > FORBIDDEN)
+        self.record_endings(beam, is_end, memory.slot, total)
+        is_open = (total > FORBIDDEN) & ~is_end
+
+        # Of the draws with one prefix, only the first keeps its slot live.
+        prefixes = (memory.slot * scores.vocabulary_size + token).where(is_open, -1)
+        slot = best_with_same_key(prefixes, is_open.byte())
+        total = total.masked_fill(~is_open | is_duplicate(slot), FORBIDDEN)
+        next_key = noise.mixed(memory.key, torch.full_like(slot, _NEXT_KEY_NUMBER))
         next_memory = _Memory(next_key, slot, is_open, by_draw(is_overdue))
-        return Selection(total, memory.slot, token, beam.finished, next_memory)
+        return Selection(total, memory.slot, token, beam.finished_scores, next_memory)
 
     def _draw(
         self, beam: Beam, scores: NextScores, rows: Tensor, keys: Tensor, was_overdue: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The (D,) tokens of the draws that read these rows, their scores, and who is overdue."""
+        """Draws a token from each of (D,) rows. Returns them, their scores, and overdue flags."""
         steering = None
         if self._is_guided:
             steering = Steering(self, beam, scores, self._usable, self._sampling.hurries)
         dense = steering.weights if steering else scores.by_row()
-        weights = self._truncated(dense)
+        weights = self._reshaped(dense)
         if self.scorer.ensemble.costly:
             states = beam.state.take(scores.slots)[rows]
-            exact = steering.tokens[rows] if steering else None
-            tokens = self._best_with_costly(states, weights[rows], keys, exact)
+            exact_tokens = steering.exact_tokens[rows] if steering else None
+            tokens = self._draw_with_costly(states, weights[rows], keys, exact_tokens)
         else:
-            tokens = _by_blocks(weights, rows, keys)
+            tokens = _draw_by_blocks(weights, rows, keys)
         is_dead_end = weights[rows, tokens] == FORBIDDEN
 
         if steering:
-            return steering.settle(rows, tokens, keys, was_overdue, is_dead_end)
-        steps = dense[rows, tokens]
+            return steering.corrected(rows, tokens, keys, was_overdue, is_dead_end)
+        step_scores = dense[rows, tokens]
         if self.scorer.ensemble.costly:
-            steps += self.scorer.costly_scores(states, tokens, torch.full_like(steps, FORBIDDEN))
-        return tokens, steps.masked_fill_(is_dead_end, FORBIDDEN), was_overdue
+            no_floors = torch.full_like(step_scores, FORBIDDEN)
+            step_scores += self.scorer.costly_scores(states, tokens, no_floors)
+        return tokens, step_scores.masked_fill_(is_dead_end, FORBIDDEN), was_overdue
 
-    def _truncated(self, scores: Tensor) -> Tensor:
+    def _reshaped(self, scores: Tensor) -> Tensor:
         """Applies the temperature, top-p and epsilon, in the order that transformers does."""
         sampling = self._sampling
         weights = scores if sampling.temperature == 1 else scores / sampling.temperature
         if sampling.top_p < 1:
-            floors = self._least_in_nucleus(weights)
+            floors = self._nucleus_floors(weights)
             weights = weights.masked_fill(weights < floors, FORBIDDEN)
         if sampling.epsilon > 0:
             floors = weights.logsumexp(1, keepdim=True) + math.log(sampling.epsilon)
@@ -147,45 +153,48 @@ class SamplingPolicy(PlainPolicy):
             weights = weights.masked_fill(weights < floors, FORBIDDEN)
         return weights
 
-    def _least_in_nucleus(self, weights: Tensor) -> Tensor:
-        """The (N, 1) weight of the last token that it takes to reach top-p."""
+    def _nucleus_floors(self, weights: Tensor) -> Tensor:
+        """Returns the (N, 1) weight of the last token that it takes to reach top-p."""
         normalisers = weights.logsumexp(1, keepdim=True)
         size = weights.shape[1]
         floors = torch.full_like(normalisers, FORBIDDEN)
         rows = torch.arange(len(weights), device=weights.device)
-        for count in (size,) if self.is_fixed else (min(_LIKELY_NUCLEUS, size), size):
+        # Only the rows with a large nucleus are sorted in full, but picking them out is a wait.
+        counts = [size] if self.is_fixed else [min(_LIKELY_NUCLEUS, size), size]
+        for count in counts:
             best = weights[rows].topk(count).values
-            is_short = (best - normalisers[rows]).exp().cumsum(1) < self._sampling.top_p
-            floors[rows] = best.gather(1, is_short.sum(1, keepdim=True).clamp_(max=count - 1))
-            rows = rows[self.live_rows(is_short[:, -1])]
+            falls_short = (best - normalisers[rows]).exp().cumsum(1) < self._sampling.top_p
+            last = falls_short.sum(1, keepdim=True).clamp_(max=count - 1)
+            floors[rows] = best.gather(1, last)
+            rows = rows[self.live_rows(falls_short[:, -1])]
         return floors
 
-    def _best_with_costly(
-        self, states: Tensor, weights: Tensor, keys: Tensor, exact: Tensor | None
+    def _draw_with_costly(
+        self, states: Tensor, weights: Tensor, keys: Tensor, exact_tokens: Tensor | None
     ) -> Tensor:
-        """The noise comes first, so the costly predictors score only the tokens that could win.
+        """Adds the noise first, so that the costly predictors score only the tokens that could win.
 
-        The (D, V) weights lack those predictors' scores, except at the `exact` tokens.
+        The (D, V) weights lack those predictors' scores, except at the `exact_tokens`.
         """
         every_token = torch.arange(weights.shape[1], device=weights.device)
         noisy = (weights + noise.gumbel(keys[:, None], every_token)) * self._sampling.temperature
-        others = noisy if exact is None else noisy.scatter(1, exact, FORBIDDEN)
+        others = noisy if exact_tokens is None else noisy.scatter(1, exact_tokens, FORBIDDEN)
         totals = torch.zeros_like(noisy[:, :1])
         best, tokens = best_candidates(self.scorer, states[:, None], totals, others[:, None], 1)
-        if exact is not None:
-            best = torch.cat([best, noisy.gather(1, exact)], 1)
-            tokens = torch.cat([tokens, exact], 1)
+        if exact_tokens is not None:
+            best = torch.cat([best, noisy.gather(1, exact_tokens)], 1)
+            tokens = torch.cat([tokens, exact_tokens], 1)
         return tokens.gather(1, best.argmax(1, keepdim=True))[:, 0]
 
 
-def _by_blocks(weights: Tensor, rows: Tensor, keys: Tensor) -> Tensor:
-    """A token for each draw, in proportion to the exponentials of its row of weights."""
+def _draw_by_blocks(weights: Tensor, rows: Tensor, keys: Tensor) -> Tensor:
+    """Draws a token from each of (D,) rows, in proportion to the exponentials of its weights."""
     size = weights.shape[1]
     whole = size - size % _BLOCK
     in_whole_blocks = weights[:, :whole].unflatten(1, (whole // _BLOCK, _BLOCK)).logsumexp(2)
-    by_block = torch.cat([in_whole_blocks, weights[:, whole:].logsumexp(1, keepdim=True)], 1)
-    # Blocks have the numbers below those of the tokens.
-    numbers = -3 - torch.arange(by_block.shape[1], device=rows.device)
+    in_last_block = weights[:, whole:].logsumexp(1, keepdim=True)
+    by_block = torch.cat([in_whole_blocks, in_last_block], 1)
+    numbers = _FIRST_BLOCK_NUMBER - torch.arange(by_block.shape[1], device=rows.device)
     blocks = (by_block[rows] + noise.gumbel(keys[:, None], numbers)).argmax(1, keepdim=True)
     tokens = blocks * _BLOCK + torch.arange(_BLOCK, device=rows.device)
     is_past_end = tokens >= size
@@ -196,6 +205,6 @@ def _by_blocks(weights: Tensor, rows: Tensor, keys: Tensor) -> Tensor:
 
 
 def _line_keys(sources: Sequence[Source], seed: int) -> list[int]:
-    """The text tells apart the sentences of a line that is split."""
+    """Hashes each source to a key. The text tells apart the sentences of a line that is split."""
     texts = (f"{seed} {source.line} {source.text}".encode() for source in sources)
     return [int.from_bytes(hashlib.sha256(text).digest()[:8], signed=True) for text in texts]

@@ -33,10 +33,11 @@ class Bounding(Protocol):
 def best_candidates(
     scorer: EnsembleScorer, states: Tensor, totals: Tensor, scores: Tensor, wanted: int = 0
 ) -> tuple[Tensor, Tensor]:
-    """The best totals and their candidates, given cheap predictors' (B, K, V) scores.
+    """Returns the best full totals and their candidates, given the cheap (B, K, V) scores.
 
-    Down to the `wanted` best that do not end the sentence, by default K, the result is that of
-    scoring everything. It has room for K more.
+    `states` and `totals` are (B, K). The result has `wanted + K` columns, so that K endings cannot
+    crowd out the `wanted` best candidates that go on. Down to the last of those, it is the result
+    of scoring everything. By default `wanted` is K.
     """
     _, slots, size = scores.shape
     wanted = min(wanted or slots, slots * size)
@@ -46,13 +47,13 @@ def best_candidates(
 
     shortlist = _Shortlist(scorer, states, totals, scores, kept, wanted)
     width = wanted + 1
-    lists = 0
+    lists_tried = 0
     while len(shortlist.open):
-        if lists == _LISTS_BEFORE_BOUNDS and shortlist.add_costly_bounds():
+        if lists_tried == _LISTS_BEFORE_BOUNDS and shortlist.add_costly_bounds():
             width = wanted + 1
-        shortlist.score(width, is_first=not lists)
+        shortlist.score(width, is_first=not lists_tried)
         width = _GROWTH * width + wanted + 1
-        lists += 1
+        lists_tried += 1
     return shortlist.best, shortlist.chosen
 
 
@@ -76,16 +77,18 @@ class _Shortlist:
         # The sentences in which an unlisted candidate could still win. The rest have a row each.
         self.open = torch.arange(len(totals), device=totals.device)
         self._floors = self.best[:, :1].clone()  # what a candidate has to beat
-        self._bounds = scores  # of each step, but for `_unbounded`
-        self._unbounded = scorer.ensemble.highest_costly_step
+        # A token's score is at most its entry in `_bounds` plus `_constant_bound`, which stands
+        # for the costly predictors that have given no bounds of their own.
+        self._bounds = scores
+        self._constant_bound = scorer.ensemble.highest_costly_step
         self._member_bounds: dict[int, Tensor] = {}
 
     def score(self, width: int, is_first: bool) -> None:
         """Scores the `width` candidates with the best bounds, and closes the sentences it can."""
         _, slots, size = self._scores.shape
         bounds, listed = top(self._totals[self.open], self._bounds, min(width, slots * size))
-        bounds = torch.where(bounds > FORBIDDEN, bounds + self._unbounded, bounds)  # (open, W)
-        unlisted = bounds[:, -1:].clone()
+        bounds = torch.where(bounds > FORBIDDEN, bounds + self._constant_bound, bounds)  # (open, W)
+        unlisted = bounds[:, -1:].clone()  # an upper bound on all that is not on the list
         if width >= slots * size:
             unlisted.fill_(FORBIDDEN)
         # A candidate below the best unlisted bound cannot close its sentence, so it may be given
@@ -96,10 +99,10 @@ class _Shortlist:
         chosen = self.chosen[self.open]
         is_scored = listed[:, :, None] == chosen.masked_fill(best == FORBIDDEN, -1)[:, None]
         row, column = ((bounds > self._floors) & ~is_scored.any(2)).nonzero().unbind(1)
-        found = torch.full_like(bounds, FORBIDDEN)
-        found[row, column] = self._full_totals(row, listed[row, column], floors[row, 0])
+        new_totals = torch.full_like(bounds, FORBIDDEN)
+        new_totals[row, column] = self._full_totals(row, listed[row, column], floors[row, 0])
 
-        best, order = torch.cat([best, found], 1).topk(best.shape[1])
+        best, order = torch.cat([best, new_totals], 1).topk(best.shape[1])
         chosen = torch.cat([chosen, listed], 1).gather(1, order)
         self.best[self.open] = best
         self.chosen[self.open] = chosen
@@ -108,35 +111,32 @@ class _Shortlist:
         self._keep_open(where(unlisted[:, 0] > self._floors[:, 0]))
 
     def add_costly_bounds(self) -> bool:
-        """Returns whether any member had them."""
+        """Tightens the bounds by asking the costly members. Returns whether any had bounds."""
         totals = self._totals[self.open].flatten()
         live = where(totals > FORBIDDEN)
         parts = self._scorer.member_states(self._states[self.open].flatten()[live])
-        self._unbounded = 0.0
+        self._constant_bound = 0.0
         for index, member in enumerate(self._scorer.ensemble.members):
             scorer, states = parts[index]
             if not member.predictor.costly:
                 continue
-            if (
-                isinstance(scorer, Bounding)
-                and member.weight > 0
-                and member.nonterminal_factor == 1
-            ):
+            weight_keeps_bounds = member.weight > 0 and member.nonterminal_factor == 1
+            if isinstance(scorer, Bounding) and weight_keeps_bounds:
                 bounds = totals.new_zeros(len(totals), self._scores.shape[2])
                 bounds[live] = scorer.upper_bounds(states) * member.weight
                 self._member_bounds[index] = bounds.view(len(self.open), -1)
                 self._bounds = self._bounds + bounds.view_as(self._bounds)
             else:
-                self._unbounded += member.highest_costly
+                self._constant_bound += member.highest_costly
         return bool(self._member_bounds)
 
     def _full_totals(self, rows: Tensor, candidates: Tensor, floors: Tensor) -> Tensor:
-        """Any below its floor may be given as minus infinity."""
+        """Adds the costly scores. A total below its floor may be given as minus infinity."""
         sentences = self.open[rows]
         slots = candidates // self._scores.shape[2]
         tokens = candidates % self._scores.shape[2]
         cheap = self._totals[sentences, slots] + self._scores[sentences, slots, tokens]
-        bounds = {index: each[rows, candidates] for index, each in self._member_bounds.items()}
+        bounds = {index: bound[rows, candidates] for index, bound in self._member_bounds.items()}
         states = self._states[sentences, slots]
         return cheap + self._scorer.costly_scores(states, tokens, floors - cheap, bounds)
 
@@ -145,4 +145,5 @@ class _Shortlist:
             self.open = self.open[rows]
             self._floors = self._floors[rows]
             self._bounds = self._bounds[rows]
-            self._member_bounds = {index: each[rows] for index, each in self._member_bounds.items()}
+            for index, bound in self._member_bounds.items():
+                self._member_bounds[index] = bound[rows]

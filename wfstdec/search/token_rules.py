@@ -1,8 +1,11 @@
 """What no output may do, whatever the predictors say.
 
-A hypothesis has a *phase*, which says whether it is owed a word, or part of a character. What
-it may do next depends only on that and on how near it is to its limits, so the rules are a small
-table of masks. Shapes: N rows, P phases, M masks, V tokens.
+The rules are a small automaton over tokens, whose state is called a *phase*. A hypothesis is either
+complete, or after a bare space and in need of a word, or part of the way through a UTF-8 character.
+What it may do next depends only on that and on how near it is to its limits, so the rules come to a
+small table of masks.
+
+Shapes: N rows, P phases, M masks, V tokens.
 """
 
 from collections.abc import Sequence
@@ -16,24 +19,36 @@ from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.core.tensors import where
 from wfstdec.text.vocabulary import Vocabulary
 
-# The ranges of the bytes that a phase owes. The second phase owes a word after a blank token.
-_ANY = (0x80, 0xBF)
+# The range of each byte that a character still needs.
+_Expected = tuple[tuple[int, int], ...]
+_LEAD_BYTES = range(0xC2, 0xF5)
+_CONTINUATION = (0x80, 0xBF)
+# These narrower ranges rule out overlong forms, surrogates, and code points above U+10FFFF.
 _SECOND_BYTES = {0xE0: (0xA0, 0xBF), 0xED: (0x80, 0x9F), 0xF0: (0x90, 0xBF), 0xF4: (0x80, 0x8F)}
-_Owed = tuple[tuple[int, int], ...]
-_COMPLETE, _AFTER_BLANK, _INVALID = 0, 1, -1
-_NEVER = 100
+
+_INVALID = -1
+_COMPLETE = 0
+_AFTER_BLANK = 1
+_FIRST_IN_CHARACTER = 2
+# An invalid token is said to need this much room, which no mask allows.
+_ENDLESS_ROOM = 100
 
 
-def _owed_after(first: int) -> _Owed:
-    return (_SECOND_BYTES.get(first, _ANY), *[_ANY] * ((first >= 0xE0) + (first >= 0xF0)))
+def _expected_after(lead: int) -> _Expected:
+    second = _SECOND_BYTES.get(lead, _CONTINUATION)
+    if lead < 0xE0:
+        return (second,)
+    if lead < 0xF0:
+        return second, _CONTINUATION
+    return second, _CONTINUATION, _CONTINUATION
 
 
-_PHASES: list[_Owed] = [(), (), *dict.fromkeys(map(_owed_after, range(0xC2, 0xF5)))]
+# The bytes that each phase expects.
+_PHASES: list[_Expected] = [(), (), *dict.fromkeys(map(_expected_after, _LEAD_BYTES))]
 
 
 class TokenRules:
-    """No unknown or control token, no invalid UTF-8, no ending in mid-word, and nothing past
-    the limits."""
+    """Forbids unknown and control tokens, bad UTF-8, a trailing space, and breaking a limit."""
 
     def __init__(self, vocabulary: Vocabulary, device: torch.device) -> None:
         is_nonterminal = torch.zeros(len(vocabulary), dtype=torch.bool)
@@ -43,7 +58,8 @@ class TokenRules:
         self._most_room = masks.shape[1] - 1
         self.is_nonterminal = is_nonterminal.to(device)
         self.nonterminals = where(is_nonterminal).to(device)
-        self.next_phase = next_phase.to(device)  # (P, V)
+        self.has_nonterminals = bool(vocabulary.nonterminals)
+        self.next_phase = next_phase.to(device)  # (P, V): negative where a token is invalid
         self.masks = masks.flatten(0, 3).to(device)  # (M, V): true where a token is forbidden
         self._suppressing: dict[tuple[int, ...], Tensor] = {(): self.masks}
         # Nearly every row is between words, and far from its limits.
@@ -53,12 +69,12 @@ class TokenRules:
     def mask_ids(
         self, phase: Tensor, *, may_end: Tensor, text_left: Tensor, nonterminals_left: Tensor
     ) -> Tensor:
-        """The mask of each of N hypotheses."""
+        """Returns each hypothesis's row in `masks`, which flattens the first axes of `_masks`."""
         room = text_left.clamp(0, self._most_room)
         return ((phase * (self._most_room + 1) + room) * 2 + may_end) * 2 + (nonterminals_left > 0)
 
     def masks_suppressing(self, tokens: Sequence[int]) -> Tensor:
-        """The masks, with some more tokens forbidden in all of them."""
+        """Returns the masks, with some more tokens forbidden in all of them."""
         key = tuple(tokens)
         if key not in self._suppressing:
             columns = upload(tokens, self.masks.device)
@@ -82,12 +98,14 @@ class TokenRules:
 
 def _next_phases(vocabulary: Vocabulary, is_nonterminal: Tensor) -> Tensor:
     spellings = vocabulary.spellings
-    first = [_phase_after((), spelling) for spelling in spellings]
-    splits_characters = max(first) > _AFTER_BLANK
-    others = _PHASES[2:] if splits_characters else []
-    later = [[_phase_after(owed, spelling) for spelling in spellings] for owed in others]
-    next_phase = torch.tensor([first, first, *later])
-    # Two spaces print as one, so the second would only waste a place in the beam.
+    between_characters = [_phase_after((), spelling) for spelling in spellings]
+    rows = [between_characters, between_characters]  # for `_COMPLETE` and `_AFTER_BLANK`
+    # Only a vocabulary that splits characters needs the other phases.
+    if max(between_characters) >= _FIRST_IN_CHARACTER:
+        for expected in _PHASES[_FIRST_IN_CHARACTER:]:
+            rows.append([_phase_after(expected, spelling) for spelling in spellings])
+    next_phase = torch.tensor(rows)
+    # Two spaces print as one, so the second would only waste a slot in the beam.
     spaced = [token for token, spelling in enumerate(spellings) if spelling[:1].isspace()]
     next_phase[_AFTER_BLANK, spaced] = _INVALID
     next_phase[_COMPLETE, is_nonterminal] = _COMPLETE
@@ -97,13 +115,15 @@ def _next_phases(vocabulary: Vocabulary, is_nonterminal: Tensor) -> Tensor:
 
 
 def _masks(next_phase: Tensor, is_nonterminal: Tensor, eos: int) -> Tensor:
-    """By phase, room for text, whether the sentence may end, and whether a non-terminal fits."""
-    owed = [0, 1, *map(len, _PHASES[2 : len(next_phase)])]
+    """The axes are phase, room for text, may end, has room for a non-terminal, and token."""
+    # To be complete, a phase needs a word after a blank, or up to a token for each missing byte.
+    tokens_needed = [len(expected) for expected in _PHASES[: len(next_phase)]]
+    tokens_needed[_AFTER_BLANK] = 1
     is_text = ~is_nonterminal
     is_text[eos] = False
-    # A token takes room for itself, and for the tokens that it leaves owing.
-    taken = torch.tensor([*owed, _NEVER])[next_phase] + is_text  # (P, V)
-    room = torch.arange(max(owed) + 2)
+    # A token takes room for itself and for those. `_INVALID` indexes the last entry.
+    taken = torch.tensor([*tokens_needed, _ENDLESS_ROOM])[next_phase] + is_text  # (P, V)
+    room = torch.arange(max(tokens_needed) + 2)
     too_long = taken[:, None] > room[:, None]
     masks = too_long[:, :, None, None].repeat(1, 1, 2, 2, 1)
     masks[:, :, 0, :, eos] = True
@@ -111,19 +131,19 @@ def _masks(next_phase: Tensor, is_nonterminal: Tensor, eos: int) -> Tensor:
     return masks
 
 
-def _phase_after(owed: _Owed, spelling: bytes) -> int:
+def _phase_after(expected: _Expected, spelling: bytes) -> int:
     if not spelling or b"\n" in spelling:
         return _INVALID
-    if not owed and spelling.isascii():
+    if not expected and spelling.isascii():
         return _AFTER_BLANK if spelling.isspace() else _COMPLETE
     for byte in spelling:
-        if owed and owed[0][0] <= byte <= owed[0][1]:
-            owed = owed[1:]
-        elif not owed and 0xC2 <= byte < 0xF5:
-            owed = _owed_after(byte)
-        elif owed or byte >= 0x80:
+        if expected and expected[0][0] <= byte <= expected[0][1]:
+            expected = expected[1:]
+        elif not expected and byte in _LEAD_BYTES:
+            expected = _expected_after(byte)
+        elif expected or byte >= 0x80:
             return _INVALID
-    return _PHASES.index(owed)
+    return _PHASES.index(expected)
 
 
 # Decoders and batches with one vocabulary share its rules, which take a while to make.

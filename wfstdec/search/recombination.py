@@ -18,32 +18,39 @@ _BASE = 0x1E3779B97F4A7C15
 EMPTY_TEXT = 0
 
 
+def distinct_spelling(vocabulary: Vocabulary, token: int) -> bytes:
+    """Gives bytes to non-terminals and the end too, so that different trees do not merge."""
+    # The byte 0xFF is in no UTF-8 text.
+    return vocabulary.spellings[token] or b"\xff%d\xff" % token
+
+
 class TextHashes:
-    """A text holds its non-terminals and its end too, so that different trees do not merge."""
+    """A token of n bytes takes the hash h to `h * _BASE**n + hash(token)`."""
 
     def __init__(self, vocabulary: Vocabulary, device: torch.device) -> None:
-        # No UTF-8 has the byte that marks a token which spells nothing.
-        numbered = enumerate(vocabulary.spellings)
-        spellings = [spelling or b"\xff%d\xff" % token for token, spelling in numbered]
+        spellings = [distinct_spelling(vocabulary, token) for token in range(len(vocabulary))]
         sizes = np.array([len(spelling) for spelling in spellings])
         ends = sizes.cumsum()
         # A space has the value 0, so one that starts the text, and is not printed, changes nothing.
         values = np.frombuffer(b"".join(spellings), np.uint8).astype(np.int64) - ord(" ")
         powers = np.cumprod([1, *[_BASE] * sizes.max()])
         bytes_after = ends.repeat(sizes) - 1 - np.arange(len(values))
-        terms = np.add.reduceat(values * powers[bytes_after], ends - sizes)
+        token_hashes = np.add.reduceat(values * powers[bytes_after], ends - sizes)
         self._factors = upload(torch.from_numpy(powers[sizes]), device)
-        self._terms = upload(torch.from_numpy(terms), device)
+        self._addends = upload(torch.from_numpy(token_hashes), device)
 
     def extended(self, texts: Tensor, tokens: Tensor) -> Tensor:
-        return texts * self._factors.take(tokens) + self._terms.take(tokens)
+        return texts * self._factors.take(tokens) + self._addends.take(tokens)
 
 
 text_hashes = lru_cache(maxsize=8)(TextHashes)
 
 
-def leaders(keys: Tensor, totals: Tensor) -> Tensor:
-    """For each of (B, C) entries, the index of the best with its key. Of equals, the first wins."""
+def best_with_same_key(keys: Tensor, totals: Tensor) -> Tensor:
+    """For each of (B, C) entries, returns the index of the best with its key. Ties go to the first.
+
+    The keys [7, 9, 7] with the totals [-3, -2, -1] give [2, 1, 2].
+    """
     by_total = totals.argsort(dim=1, descending=True, stable=True)
     sorted_keys, by_key = keys.gather(1, by_total).sort(dim=1, stable=True)
     order = by_total.gather(1, by_key)
@@ -51,5 +58,6 @@ def leaders(keys: Tensor, totals: Tensor) -> Tensor:
     return order.scatter(1, order, order.gather(1, firsts))
 
 
-def is_follower(leader: Tensor) -> Tensor:
-    return leader != torch.arange(leader.shape[1], device=leader.device)
+def is_duplicate(best: Tensor) -> Tensor:
+    """Given the result of `best_with_same_key`, marks the entries that another one beats."""
+    return best != torch.arange(best.shape[1], device=best.device)

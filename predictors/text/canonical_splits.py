@@ -14,24 +14,24 @@ from wfstdec.fsts.runtime.automata.base import SPACE, Node
 Splits = dict[int, "Splits"]
 Encode = Callable[[str], list[int] | None]
 
-# A state whose next words take more moves than this to list has no known splits.
-_MOST_MOVES = 1000
+# A node whose next words take more arcs than this to list has no known splits.
+_MAX_ARCS = 1000
 _CACHED_WORDS = 2**14
 # Any word serves to put another one after a space.
 _FIRST_WORD = "a"
 
 
-class OwnSplits:
+class CanonicalSplits:
     def __init__(self, encode: Encode) -> None:
         self._encode = lru_cache(_CACHED_WORDS)(encode)
-        self._known: dict[tuple[Node, bool], Splits | None] = {}
+        self._cache: dict[tuple[Node, bool], Splits | None] = {}
 
     def of_next_word(self, node: Node, is_first: bool) -> Splits | None:
-        """Of the words that start at a node. None if there is no telling."""
-        if (node, is_first) not in self._known:
+        """Returns the splits of the words that start at a node, or None if there is no telling."""
+        if (node, is_first) not in self._cache:
             words = _next_words(node)
-            self._known[node, is_first] = self._tree(words, is_first) if words else None
-        return self._known[node, is_first]
+            self._cache[node, is_first] = self._tree(words, is_first) if words else None
+        return self._cache[node, is_first]
 
     def _tree(self, words: Iterable[bytes], is_first: bool) -> Splits | None:
         root: Splits = {}
@@ -45,6 +45,7 @@ class OwnSplits:
         return root
 
     def _split(self, word: str, is_first: bool) -> list[int] | None:
+        """A tokenizer may split a word otherwise after a space than at the start of a text."""
         if is_first:
             return self._encode(word)
         before = self._encode(_FIRST_WORD)
@@ -57,14 +58,17 @@ class OwnSplits:
 def _next_words(start: Node) -> list[bytes] | None:
     automaton = start.automaton
     words = []
-    waiting = [(b"", start)]
-    for text, node in waiting:
+    queue = [(b"", start)]
+    for text, node in queue:
         following = automaton.next_bytes(node.key)
-        if following is None or len(waiting) + len(following) > _MOST_MOVES:
+        if following is None or len(queue) + len(following) > _MAX_ARCS:
             return None
         if text and (SPACE in following or automaton.final(node.key) > FORBIDDEN):
             words.append(text)
         for byte in following:
-            if byte != SPACE and (arc := node.step(byte)):
-                waiting.append((text + bytes([byte]), arc[0]))
+            if byte == SPACE:
+                continue
+            if arc := node.step(byte):
+                next_node, _ = arc
+                queue.append((text + bytes([byte]), next_node))
     return words
