@@ -33,7 +33,8 @@ def test_boost_pays_each_whole_phrase_once():
 
     def holds(text, phrase):
         before = "(?<![aé])" if phrase[0] in "aé" else ""
-        return re.search(before + phrase + ("(?![aé])" if phrase[-1] in "aé" else ""), text)
+        after = "(?![aé])" if phrase[-1] in "aé" else ""
+        return re.search(before + phrase + after, text)
 
     automaton = Boost(rewards)
     for _ in range(2000):
@@ -81,7 +82,7 @@ def test_a_file_gives_phrases_and_rewards_for_all_lines_or_for_each(tmp_path):
     def scores(name):
         decoder = Decoder(f"forced,boost:{tmp_path / name}", settings={"boost": {"reward": 4}})
         results = decoder.decode(None, forced=["cat on a red rug"] * 2)
-        return [each.hypotheses[0].predictors["boost"].score for each in results]
+        return [result.hypotheses[0].predictors["boost"].score for result in results]
 
     assert (scores("1"), scores("%d")) == ([5.5, 5.5], [5.5, 7])
     (tmp_path / "1").write_text("cat\ndog\tmuch\n")

@@ -43,13 +43,13 @@ def test_the_automata_agree_with_regular_expressions(phrases):
     """Here `a` and `é` join, and `語` is of a script with no spaces."""
 
     def expression(phrase, needs_gap):
-        before, after = (
-            "(?<![aé])" * (phrase[0] in needs_gap),
-            "(?![aé])" * (phrase[-1] in needs_gap),
-        )
+        before = "(?<![aé])" if phrase[0] in needs_gap else ""
+        after = "(?![aé])" if phrase[-1] in needs_gap else ""
         return before + phrase + after
 
-    term, ban, prefix = Term(phrases), Ban(phrases), Prefix(phrases[0], whole_words=True)
+    term = Term(phrases)
+    ban = Ban(phrases)
+    prefix = Prefix(phrases[0], whole_words=True)
     for text in TEXTS:
         assert (term.score(text) == 0) == any(
             re.search(expression(p, "aé,"), text) for p in phrases
@@ -72,13 +72,13 @@ def test_the_automata_agree_with_regular_expressions(phrases):
     ],
 )
 def test_a_wide_beam_finds_the_best_output_that_is_allowed(given, allows):
+    def is_legal(ids):
+        spelled = b"".join(PIECES.spellings[token] for token in ids)
+        return b"  " not in spelled and not spelled.endswith(b" ")
+
+    legal = list(filter(is_legal, sequences(text_tokens(PIECES), 3)))
     for seed in range(2):
         model = random_model(PIECES, seed)
-        spelled = (
-            (ids, b"".join(PIECES.spellings[t] for t in ids))
-            for ids in sequences(text_tokens(PIECES), 3)
-        )
-        legal = (ids for ids, own in spelled if b"  " not in own and not own.endswith(b" "))
         best = max(model.total("x", ids) for ids in legal if allows(PIECES.text(ids)))
         decoder = Decoder(model, beam=1200, max_length=4, length_penalty=0, stop="safe", nbest=50)
         (result,) = decoder.decode(["x"], **given)
@@ -93,9 +93,9 @@ def test_every_output_holds_its_terms_however_the_model_dislikes_them(beam):
     terms = [generator.sample(pool, count) for count in (1, 2, 3, 5, 9)]
     for model in (random_model(READER, 0), liking(READER, STORY)):
         results = Decoder(model, beam=beam, nbest=beam).decode(["x"] * 5, terms=terms)
-        for result, own in zip(results, terms, strict=True):
+        for result, line_terms in zip(results, terms, strict=True):
             assert result.error is None
-            for hypothesis, term in itertools.product(result.hypotheses, own):
+            for hypothesis, term in itertools.product(result.hypotheses, line_terms):
                 assert holds(hypothesis.text.replace("猫", " 猫 "), term)
 
 
@@ -136,7 +136,9 @@ def test_constraints_join_nested_ensembles_and_do_not_depend_on_the_batch(
     system, toy_model, toy_lines
 ):
     second = toy_model("plain", 35) if system[1] == 35 else toy_model(system[1])
-    predictors = [toy_model(system[0]), second, "wc", *["wellformed"] * (35 not in system)]
+    predictors = [toy_model(system[0]), second, "wc"]
+    if "derivation" in system:
+        predictors.append("wellformed")
     given = {"terms": [["fish"], ["{Q}"], [], ["old horse", "Zoë"]], "ban": [["the"]] * 4}
     together, alone = (
         Decoder(predictors, batch_size=size).decode(toy_lines[:4], **given) for size in (64, 1)
@@ -151,9 +153,11 @@ def test_text_that_the_model_cannot_spell_is_printed_and_scored_as_unknown():
     for vocabulary, unknown in ((PIECES, 2), (Vocabulary.of_words(["a", "b"]), 1)):
         model = random_model(vocabulary, 0)
         (result,) = Decoder(model).decode(["x"], forced=["a {} b"])
-        own = result.hypotheses[0].predictors["byprefix"]
-        assert (result.text, own.tokens.count("<unk>")) == ("a {} b", unknown)
-        assert own.score == pytest.approx(model.total("x", [vocabulary.ids[t] for t in own.tokens]))
+        report = result.hypotheses[0].predictors["byprefix"]
+        assert (result.text, report.tokens.count("<unk>")) == ("a {} b", unknown)
+        assert report.score == pytest.approx(
+            model.total("x", [vocabulary.ids[t] for t in report.tokens])
+        )
 
 
 def test_a_model_that_loves_its_unknown_token_does_not_scatter_stand_ins():
@@ -168,11 +172,11 @@ def test_a_model_that_loves_its_unknown_token_does_not_scatter_stand_ins():
 
 def test_a_banned_word_returns_in_no_split_or_place_but_a_longer_word_may():
     outputs = ["ab", "ab c", "c ab", "c ab, c", "Ab c", "abc", "cab"]
-    model = random_model(BYTES, 0), random_model(PIECES, 0)
-    for each in model:
-        (result,) = Decoder(each, beam=30, nbest=30).decode(["x"], ban=[["ab"]], nbest=[outputs])
+    models = random_model(BYTES, 0), random_model(PIECES, 0)
+    for model in models:
+        (result,) = Decoder(model, beam=30, nbest=30).decode(["x"], ban=[["ab"]], nbest=[outputs])
         assert {hypothesis.text for hypothesis in result.hypotheses} == {"abc", "cab"}
-    exact = Decoder([model[0], "ban"], settings={"ban": {"case": "exact"}})
+    exact = Decoder([models[0], "ban"], settings={"ban": {"case": "exact"}})
     assert texts(exact, ban=[["ab"]], forced=["Ab c"]) == ["Ab c"]
 
 
@@ -220,10 +224,11 @@ def test_a_glossary_takes_the_longest_whole_match_once(source, terms):
     ],
 )
 def test_a_glossary_reads_as_spreadsheets_save_it(content, tmp_path):
-    (path := tmp_path / "glossary.csv").write_bytes(content.encode())
+    path = tmp_path / "glossary.csv"
+    path.write_bytes(content.encode())
     decoder = Decoder([liking(READER, STORY), f"glossary:{path}"])
-    found, untouched = texts(decoder, ["a big, old cat", "source en Note"])
-    assert holds(found, "dog") and holds(found, "red rug") and untouched == STORY
+    with_terms, untouched = texts(decoder, ["a big, old cat", "source en Note"])
+    assert holds(with_terms, "dog") and holds(with_terms, "red rug") and untouched == STORY
 
 
 @pytest.mark.parametrize(
@@ -236,7 +241,8 @@ def test_a_glossary_reads_as_spreadsheets_save_it(content, tmp_path):
     ],
 )
 def test_a_bad_glossary_is_refused(content, message, tmp_path):
-    (path := tmp_path / "glossary.csv").write_bytes(content)
+    path = tmp_path / "glossary.csv"
+    path.write_bytes(content)
     with pytest.raises(WfstdecError, match=f"glossary.csv.*{message}"):
         Decoder([liking(READER, STORY), f"glossary:{path}"])
 
@@ -270,8 +276,8 @@ def test_copy_keeps_each_placeholder_exactly_as_often(vocabulary, beam):
         "{0} of {{n}} and {0}: %1$s",
         '<a href="x y">%d</a>',
     ]
-    found = texts(Decoder([random_model(vocabulary, 0), "copy"], beam=beam), lines)
-    for line, text in zip(lines, found, strict=True):
+    outputs = texts(Decoder([random_model(vocabulary, 0), "copy"], beam=beam), lines)
+    for line, text in zip(lines, outputs, strict=True):
         assert Counter(MARKUP.findall(text)) == Counter(MARKUP.findall(line))
         assert is_nested(MARKUP.findall(text)) and not set(MARKUP.sub("", text)) & set("<{")
 
@@ -283,8 +289,10 @@ def test_copy_takes_a_pattern_or_a_list():
 
 
 def test_files_of_terms_on_the_command_line(run, refused, toy_model, toy_lines, tmp_path):
-    (terms := tmp_path / "terms").write_bytes(b"\xef\xbb\xbffish|bird\t[1]\r\n\r\na\\|b\tC++\t\r\n")
-    (ban := tmp_path / "ban").write_bytes(b"the\r\n\r\n")
+    terms = tmp_path / "terms"
+    terms.write_bytes(b"\xef\xbb\xbffish|bird\t[1]\r\n\r\na\\|b\tC++\t\r\n")
+    ban = tmp_path / "ban"
+    ban.write_bytes(b"the\r\n\r\n")
     predictors = "--predictors", f"{toy_model('plain')},terms:{terms},ban:{ban}"
     source = "".join(f"{line}\n" for line in toy_lines[:3])
     first, second, third = run("decode", *predictors, stdin=source).stdout.splitlines()
@@ -335,12 +343,14 @@ def test_copy_makes_up_no_markup_on_a_line_that_has_none():
 
 @pytest.mark.parametrize("separator", ["\n", "\r\n", "\r", "\t", "|"])
 def test_a_ban_list_may_have_any_separator(separator, tmp_path):
-    (path := tmp_path / "ban").write_bytes(f"dog{separator}book".encode())
+    path = tmp_path / "ban"
+    path.write_bytes(f"dog{separator}book".encode())
     decoder = Decoder(f"forced,ban:{path}")
     assert texts(decoder, forced=["a dog", "a book", "a cat"]) == ["", "", "a cat"]
 
 
 def test_a_ban_list_with_commas_gets_a_warning(tmp_path, caplog):
-    (path := tmp_path / "ban").write_text("dog, book")
+    path = tmp_path / "ban"
+    path.write_text("dog, book")
     Decoder(f"forced,ban:{path}")
     assert "not a separator" in caplog.text

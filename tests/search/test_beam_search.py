@@ -22,7 +22,7 @@ SOURCES = [f"source {number}" for number in range(12)]
 
 
 def nbest(result):
-    return [(each.text, pytest.approx(each.score, abs=1e-4)) for each in result.hypotheses]
+    return [(hyp.text, pytest.approx(hyp.score, abs=1e-4)) for hyp in result.hypotheses]
 
 
 @pytest.mark.parametrize("beam", [1, 2, 4])
@@ -42,7 +42,10 @@ def test_greedy_takes_the_best_token_at_each_step():
 
     for text, result in zip(SOURCES, Decoder(model, search="greedy").decode(SOURCES), strict=True):
         ids = ()
-        while (best := max(allowed, key=model.function(text, ids).__getitem__)) != allowed[0]:
+        while True:
+            best = max(allowed, key=model.function(text, ids).__getitem__)
+            if best == model.vocabulary.eos:
+                break
             ids += (best,)
         assert result.text == model.vocabulary.text(ids)
 
@@ -50,7 +53,8 @@ def test_greedy_takes_the_best_token_at_each_step():
 @pytest.mark.parametrize("weights", [[1, 1, 0], [0.3, 2, -1.5], [1, -0.5, 0.7]])
 def test_a_wide_safe_beam_finds_the_best_of_all_outputs(weights):
     vocabulary = words(3)
-    first, second = random_model(vocabulary, 1), random_model(vocabulary, 2)
+    first = random_model(vocabulary, 1)
+    second = random_model(vocabulary, 2)
     options = {"beam": 100, "stop": "safe", "max_length": 5, "min_length": 1, "nbest": 3}
     decoder = Decoder([first, second, "wc"], weights=weights, **options)
 
@@ -60,24 +64,25 @@ def test_a_wide_safe_beam_finds_the_best_of_all_outputs(weights):
             parts = first.total(text, ids), second.total(text, ids), -len(ids)
             total = sum(weight * part for weight, part in zip(weights, parts, strict=True))
             scored.append((vocabulary.text(ids), total / (len(ids) + 1)))
-        assert sorted(scored, key=lambda each: -each[1])[:3] == nbest(result)
+        assert sorted(scored, key=lambda pair: -pair[1])[:3] == nbest(result)
 
 
 def test_a_shortlist_gives_the_result_of_scoring_everything():
     vocabulary = words(150)
     cheap = random_model(vocabulary, 1, end_bias=2)
-    results = [
+    decoders = [
         Decoder([cheap, random_model(vocabulary, 2, end_bias=2, costly=costly)], max_length=5)
         for costly in (False, True)
     ]
-    dense, shortlisted = (decoder.decode(SOURCES[:6]) for decoder in results)
+    dense, shortlisted = (decoder.decode(SOURCES[:6]) for decoder in decoders)
     assert [result.text for result in dense] == [result.text for result in shortlisted]
 
 
 @pytest.mark.parametrize("size", [10, 2048, 5003])
 def test_top_by_blocks_is_topk(size):
     torch.manual_seed(size)
-    totals, scores = torch.randn(7, 3), torch.randn(7, 3, size)
+    totals = torch.randn(7, 3)
+    scores = torch.randn(7, 3, size)
     scores[0, 1, -1] = scores[1, 2, :8] = 9
     values, columns = top(totals, scores, 8)
     sums = (scores + totals[:, :, None]).flatten(1)

@@ -1,5 +1,6 @@
 """Exact search, against enumeration."""
 
+import itertools
 import json
 import math
 import random
@@ -24,10 +25,10 @@ NARROW = {"beam": 1, "inner_beam": 1}
 
 
 def assert_best(result, scores, size):
-    """`scores` holds every output's, by its text."""
-    best = sorted((s for s in scores.values() if s > -math.inf), reverse=True)[:size]
-    assert [each.score for each in result.hypotheses] == pytest.approx(best, abs=1e-3)
-    assert len({each.text for each in result.hypotheses}) == len(best)
+    """Checks that a result is the `size` best of `scores`, which maps every text to its score."""
+    best = sorted((score for score in scores.values() if score > -math.inf), reverse=True)[:size]
+    assert [hyp.score for hyp in result.hypotheses] == pytest.approx(best, abs=1e-3)
+    assert len({hyp.text for hyp in result.hypotheses}) == len(best)
     assert (result.error is None) == bool(best)
     for hypothesis in result.hypotheses:
         assert hypothesis.proven is True
@@ -40,8 +41,10 @@ def test_models_of_one_vocabulary_equal_enumeration(seed):
     size, longest = draw([(3, 5), (20, 2)])
     vocabulary = words(size)
     models = [random_model(vocabulary, seed), random_model(vocabulary, -seed - 1, costly=seed % 2)]
-    nbest, least, power = draw([1, 5, 40]), draw([0, 2]), draw([0, 0, 1, -0.5])
-    options = {"min_length": least, "max_length": longest + 1, "length_penalty": power}
+    nbest = draw([1, 5, 40])
+    shortest = draw([0, 2])
+    power = draw([0, 0, 1, -0.5])
+    options = {"min_length": shortest, "max_length": longest + 1, "length_penalty": power}
     decoder = Decoder(models, weights=[1, 0.4], search=draw(SEARCHES), nbest=nbest, **options)
 
     for text, result in zip("abc", decoder.decode(list("abc")), strict=True):
@@ -49,29 +52,35 @@ def test_models_of_one_vocabulary_equal_enumeration(seed):
             vocabulary.text(ids): (models[0].total(text, ids) + 0.4 * models[1].total(text, ids))
             / (len(ids) + 1) ** power
             for ids in sequences(text_tokens(vocabulary), longest)
-            if len(ids) >= least
+            if len(ids) >= shortest
         }
         assert_best(result, scores, nbest)
 
 
 @pytest.mark.parametrize("seed", range(6, 27))
 def test_any_transducer_equals_enumeration(seed):
-    outer, inner = words(2, "o"), words(3, "i")
+    outer = words(2, "o")
+    inner = words(3, "i")
     fst = random_transducer(seed, inner, outer, least_cost=0)
-    outside, inside = random_model(outer, seed), random_model(inner, -seed - 1)
-    predictors, nbest = [outside, Transduced(inside, fst, outer, 1)], [1, 6][seed % 3 == 0]
+    outside = random_model(outer, seed)
+    inside = random_model(inner, -seed - 1)
+    predictors = [outside, Transduced(inside, fst, outer, 1)]
+    nbest = 6 if seed % 3 == 0 else 1
     options = {"search": SEARCHES[seed % 2], "nbest": nbest, "max_length": 5, **NARROW}
 
     results = Decoder(predictors, weights=[1, 0.7], **options).decode(["a", "b"])
 
     for text, result in zip("ab", results, strict=True):
-        paths = {
-            outer.text(ids): (outside.total(text, ids), *best_path(fst, inside, text, ids))
-            for ids in sequences(text_tokens(outer), 4)
-        }
-        assert_best(result, {key: own + 0.7 * path for key, (own, path, _) in paths.items()}, nbest)
+        scores = {}
+        inner_ids = {}
+        for ids in sequences(text_tokens(outer), 4):
+            output = outer.text(ids)
+            path_score, inner_ids[output] = best_path(fst, inside, text, ids)
+            scores[output] = outside.total(text, ids) + 0.7 * path_score
+        assert_best(result, scores, nbest)
         for hypothesis in result.hypotheses:
-            ids, reported = paths[hypothesis.text][2], hypothesis.predictors["transduced"]
+            ids = inner_ids[hypothesis.text]
+            reported = hypothesis.predictors["transduced"]
             assert reported.tokens == [inner.tokens[token] for token in ids]
             assert reported.score == pytest.approx(inside.total(text, ids), abs=1e-4)
 
@@ -87,16 +96,16 @@ def test_transducers_within_transducers_equal_enumeration(seed):
     (result,) = Decoder(nested, search="exact", nbest=3, max_length=3, **NARROW).decode(["x"])
 
     whole = pynini.compose(first, second)
-    every = sequences(text_tokens(outer), 2)
-    assert_best(result, {outer.text(i): best_path(whole, model, "x", i)[0] for i in every}, 3)
+    outputs = sequences(text_tokens(outer), 2)
+    assert_best(result, {outer.text(i): best_path(whole, model, "x", i)[0] for i in outputs}, 3)
 
 
 def best_tree(model, ids):
-    """With up to one non-terminal before each token, and before the end."""
-    trees = [[]]
-    for token in [*ids, None]:
-        gaps = [[], *([each] for each in sorted(model.vocabulary.nonterminals))]
-        trees = [[*tree, *gap, *[token] * (token is not None)] for tree in trees for gap in gaps]
+    """Returns the best score with up to one non-terminal before each token, and before the end."""
+    gaps = [[], *([nonterminal] for nonterminal in sorted(model.vocabulary.nonterminals))]
+    trees = gaps
+    for token in ids:
+        trees = [[*tree, token, *gap] for tree, gap in itertools.product(trees, gaps)]
     return max(model.total("x", tree) for tree in trees)
 
 
@@ -110,8 +119,8 @@ def test_syntax_models_equal_enumeration_in_any_order(seed, order):
 
     (result,) = Decoder(models, search=SEARCHES[seed % 2], **options).decode(["x"])
 
-    every = sequences(text_tokens(plain), 3)
-    assert_best(result, {plain.text(i): sum(best_tree(m, i) for m in models) for i in every}, 4)
+    outputs = sequences(text_tokens(plain), 3)
+    assert_best(result, {plain.text(i): sum(best_tree(m, i) for m in models) for i in outputs}, 4)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -129,8 +138,8 @@ def test_other_tokenizers_equal_enumeration(seed, has_syntax):
     for ids in sequences(text_tokens(outer), 2):
         text = outer.text(ids)
         splits = [s for s in segmentations(inner, text) if not s or inner.tokens[s[0]][0] == "▁"]
-        own = max(best_tree(inside, split) for split in splits)
-        scores[text] = max(outside.total("x", ids) + own, scores.get(text, -math.inf))
+        inner_score = max(best_tree(inside, split) for split in splits)
+        scores[text] = max(outside.total("x", ids) + inner_score, scores.get(text, -math.inf))
     assert_best(result, scores, 5)
 
 
@@ -144,7 +153,8 @@ def test_text_constraints_equal_enumeration(search, term):
     (result,) = Decoder(models, **options).decode(["x"], terms=[[term]], ban=[["w1"]])
 
     names = {token: plain.text([token]) for token in text_tokens(plain)}
-    names |= {plain.unk: term} if term == "absent" else {}
+    if term == "absent":
+        names[plain.unk] = term
     texts = {" ".join(map(names.get, ids)): ids for ids in sequences(names, 4)}
     allowed = {
         text: sum(best_tree(model, ids) for model in models)
@@ -164,19 +174,21 @@ def test_a_lattice_alone_gives_its_shortest_paths():
 @pytest.mark.parametrize("search", SEARCHES)
 def test_a_budget_leaves_results_unproven_and_never_wrongly_proven(search):
     vocabulary = words(4)
-    model, lines = random_model(vocabulary, 0), list("abcdefgh")
+    model = random_model(vocabulary, 0)
+    lines = list("abcdefgh")
     options = {"min_length": 4, "max_length": 6, "length_penalty": 0, "beam": 1}
-    every = [ids for ids in sequences(text_tokens(vocabulary), 5) if len(ids) >= 4]
-    best = [max(model.total(text, ids) for ids in every) for text in lines]
-    by_beam, marks = Decoder(model, **options).decode(lines), set()
+    outputs = [ids for ids in sequences(text_tokens(vocabulary), 5) if len(ids) >= 4]
+    best = [max(model.total(text, ids) for ids in outputs) for text in lines]
+    by_beam = Decoder(model, **options).decode(lines)
+    marks = set()
     for nodes in (1, 12, 40, 600):
         decoder = Decoder(model, search=search, max_nodes=nodes, **options)
         results = decoder.decode(lines)
         for result, beam, top in zip(results, by_beam, best, strict=True):
-            (found,) = result.hypotheses
-            assert found.score >= beam.hypotheses[0].score - 1e-4
-            assert not found.proven or found.score == pytest.approx(top, abs=1e-3)
-            marks.add((nodes, found.proven))
+            (hypothesis,) = result.hypotheses
+            assert hypothesis.score >= beam.hypotheses[0].score - 1e-4
+            assert not hypothesis.proven or hypothesis.score == pytest.approx(top, abs=1e-3)
+            marks.add((nodes, hypothesis.proven))
         alone = [decoder.decode([line])[0].hypotheses for line in lines]
         assert alone == [result.hypotheses for result in results]
     assert (1, True) not in marks
@@ -184,20 +196,22 @@ def test_a_budget_leaves_results_unproven_and_never_wrongly_proven(search):
 
 
 @pytest.mark.slow
-def test_a_budget_bounds_the_silent_moves_too(toy_model, toy_lines, monkeypatch):
+def test_a_budget_bounds_the_epsilon_moves_too(toy_model, toy_lines, monkeypatch):
     """A poor bound from the beam rules out no non-terminal, so only the budget can."""
-    made, numbers = [], DistinctRows.numbers
+    row_counts = []
+    numbers = DistinctRows.numbers
 
     def counted(self, rows):
-        made.append(len(rows))
+        row_counts.append(len(rows))
         return numbers(self, rows)
 
     monkeypatch.setattr(DistinctRows, "numbers", counted)
-    specs, nodes = [toy_model("plain"), toy_model("derivation")], 2000
+    specs = [toy_model("plain"), toy_model("derivation")]
+    nodes = 2000
     decoder = Decoder(specs, search="exact", min_length=18, max_nodes=nodes)
-    (found,) = decoder.decode(toy_lines[:1])[0].hypotheses
-    assert not found.proven
-    assert sum(made) < 30 * nodes
+    (hypothesis,) = decoder.decode(toy_lines[:1])[0].hypotheses
+    assert not hypothesis.proven
+    assert sum(row_counts) < 30 * nodes
 
 
 def test_gains_are_refused_with_their_cause():
@@ -228,13 +242,13 @@ def test_the_command_marks_what_it_proved(run, refused, toy_model, toy_lines):
         return [json.loads(line)["hypotheses"][0] for line in result.stdout.splitlines()], result
 
     exact, result = best("--search", "exact")
-    assert [each["proven"] for each in exact] == [True] * 3
-    assert [each["score"] for each in exact] == pytest.approx(
-        [each["predictors"]["nmt"]["score"] for each in exact], abs=1e-4
+    assert [hyp["proven"] for hyp in exact] == [True] * 3
+    assert [hyp["score"] for hyp in exact] == pytest.approx(
+        [hyp["predictors"]["nmt"]["score"] for hyp in exact], abs=1e-4
     )
     assert not result.stderr
     cut, result = best("--search", "exact", "--max-nodes", 1)
-    assert [each["proven"] for each in cut] == [False] * 3
+    assert [hyp["proven"] for hyp in cut] == [False] * 3
     assert "line 3: warning: unproven" in result.stderr
     assert "proven" not in best()[0][0]
     assert "--search beam" in refused(*arguments, "--search", "exact", "--format", "lattice")

@@ -14,8 +14,8 @@ SEQUENCES = [[A, B, B, C], [], [C]]
 
 def test_sequences_of_unequal_length_get_each_tokens_score():
     model = random_model(VOCABULARY, 0)
-    found = token_scores(model, SOURCES, SEQUENCES)
-    for source, ids, scores in zip(SOURCES, SEQUENCES, found, strict=True):
+    by_source = token_scores(model, SOURCES, SEQUENCES)
+    for source, ids, scores in zip(SOURCES, SEQUENCES, by_source, strict=True):
         steps = enumerate([*ids, VOCABULARY.eos])
         expected = [model.function(source.text, tuple(ids[:at]))[token] for at, token in steps]
         assert scores == pytest.approx(expected, abs=1e-5)

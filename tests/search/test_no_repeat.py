@@ -27,7 +27,7 @@ def repeats(hypothesis, size, name="nmt"):
 def test_no_output_repeats(predictors, options, given, size):
     decoder = Decoder(predictors, no_repeat_ngram=size, nbest=2, **options)
     for result in decoder.decode(LOOPING, **given):
-        assert result.hypotheses and not any(repeats(each, size) for each in result.hypotheses)
+        assert result.hypotheses and not any(repeats(hyp, size) for hyp in result.hypotheses)
         assert set(result.hypotheses[0].predictors) <= {"nmt", "nmt2", "terms"}
 
 

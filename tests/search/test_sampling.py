@@ -18,8 +18,8 @@ LINES = ["彼は医者です。", "私は毎朝公園を散歩します。", "�
 
 
 def enumerated(step_scores, may_go_on=None, temperature=1, top_p=1, epsilon=0):
-    """Each text's probability, given that its draw reaches no dead end."""
-    found = {}
+    """Returns each text's probability, given that its draw reaches no dead end."""
+    by_text = {}
 
     def grow(prefix, probability):
         tokens = TOKENS[:1] if len(prefix) == LONGEST else TOKENS
@@ -34,18 +34,18 @@ def enumerated(step_scores, may_go_on=None, temperature=1, top_p=1, epsilon=0):
         for token, weight in kept.items():
             share = probability * weight / sum(kept.values())
             if token == VOCABULARY.eos:
-                found[VOCABULARY.text(prefix)] = share
+                by_text[VOCABULARY.text(prefix)] = share
             else:
                 grow((*prefix, token), share)
 
     grow((), 1.0)
-    return {text: probability / sum(found.values()) for text, probability in found.items()}
+    return {text: probability / sum(by_text.values()) for text, probability in by_text.items()}
 
 
 def assert_sampled(predictors, expected, given=None, **options):
     decoder = Decoder(predictors, search="sample", nbest=DRAWS, max_length=LONGEST + 1, **options)
     (result,) = decoder.decode(["x"], **given or {})
-    counts = Counter(each.text for each in result.hypotheses)
+    counts = Counter(hyp.text for hyp in result.hypotheses)
     assert counts.total() == DRAWS and counts.keys() <= expected.keys()
     for text, probability in expected.items():
         deviation = math.sqrt(DRAWS * probability * (1 - probability))
@@ -53,7 +53,10 @@ def assert_sampled(predictors, expected, given=None, **options):
 
 
 def scores_of(*weighted):
-    return lambda prefix, token: sum(w * m.function("x", prefix)[token] for m, w in weighted)
+    def step_scores(prefix, token):
+        return sum(weight * model.function("x", prefix)[token] for model, weight in weighted)
+
+    return step_scores
 
 
 @pytest.mark.parametrize(
@@ -79,7 +82,7 @@ def test_through_a_bridge():
     inner = random_model(reordered, 4)
 
     def step_scores(prefix, token):
-        *before, last = (reordered.ids[VOCABULARY.tokens[each]] for each in (*prefix, token))
+        *before, last = (reordered.ids[VOCABULARY.tokens[i]] for i in (*prefix, token))
         return outer.function("x", prefix)[token] + inner.function("x", tuple(before))[last]
 
     assert_sampled([outer, inner], enumerated(step_scores))
@@ -98,11 +101,11 @@ def test_a_mixture():
 @pytest.mark.parametrize("pattern", ["(w[01] )*w2", "w0 w[12]|w1( w1)?"])
 def test_under_a_pattern(pattern):
     model = random_model(VOCABULARY, 7)
-    endings = ["", " w1", " w2"]
 
     def may_go_on(prefix, token):
         text = VOCABULARY.text((*prefix, token))
-        return any(re.fullmatch(pattern, text + e) for e in endings[: 1 if token == 1 else 3])
+        endings = [""] if token == VOCABULARY.eos else ["", " w1", " w2"]
+        return any(re.fullmatch(pattern, text + ending) for ending in endings)
 
     expected = enumerated(scores_of((model, 1)), may_go_on)
     assert_sampled([model], expected, {"regex": [pattern]})
@@ -118,7 +121,7 @@ def test_under_a_ban():
 
 
 def drawn(decoder, lines, **keys):
-    return [[each.text for each in result.hypotheses] for result in decoder.stream(lines, **keys)]
+    return [[hyp.text for hyp in result.hypotheses] for result in decoder.stream(lines, **keys)]
 
 
 @pytest.mark.parametrize("terms", [None, [["Tom"], None, ["Zoë", "home"]]])
@@ -127,8 +130,8 @@ def test_draws_depend_on_the_seed_and_the_line_alone(terms):
     together = drawn(decoder, LINES, terms=terms)
     assert len(set(together[2])) > 1
     for number, line in enumerate(LINES):
-        own = terms and terms[number : number + 1]
-        assert drawn(decoder, [line], first_id=number, terms=own) == [together[number]]
+        line_terms = [terms[number]] if terms else None
+        assert drawn(decoder, [line], first_id=number, terms=line_terms) == [together[number]]
     assert drawn(decoder.replace(seed=2), LINES, terms=terms) != together
     assert drawn(decoder, LINES, first_id=5, terms=terms) != together
 
@@ -142,15 +145,15 @@ def test_every_draw_meets_the_constraints_and_has_its_true_score(predictors):
     given = {"terms": [["teacher", "Tom"]], "ban": [["doctor"]], "prefix": ["he"]}
     (result,) = decoder.decode(LINES[:1], **given)
     assert len(result.hypotheses) == 6
-    for each in result.hypotheses:
-        assert re.match(r"he\b(?=.*\bteacher\b)(?=.*\bTom\b)(?!.*\bdoctor\b)", each.text)
-        assert each.score == pytest.approx(sum(p.score for p in each.predictors.values()), abs=1e-3)
+    for hyp in result.hypotheses:
+        assert re.match(r"he\b(?=.*\bteacher\b)(?=.*\bTom\b)(?!.*\bdoctor\b)", hyp.text)
+        assert hyp.score == pytest.approx(sum(p.score for p in hyp.predictors.values()), abs=1e-3)
 
 
 def test_a_pattern_that_no_draw_would_finish_by_itself():
     decoder = Decoder("nmt:demo-plain", search="sample", nbest=3)
     (result,) = decoder.decode(LINES[:1], regex=[".* zebra"])
-    assert [each.text.endswith(" zebra") for each in result.hypotheses] == [True] * 3
+    assert [hyp.text.endswith(" zebra") for hyp in result.hypotheses] == [True] * 3
 
 
 @pytest.mark.parametrize("search", [{"beam": 8}, {"search": "sample", "samples": 8}])
@@ -161,9 +164,9 @@ def test_mbr_takes_the_best_expected_chrf(search):
 
         def expected(text, result=result):
             return sum(
-                sacrebleu.sentence_chrf(text, [each.text]).score
-                * (math.exp(each.predictors["nmt"].score) if "beam" in search else 1)
-                for each in result.hypotheses
+                sacrebleu.sentence_chrf(text, [hyp.text]).score
+                * (math.exp(hyp.predictors["nmt"].score) if "beam" in search else 1)
+                for hyp in result.hypotheses
             )
 
         assert len(choice.hypotheses) == 1

@@ -1,4 +1,4 @@
-"""The best-first search and the beam in which finished hypotheses keep their places."""
+"""The best-first search, and the beam in which finished hypotheses keep their slots."""
 
 import itertools
 import math
@@ -16,13 +16,16 @@ from wfstdec.search.slot_keeping import SlotKeepingPolicy
 from wfstdec.search.token_rules import TokenRules
 from wfstdec.sgnmt.prefix_tree import PrefixTree
 
-CPU, EOS = torch.device("cpu"), 1
+CPU = torch.device("cpu")
+EOS = 1
 THREE_WORDS = Vocabulary.of_words("abc")
 
 
 class Random(PrefixPredictor):
     def __init__(self, seed, vocabulary=THREE_WORDS, highest=0.0, costly=False):
-        self.seed, self.vocabulary, self.costly = seed, vocabulary, costly
+        self.seed = seed
+        self.vocabulary = vocabulary
+        self.costly = costly
         self.step_range = -3.0, highest
 
     def log_probs(self, source, prefix):
@@ -46,7 +49,7 @@ def listed(scorer, ends):
 
 
 def best_first(models, sources, max_nodes=100_000, **options):
-    """Each sentence's outputs with their scores, and whether they are proven."""
+    """Yields each sentence's outputs with their scores, and whether they are proven."""
     scorer, rules = start(models, sources)
     tree = PrefixTree(scorer)
     vocabulary = models[0].vocabulary
@@ -57,10 +60,10 @@ def best_first(models, sources, max_nodes=100_000, **options):
 
 
 def enumerated(models, source, power=0, count=None):
-    """With at most one non-terminal in a row."""
+    """Returns the `count` best outputs that have at most one non-terminal in a row."""
     vocabulary = models[0].vocabulary
     runs = [(), *((token,) for token in vocabulary.nonterminals)]
-    words = [token for token, own in enumerate(vocabulary.spellings) if own]
+    words = [token for token, spelling in enumerate(vocabulary.spellings) if spelling]
     scores = {}
     for length in range(source.min_length, source.max_length):
         units = [(*run, word) for run in runs for word in words]
@@ -84,14 +87,15 @@ def enumerated(models, source, power=0, count=None):
 def test_best_first_finds_the_exact_nbest(vocabulary, max_length, power, highest, costly):
     models = [Random(0, vocabulary), Random(1, vocabulary, highest, costly)]
     sources = [Source("x", 0, 0, max_length, 1), Source("y", 1, 1, max_length - 1, 1)]
-    found = best_first(models, sources, nbest=12, length_penalty=power)
-    for source, (ends, proven) in zip(sources, found, strict=True):
+    results = best_first(models, sources, nbest=12, length_penalty=power)
+    for source, (ends, proven) in zip(sources, results, strict=True):
         assert proven
         assert ends == pytest.approx(enumerated(models, source, power, 12), abs=1e-4)
 
 
 def test_best_first_lists_all_above_a_floor_and_keeps_to_its_budget():
-    models, sources = [Random(0)], [Source("x", max_length=5)]
+    models = [Random(0)]
+    sources = [Source("x", max_length=5)]
     above = {s: score for s, score in enumerated(models, sources[0]).items() if score > -5}
     ((ends, proven),) = best_first(models, sources, nbest=None, lower_bound=-5)
     assert proven
@@ -111,11 +115,11 @@ def plain_beam(models, source, beam, children, early_stopping):
     for _ in range(source.max_length):
         if all(map(is_finished, kept[:1] if early_stopping else kept)):
             break
-        offers = [
+        children_of_each = [
             [h] if is_finished(h) else best([(*h, token) for token in range(1, 5)], children)
             for h in kept
         ]
-        kept = best(itertools.chain(*offers), beam)
+        kept = best(itertools.chain(*children_of_each), beam)
     kept = list(filter(is_finished, kept)) or kept
     return {h[:-1] if is_finished(h) else h: total(models, source, h) for h in kept}
 
