@@ -16,6 +16,11 @@ from wfstdec.text.spreadsheets import title_hint
 
 _EPSILON = "*EPS*"
 _EDGE = re.compile(r"""\(\s*(?:'((?:\\.|[^'\\])*)'|"((?:\\.|[^"\\])*)")\s*,([^()]*)\)""")
+_ESCAPE = re.compile(
+    r"(?P<bytes>(?:\\x[0-9a-fA-F]{2})+)"
+    r"|\\(?P<code_point>u[0-9a-fA-F]{4}|U00[0-9a-fA-F]{6})"
+    r"|\\(?P<character>.)"
+)
 _EDGE_MARK = "\0"
 _NODE = re.compile(r"\((?:\0,?)*\),?")
 _LATTICE = re.compile(rf"\(((?:{_NODE.pattern})*)\)")
@@ -72,9 +77,24 @@ def _sources(nodes: list[str]) -> Iterator[int]:
 
 def _read_edge(edge: re.Match[str]) -> tuple[str, list[float], int]:
     """A confusion network's edges have one score and no distance."""
-    word = re.sub(r"\\(.)", r"\1", edge[2] if edge[1] is None else edge[1])
+    word = _ESCAPE.sub(_unescaped, edge[2] if edge[1] is None else edge[1])
+    if "\0" in word:
+        raise ValueError(word)
     fields = [field for field in edge[3].split(",") if field.strip()]
     distance = int(fields.pop()) if len(fields) > 1 else 1
     # A score may be named, as in `name=0.5` or `{'name': 0.5}`.
     scores = [number(re.split("[=:]", field)[-1].strip(" }")) for field in fields]
     return word, scores, distance
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    r"""Python 2 writes `é` as its UTF-8 bytes, `\xc3\xa9`, and Python 3's `ascii` as `\xe9`."""
+    if escape["character"]:
+        return escape["character"]
+    if escape["code_point"]:
+        return chr(int(escape["code_point"][1:], 16))
+    data = bytes.fromhex(escape["bytes"].replace("\\x", ""))
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("latin-1")

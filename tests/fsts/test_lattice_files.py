@@ -146,6 +146,19 @@ def test_plf_has_moses_probabilities_epsilons_and_empty_lines(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("escaped", "word"),
+    [
+        (r"s\xc3\xbc\xC3\x9F", "süß"),
+        (r"s\xfc\xdf", "süß"),
+        (r"\u732b\U0001f600", "猫😀"),
+        (r"\\x41\xzz", r"\x41xzz"),
+    ],
+)
+def test_plf_has_pythons_escapes(escaped, word, tmp_path):
+    assert scores(saved(tmp_path, f"((('{escaped}',-1,1),),)\n")) == [{word: -1}]
+
+
+@pytest.mark.parametrize(
     ("sound", "old", "new", "message"),
     [
         (KALDI, "2.5,10.5", "2.5,x", "line 8: expected the costs"),
@@ -159,6 +172,8 @@ def test_plf_has_moses_probabilities_epsilons_and_empty_lines(tmp_path):
         (SLF, "N=2", "N=3\nI=2\n", "line 7: 2 nodes could be"),
         (PLF, "-4.0,1", "-4.0,2", "line 2: .* leads to no later node"),
         (PLF, "-4.0", "x", "line 2: expected a word, its scores"),
+        (PLF, "read", r"\x00", "line 2: expected a word, its scores"),
+        (PLF, "read", r"\ud800", "line 2: not valid UTF-8"),
         (PLF, ",),)", ",)", "line 2: expected a lattice"),
     ],
 )
