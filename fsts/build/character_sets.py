@@ -45,10 +45,14 @@ def category(escape: str, is_ascii: bool) -> Ranges:
 
 
 @lru_cache(maxsize=256)
-def unicode_property(escape: str) -> Ranges:
-    r"""Of `\p{Han}` and the like, which `re` lacks."""
+def unicode_property(escape: str, flags: int) -> Ranges:
+    r"""What `regex` matches with an escape such as `\p{Han}`, given the flags of `re`."""
+    regex_flags = regex.ASCII if flags & re.ASCII else regex.UNICODE
+    if flags & re.IGNORECASE:
+        regex_flags |= regex.IGNORECASE
     try:
-        return tuple(run.span() for run in regex.finditer(f"{escape}+", _every_character()))
+        runs = regex.finditer(f"{escape}+", _every_character(), regex_flags)
+        return tuple(run.span() for run in runs)
     except regex.error:
         raise WfstdecError(f"{escape} is no Unicode property") from None
 
@@ -59,7 +63,7 @@ def members(listed: Ranges, escapes: tuple[str, ...], is_negated: bool, flags: i
     categories = (category(escape, bool(flags & re.ASCII)) for escape in escapes)
     outside = complement([*listed, *(span for ranges in categories for span in ranges)])
     ranges = outside if is_negated else complement(outside)
-    if not flags & re.IGNORECASE:
+    if not flags & re.IGNORECASE or not (listed or escapes):
         return ranges
     # The rules for case have many exceptions, so `re` itself is asked about each cased character.
     spans = "".join(rf"\U{low:08x}-\U{high - 1:08x}" for low, high in listed)

@@ -31,7 +31,8 @@ _UNSUPPORTED = {
     "ATOMIC_GROUP": "an atomic group",
     "POSSESSIVE_REPEAT": "a possessive repeat",
 }
-_ESCAPE = re.compile(r"\\(?:[pP](?:\{[^{}]*\}|[A-Z])|.)", re.DOTALL)
+# Other escapes are matched too, so that the `p` of `\\p` starts no property.
+_ESCAPE = re.compile(r"\\(?:(?P<property>[pP](?:\{[\w &./:=^-]+\}|[CLMNPSZ]))|.)", re.DOTALL)
 # `re` cannot parse a Unicode property, so each goes in as a surrogate, which no output has.
 _FIRST_PROPERTY = 0xD800
 # To an anchor, each character is like one of these. The empty one is an end of the text.
@@ -80,13 +81,14 @@ class _Compiler:
     def __init__(self) -> None:
         self.labels: dict[Ranges | str, int] = {}
         self.named: set[str] = set()
-        self._properties: dict[int, Ranges] = {}
+        self._properties: dict[int, str] = {}  # the escape that each surrogate stands for
 
     def without_property(self, escape: re.Match[str]) -> str:
-        if escape[0][1] not in "pP":
+        """A property is looked up only after parsing, which finds its flags and drops comments."""
+        if not escape["property"]:
             return escape[0]
         code = _FIRST_PROPERTY + len(self._properties)
-        self._properties[code] = sets.unicode_property(escape[0])
+        self._properties[code] = escape[0]
         return chr(code)
 
     def sequence(self, items: Any, flags: int) -> pynini.Fst:
@@ -115,22 +117,30 @@ class _Compiler:
         is_negated = kind == "NOT_LITERAL"
         listed: list[tuple[int, int]] = []
         escapes = []
+        in_properties: list[tuple[int, int]] = []
         for member, what in value if kind == "IN" else [("LITERAL", value)]:
             if str(member) == "NEGATE":
                 is_negated = True
             elif str(member) == "CATEGORY":
                 escape = _CATEGORIES[str(what).rpartition("_")[2]]
                 escapes.append(escape.upper() if "NOT" in str(what) else escape)
+            elif str(member) == "LITERAL" and what in self._properties:
+                in_properties += sets.unicode_property(self._properties[what], flags)
             elif str(member) == "LITERAL":
-                listed += self._properties.get(what, [(what, what + 1)])
+                listed.append((what, what + 1))
             elif self._properties.keys().isdisjoint(what):
                 listed.append((what[0], what[1] + 1))
             else:
                 raise WfstdecError("a Unicode property cannot be an end of a range")
-        ranges = sets.union(listed)
-        if sets.size(ranges) < _CLASS and not (is_negated or escapes):
-            self.named.update(chr(code) for span in ranges for code in range(*span))
-        return sets.members(ranges, tuple(escapes), is_negated, flags)
+        named = sets.union([*listed, *in_properties])
+        if sets.size(named) < _CLASS and not (is_negated or escapes):
+            self.named.update(chr(code) for span in named for code in range(*span))
+        if not in_properties:
+            return sets.members(sets.union(listed), tuple(escapes), is_negated, flags)
+        # `regex` has applied the flags to the properties, so `re` applies them only to the rest.
+        others = sets.members(sets.union(listed), tuple(escapes), False, flags)
+        outside = sets.complement([*others, *in_properties])
+        return outside if is_negated else sets.complement(outside)
 
     def _arc(self, meaning: Ranges | str) -> pynini.Fst:
         label = self.labels.setdefault(meaning, len(self.labels) + 1)

@@ -8,7 +8,7 @@ import pynini
 import pytest
 import regex
 
-from wfstdec import Decoder, fsts
+from wfstdec import Decoder, WfstdecError, fsts
 from wfstdec.fsts.build import patterns
 
 # With the letters whose cases are irregular, and white space that is not the space.
@@ -91,6 +91,30 @@ def test_unicode_properties_match_as_in_regex(expression):
     texts = short_texts(random.Random(0)) | {r"\p"}
     expected = {text for text in texts if regex.fullmatch(expression, text)}
     assert accepted(expression, texts) == expected != set()
+
+
+@pytest.mark.parametrize("flags", ["(?i)", "(?a)"])
+@pytest.mark.parametrize(
+    "expression",
+    [r"\P{Lu}", r"\p{Lu}", r"\p{L}", r"[^\p{Ll}1]", r"[\P{L}é]", r"[^\p{Han}]", r"(?u-i:\p{Lu})"],
+)
+def test_flags_apply_to_a_property_as_in_regex(flags, expression):
+    texts = set(CHARACTERS)
+    expected = {text for text in texts if regex.fullmatch(flags + expression, text)}
+    assert accepted(flags + expression, texts) == expected != set()
+
+
+@pytest.mark.parametrize(
+    "expression", ["(?x) a # \\p{Nothing}\n }", "(?x) # \\p{\n a}", r"(?#\p{Nothing} \p{)a}"]
+)
+def test_a_property_in_a_comment_is_ignored(expression):
+    assert accepted(expression, {"", "a", "a}"}) == {"a}"}
+
+
+@pytest.mark.parametrize("expression", [r"\p", r"\p{L", r"\pA", r"\p{L|.}"])
+def test_a_malformed_property_is_refused(expression):
+    with pytest.raises(WfstdecError, match=r"bad escape \\p"):
+        fsts.pattern(expression)
 
 
 def test_a_long_list_of_words_between_boundaries_fits():
