@@ -11,11 +11,12 @@ from pathlib import Path
 
 import pynini
 
-from wfstdec.fsts.io.text_format import fst_of_rows, split_fields
+from wfstdec.fsts.io.text_format import EPSILONS, fst_of_rows, split_fields
 from wfstdec.fsts.io.word_graph import Rows, Scales, line_error
 from wfstdec.text.files import is_valid_text
 
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|Infinity|inf"
+# Digits match in only one way, or backtracking would take the cube of a damaged weight's length.
+_NUMBER = r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?|Infinity|inf"
 _WEIGHT = re.compile(rf"({_NUMBER})(?:,({_NUMBER})(?:,[\d_]*)?)?")
 _LIKE_A_WEIGHT = re.compile(rf"(?:{_NUMBER}|[-+]?(?:nan|inf|infinity)),", re.IGNORECASE)
 # Only a weight of Kaldi's has three parts, or two of which one is more than a whole number. A word
@@ -85,7 +86,8 @@ def parse(path: Path, rows: Rows, symbols: pynini.SymbolTable | None, scales: Sc
             fields[size] = str(_cost(fields[size], scales, path, number))
         plain.append((number, fields))
     fst = fst_of_rows(plain, path, symbols, acceptor=True)
-    if fst.output_symbols() is None and any(fields[2:3] not in ([], ["0"]) for _, fields in plain):
+    words = {fields[2] for _, fields in plain if len(fields) > 2} - {"0", *EPSILONS}
+    if words and fst.output_symbols() is None:
         raise line_error(path, rows[0][0], "its words are numbers: set symbols to its words.txt")
     return fst
 

@@ -104,6 +104,16 @@ def test_kaldis_word_ids_need_their_table(tmp_path):
         scores(path)
 
 
+def test_a_kaldi_lattice_of_epsilons_needs_no_table(tmp_path):
+    assert scores(saved(tmp_path, "silence \n0 1 <eps> 1,2,3_4\n1\n\n")) == [{"": -3}]
+
+
+def test_a_long_damaged_weight_is_refused_without_backtracking(tmp_path):
+    digits = "9" * 5000
+    with pytest.raises(WfstdecError, match="line 3: expected the costs"):
+        fsts.read_fst(saved(tmp_path, KALDI.replace("2.5,10.5", f"{digits},{digits}x")))
+
+
 @pytest.mark.parametrize(
     ("weight", "cost"), [("5.5,120.25,1_2_3", 125.75), ("5,120,", 125), ("5.5,120", 125.5)]
 )
