@@ -4,6 +4,7 @@ Marian may put an alignment and word scores before the features, and Moses more 
 """
 
 import re
+import string
 from collections import defaultdict
 from pathlib import Path
 
@@ -27,7 +28,9 @@ def read_nbest(path: Path, feature: str | None) -> dict[int, list[tuple[str, flo
         if not line.strip():
             continue
         try:
-            identifier, text, *rest = (field.strip() for field in line.split("|||"))
+            # Only ASCII white space parts words, so a text may end in a no-break space.
+            identifier, text, *rest = (f.strip(string.whitespace) for f in line.split("|||"))
+            identifier = identifier.strip()
             score = _total(rest) if feature is None else _feature(rest, feature)
             if not (identifier.isdecimal() and abs(score) < LARGEST_SCORE):
                 raise ValueError(line)

@@ -260,6 +260,11 @@ def test_the_lists_of_moses_marian_and_cdec(row, tmp_path):
     assert scores(path, "nbest", feature="LM") == [{"a cat": -1.5}]
 
 
+def test_a_listed_text_keeps_the_unicode_spaces_at_its_ends(tmp_path):
+    path = saved(tmp_path, "0 ||| \u3000a\xa0 ||| LM= -1 ||| -1\n")
+    assert scores(path, "nbest") == [{"\u3000a\xa0": -1}]
+
+
 def test_a_feature_with_no_value_is_refused(tmp_path):
     with pytest.raises(WfstdecError, match="line 1: there is no feature LM"):
         scores(saved(tmp_path, "0 ||| a ||| LM= Glue= 1 ||| 0\n"), "nbest", feature="LM")
