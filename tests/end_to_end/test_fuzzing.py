@@ -1,14 +1,18 @@
 """Every parser gives a result or a named error for damaged input.
 
-For a longer run: `WFSTDEC_FUZZ_ROUNDS=20 WFSTDEC_FUZZ_SEED=1 pytest tests/test_fuzzing.py`.
+The slow test goes on to use what was read. The quick one runs the readers alone, with caps on time
+and memory. Set `WFSTDEC_FUZZ_ROUNDS=20` for a longer run, and `WFSTDEC_FUZZ_SEED=1` for another.
 """
 
 import faulthandler
 import os
 import random
 import re
+import resource
 import struct
+import subprocess
 import sys
+import time
 from functools import partial
 from pathlib import Path
 
@@ -20,6 +24,8 @@ from wfstdec import Decoder, WfstdecError, fsts, read_sentences
 from wfstdec.commands.convert import convert_file, tree_text
 from wfstdec.commands.fst import FstFile, build_file
 from wfstdec.core.specs import assign_names, parse_specs, path_of
+from wfstdec.fsts.build.backoff import read_backoff_fst
+from wfstdec.fsts.io.nbest_lists import read_nbest
 from wfstdec.models.folder import ModelConfig, TranslationModel
 from wfstdec.models.networks.syntax.features import Features
 from wfstdec.models.networks.syntax.settings import Syntax
@@ -28,13 +34,16 @@ from wfstdec.options import Job
 from wfstdec.sgnmt.arguments import read_arguments
 from wfstdec.sgnmt.job import run_job
 from wfstdec.syntax.trees import parse_tree
+from wfstdec.text.glossaries import read_glossary
+from wfstdec.text.glossaries.entries import Choice
 from wfstdec.text.subwords import Subwords
-
-pytestmark = pytest.mark.slow
 
 ROUNDS = int(os.environ.get("WFSTDEC_FUZZ_ROUNDS", 1))
 SEED = os.environ.get("WFSTDEC_FUZZ_SEED", "0")
 FILE = Path("input")
+# The caps for one reader. The memory is on top of what the imports have mapped.
+MAX_CPU_SECONDS = 20 * ROUNDS
+MAX_EXTRA_BYTES = 2**30
 
 ODD = [
     *"\0\t\n\r \"'\\|,;:=#()[]{}<>*+?^$.-~%&!→▁é猫😀²٣\x85\xa0\u2028\ufeff",
@@ -60,6 +69,40 @@ CONLLU = """ID FORM LEMMA UPOS XPOS FEATS HEAD DEPREL DEPS MISC
 
 1 a _ _ _ _ 0 root _ _
 """.replace(" ", "\t")
+KALDI = "utt1 \n0 1 red 1.5,20.25,3_4\n0 1 é 2,10,\n1 0.5,0,\n\n"
+SLF = r"""VERSION=1.0
+base=10 lmscale=2 wdpenalty=-1 start=0
+N=3 L=2
+I=0 W=!NULL
+I=1 W='em
+I=2
+J=0 S=0 E=1 a=-2.5 l=-1
+J=1 S=1 E=2 W="s\303\274" r=-1
+"""
+PLF = r"""((('a',0.25,1),("\xc3\xa9\u732b",0.5,2),),(('*EPS*',p=1,1),),)"""
+ARPA = r"""\data\
+ngram 1=3
+ngram 2=2
+ngram 3=1
+
+\1-grams:
+-99 <s> -0.5
+-0.7 </s>
+-0.3 é -0.25
+
+\2-grams:
+-0.1 <s> é 0.5
+-0.2 é </s>
+
+\3-grams:
+-0.1 é é </s>
+
+\end\
+"""
+TBX = """<?xml version="1.0" encoding="UTF-8"?><martif xml:lang="en"><termEntry>
+<langSet xml:lang="en"><tig><term>cat</term></tig></langSet><langSet xml:lang="de-AT"><tig>
+<term>é &amp;</term><termNote type="status">deprecated</termNote></tig></langSet>
+</termEntry></martif>"""
 MODEL = """{"format_version": 1, "model": {"kind": "transformer", "width": 4, "heads": 2,
 "encoder_layers": 1, "decoder_layers": 1, "feed_forward": 4}, "source": {"lowercase": true},
 "representation": "derivation", "tags": ["NN"], "phrases": ["S"]}"""
@@ -69,8 +112,11 @@ def damaged_text(text, rng):
     parts = re.findall(r"\w+|\W", text)
     for _ in range(rng.choice([1, 1, 2, 4])):
         start = rng.randrange(len(parts) + 1)
-        moved = parts[(at := rng.randrange(len(parts) + 1)) : at + rng.choice([1, 1, 6])]
-        parts[start : start + rng.choice([0, 1, 1, 4])] = rng.choice([[], moved, [rng.choice(ODD)]])
+        copy_start = rng.randrange(len(parts) + 1)
+        copied = parts[copy_start : copy_start + rng.choice([1, 1, 6])]
+        replacement = rng.choice([[], copied, [rng.choice(ODD)]])
+        end = start + rng.choice([0, 1, 1, 4])
+        parts[start:end] = replacement
     return "".join(parts).encode()
 
 
@@ -78,7 +124,8 @@ def damaged_bytes(data, rng):
     data = bytearray(data)
     for _ in range(rng.choice([1, 1, 2, 4])):
         new = rng.choice([rng.randbytes(1), bytes([rng.randrange(4)]), rng.choice(ODD_NUMBERS)])
-        data[(at := rng.randrange(len(data))) : at + len(new)] = new
+        offset = rng.randrange(len(data))
+        data[offset : offset + len(new)] = new
     return bytes(data[: rng.randrange(len(data))] if rng.random() < 0.05 else data)
 
 
@@ -163,7 +210,7 @@ def converting(form):
     return tree_text(TREE, form) + "\n", partial(convert_file, form, "tree", FILE, Path("out")), 300
 
 
-# A sound input or what makes one, what reads `FILE`, and the trials in a round.
+# Each value is a valid input or its factory, a function that reads `FILE`, and the trials a round.
 PARSERS = {
     **{form: converting(form) for form in ("ptb", "tree", "rules", "derivation")},
     "pos": ("DT a NN é\n", partial(convert_file, "pos", "plain", FILE, Path("out")), 50),
@@ -230,6 +277,85 @@ PARSERS = {
 }
 
 
+def glossary(suffix):
+    return read_glossary(FILE.replace(FILE.with_suffix(suffix)), Choice())
+
+
+def lattice():
+    return fsts.info(fsts.read_fst(FILE))
+
+
+READERS = {
+    "OpenFst acceptor": (NAMED, lattice, 200),
+    "OpenFst transducer": (MAPPING, lattice, 200),
+    "compact Kaldi": (KALDI, lattice, 300),
+    "Kaldi": ("7 \n0 1 17 red 1.5,20\n1 2 0 <eps>\n2 0,1\n\n", lattice, 300),
+    "SLF": (SLF, lattice, 400),
+    "PLF": (PLF, lattice, 400),
+    "ARPA": (ARPA, partial(read_backoff_fst, FILE), 400),
+    "n-best": ("0 ||| é |0-1| ||| 0-0 ||| f= 1 ||| -1.5\n", partial(read_nbest, FILE, None), 200),
+    "features": ("0 ||| a ||| f= 1 2 g: 3\n", partial(read_nbest, FILE, "f"), 200),
+    "trees": (f"{TREE}\n( (S (NN a)\n (NN b)))\n", partial(annotated, "ptb"), 200),
+    "pattern": (r"(?x)(a|[^b-d\p{Lu}]{1,2})+ (?i:é)?$ # c", lambda: fsts.pattern(text()), 100),
+    "CSV": ('Title\nen;de;Status\ncat;"b|c";\na;é;banned\n', partial(glossary, ".csv"), 200),
+    "TSV": ('cat\tb|c\\|\ten\tde\n"a, ""b"""\té\ten\tde\n', partial(glossary, ".tsv"), 200),
+    "TBX": (TBX, partial(glossary, ".tbx"), 300),
+}
+
+
+def count_refusals(name, valid, read, trials):
+    """Reads the valid input, and then damaged copies. Any error but ours is raised."""
+    valid = valid() if callable(valid) else valid
+    is_text = isinstance(valid, str)
+    damaged = damaged_text if is_text else damaged_bytes
+    rng = random.Random(f"{SEED} {name}")
+    FILE.write_bytes(valid.encode() if is_text else valid)
+    read()
+    refusals = 0
+    for _ in range(trials * ROUNDS):
+        content = damaged(valid, rng)
+        FILE.write_bytes(content)
+        try:
+            read()
+        except WfstdecError:
+            refusals += 1
+        except Exception as error:
+            error.add_note(f"for the input {content[:2000]!r}")
+            raise
+    return refusals
+
+
+def set_soft_limit(kind, limit):
+    resource.setrlimit(kind, (limit, resource.getrlimit(kind)[1]))
+
+
+def fuzz_readers_under_caps():
+    """Runs in a process of its own, which the kernel ends if a reader passes the cap on time."""
+    mapped_pages = int(Path("/proc/self/statm").read_text().split()[0])
+    set_soft_limit(resource.RLIMIT_AS, mapped_pages * resource.getpagesize() + MAX_EXTRA_BYTES)
+    set_soft_limit(resource.RLIMIT_CORE, 0)
+    for name, (valid, read, trials) in READERS.items():
+        print(name, flush=True)
+        set_soft_limit(resource.RLIMIT_CPU, int(time.process_time()) + MAX_CPU_SECONDS)
+        refusals = count_refusals(name, valid, read, trials)
+        assert refusals < trials * ROUNDS, "no damaged input got through the reader"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
+def test_the_readers_stay_within_caps_on_time_and_memory(tmp_path):
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    process = subprocess.run(
+        [sys.executable, "-W", "error::RuntimeWarning", __file__],
+        cwd=tmp_path,
+        env=environment,
+        capture_output=True,
+        text=True,
+    )
+    report = f"{process.stdout}{process.stderr[-4000:]}\nThe last input is in {tmp_path}."
+    assert process.returncode == 0, report
+    assert process.stdout.splitlines() == list(READERS)
+
+
 @pytest.fixture
 def watchdog():
     """Only this can stop a loop in OpenFst. The input is then still in `tmp_path`."""
@@ -238,21 +364,13 @@ def watchdog():
     faulthandler.cancel_dump_traceback_later()
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::FutureWarning", "error::RuntimeWarning")
 @pytest.mark.parametrize("name", PARSERS)
 def test_damaged_input_gives_a_result_or_a_named_error(name, tmp_path, monkeypatch, watchdog):
     monkeypatch.chdir(tmp_path)
-    sound, read, trials = PARSERS[name]
-    sound = sound() if callable(sound) else sound
-    is_text, rng = isinstance(sound, str), random.Random(f"{SEED} {name}")
-    FILE.write_bytes(sound.encode() if is_text else sound)
-    read()
-    for _ in range(trials * ROUNDS):
-        FILE.write_bytes(content := (damaged_text if is_text else damaged_bytes)(sound, rng))
-        try:
-            read()
-        except WfstdecError:
-            pass
-        except Exception as error:
-            error.add_note(f"for the input {content[:2000]!r}")
-            raise
+    count_refusals(name, *PARSERS[name])
+
+
+if __name__ == "__main__":
+    fuzz_readers_under_caps()
