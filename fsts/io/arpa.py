@@ -2,9 +2,7 @@
 
 import codecs
 import gzip
-import math
 import re
-import zlib
 from collections.abc import Iterator
 from itertools import repeat
 from pathlib import Path
@@ -14,11 +12,12 @@ import numpy as np
 
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.io.arrays import Array
+from wfstdec.fsts.io.parsing import float_or_nan, line_error, naming_read_errors
 from wfstdec.limits import LARGEST_SCORE, NGRAMS
 
 UNKNOWN = b"<unk>"
 _BLOCK_SIZE = 1 << 20
-# ARPA files write a probability of zero so.
+# ARPA files use this value for a probability of zero.
 _LOG_ZERO = -99.0
 # KenLM gives this to the unknown word of a model that has none.
 _MISSING_UNKNOWN = -100.0
@@ -34,7 +33,7 @@ class NGrams(NamedTuple):
     words: Array  # (n-grams, order)
     log_probs: Array
     backoffs: Array
-    lines: Array
+    lines: Array  # each n-gram's line in the file, for messages
 
 
 class Arpa(NamedTuple):
@@ -64,8 +63,9 @@ def _blocks(path: Path) -> Iterator[_Block]:
     line = 0
     for chunk in _chunks(path):
         parts = _HEADING.split(b"\n" + chunk.removesuffix(b"\n"))
-        for at, part in enumerate(parts):
-            if at % 2:
+        # Rows and headings alternate.
+        for index, part in enumerate(parts):
+            if index % 2:
                 line += 1
                 yield _Block(line, part.strip().lower(), is_heading=True)
             else:
@@ -74,15 +74,11 @@ def _blocks(path: Path) -> Iterator[_Block]:
 
 
 def _chunks(path: Path) -> Iterator[bytes]:
-    """Each ends where a line does."""
-    try:
-        with path.open("rb") as file:
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-            while chunk := stream.read(_BLOCK_SIZE) + stream.readline(_BLOCK_SIZE):
-                yield chunk.removeprefix(codecs.BOM_UTF8)
-    except (OSError, EOFError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise WfstdecError(f"cannot read {path}: {reason}") from None
+    """Yields the file's bytes in chunks of whole lines."""
+    with naming_read_errors(path), path.open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        while chunk := stream.read(_BLOCK_SIZE) + stream.readline(_BLOCK_SIZE):
+            yield chunk.removeprefix(codecs.BOM_UTF8)
 
 
 class _Reader:
@@ -92,7 +88,7 @@ class _Reader:
         self._counts: list[int] = []
         self._ids: dict[bytes, int] = {}
         self._orders: list[NGrams] = []
-        self._parts: list[NGrams] = []
+        self._parts: list[NGrams] = []  # the blocks of the order that is being read
         self._last_line = 1
 
     def read_heading(self, block: _Block) -> None:
@@ -156,21 +152,21 @@ class _Reader:
         fields, widths = _fields(block.text)
         lines = (block.line + np.flatnonzero(widths)).astype(np.int32)
         widths = widths[widths > 0]
-        firsts = widths.cumsum() - widths
+        row_starts = widths.cumsum() - widths
         expected = f"expected a log probability, a {order}-gram and an optional back-off"
         has_backoff = widths == order + 2
         self._require(has_backoff | (widths == order + 1), lines, expected)
 
-        log_probs = _numbers(fields[firsts])
-        backoffs = np.zeros(len(firsts))
-        backoffs[has_backoff] = _numbers(fields[firsts[has_backoff] + order + 1])
+        log_probs = _numbers(fields[row_starts])
+        backoffs = np.zeros(len(row_starts))
+        backoffs[has_backoff] = _numbers(fields[row_starts[has_backoff] + order + 1])
         are_numbers = (abs(log_probs) < LARGEST_SCORE) & (abs(backoffs) < LARGEST_SCORE)
         self._require(are_numbers, lines, expected)
         self._require(log_probs <= 0, lines, "the log probability is above 0")
         if order == len(self._counts):
             self._require(backoffs == 0, lines, "an n-gram of the highest order has a back-off")
 
-        spelled = fields[(firsts[:, None] + np.arange(1, order + 1)).ravel()].tolist()
+        spelled = fields[(row_starts[:, None] + np.arange(1, order + 1)).ravel()].tolist()
         if order == 1:
             for word in spelled:
                 self._ids.setdefault(word, len(self._ids))
@@ -202,12 +198,12 @@ class _Reader:
             row = b"\n%f %s" % (_MISSING_UNKNOWN, UNKNOWN)
             self._parts.append(self._ngrams(_Block(line, row, is_heading=False)))
 
-    def _require(self, is_sound: Array, lines: Array, reason: str) -> None:
-        if not is_sound.all():
-            raise self._error(lines[is_sound.argmin()], reason)
+    def _require(self, is_valid: Array, lines: Array, reason: str) -> None:
+        if not is_valid.all():
+            raise self._error(lines[is_valid.argmin()], reason)
 
     def _error(self, line: int, reason: str) -> WfstdecError:
-        return WfstdecError(f"{self._path}, line {line}: {reason}")
+        return line_error(self._path, line, reason)
 
 
 def _fields(text: bytes) -> tuple[Array, Array]:
@@ -227,12 +223,5 @@ def _numbers(fields: Array) -> Array:
     try:
         numbers = np.fromiter(map(float, fields), float, len(fields))
     except ValueError:
-        numbers = np.fromiter(map(_number, fields), float, len(fields))
+        numbers = np.fromiter(map(float_or_nan, fields), float, len(fields))
     return np.where(numbers == -np.inf, _LOG_ZERO, numbers)
-
-
-def _number(field: bytes) -> float:
-    try:
-        return float(field)
-    except ValueError:
-        return math.nan

@@ -31,13 +31,16 @@ def cached(inputs: object, build: Callable[[], dict[str, Tensor]]) -> dict[str, 
         return build()
     with suppress(OSError):
         stored = path.read_bytes()
-        if (content := stored[:-_CHECKSUM_SIZE]) and stored.endswith(_checksum(content)):
+        content = stored[:-_CHECKSUM_SIZE]
+        if content and stored.endswith(_checksum(content)):
             return safetensors.torch.load(content)
-    content = safetensors.torch.save(tensors := build())
+    tensors = build()
+    content = safetensors.torch.save(tensors)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-            (partial := Path(folder) / path.name).write_bytes(content + _checksum(content))
+            partial = Path(folder) / path.name
+            partial.write_bytes(content + _checksum(content))
             partial.replace(path)
     except OSError as error:
         _log.warning(f"warning: cannot cache in {path.parent}: {error.strerror}; set WFSTDEC_CACHE")
@@ -45,5 +48,5 @@ def cached(inputs: object, build: Callable[[], dict[str, Tensor]]) -> dict[str, 
 
 
 def _checksum(content: bytes) -> bytes:
-    """Of the whole file, since a damaged type or shape would load as well as a sound one."""
+    """It covers the header too, since a damaged type or shape would load without an error."""
     return zlib.crc32(content).to_bytes(_CHECKSUM_SIZE)

@@ -1,7 +1,6 @@
 """Reads FSTs as users store them: binary, text, a FAR or a lattice, gzipped or not."""
 
 import gzip
-import zlib
 from collections.abc import Collection
 from pathlib import Path
 
@@ -9,9 +8,10 @@ import numpy as np
 import pynini
 
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.io.arrays import MAGIC, ArcArrays
+from wfstdec.fsts.io.arrays import MAGIC, ArcArrays, without_symbols
 from wfstdec.fsts.io.binary_format import DAMAGED, FAR_MAGICS, archive_entries, checked_end
 from wfstdec.fsts.io.lattices import LatticeFormat, StoredLattice, evident_format, stored_lattices
+from wfstdec.fsts.io.parsing import naming_read_errors
 from wfstdec.fsts.io.text_format import parse_fst
 from wfstdec.fsts.io.word_graph import Scales
 from wfstdec.limits import FST_SIZE, LARGEST_SCORE
@@ -39,10 +39,10 @@ def read_fst(
     lattices = _lattices(data, path, symbols, acceptor, format, scales)
     if lattices:
         parsers = {lattice.key: lattice.parse for lattice in lattices}
-        return parsers[_chosen(parsers, rule, path)]()
+        return parsers[_chosen_key(parsers, rule, path)]()
     if data.startswith(FAR_MAGICS):
         entries = _far_entries(data, path)
-        data = entries[_chosen(entries, rule, path)]
+        data = entries[_chosen_key(entries, rule, path)]
     elif rule is not None:
         raise WfstdecError(f"{path} is no archive, so it has no rule {rule}")
     if data.startswith(MAGIC):
@@ -57,7 +57,7 @@ def read_lattices(
     form: LatticeFormat | None,
     scales: Scales,
 ) -> list[StoredLattice]:
-    """All of a file's, or none if it is in one of OpenFst's own formats."""
+    """Returns all of a file's lattices, or none if it is in one of OpenFst's own formats."""
     return _lattices(read_bytes(path), path, symbols, acceptor, form, scales)
 
 
@@ -74,6 +74,7 @@ def _lattices(
             raise WfstdecError(f"{path} is a binary Kaldi archive: write it as text, with ark,t:")
         if b"\0" in data[:1024]:
             raise WfstdecError(f"{path}: neither a binary FST nor UTF-8 text")
+        # An arc takes a line, except in PLF, where it starts with a bracket and a quote.
         FST_SIZE.check(data.count(b"\n") + data.count(b"('"), f"{path}: the FST")
         form = form or evident_format(data, acceptor)
         if form:
@@ -86,7 +87,7 @@ def _lattices(
     return []
 
 
-def _chosen(keys: Collection[str], rule: str | None, path: Path) -> str:
+def _chosen_key(keys: Collection[str], rule: str | None, path: Path) -> str:
     if not keys:
         raise WfstdecError(f"{path}: the archive is empty")
     if rule is None and len(keys) == 1:
@@ -130,29 +131,26 @@ def from_bytes(data: bytes, name: str, symbols: pynini.SymbolTable | None = None
 
 
 def standard(fst: pynini.Fst) -> pynini.Fst:
-    """The same arcs with tropical weights, once they are known to be sound."""
-    bare = fst.copy().set_input_symbols(None).set_output_symbols(None)
-    if fst.num_states() and fst.start() != pynini.NO_STATE_ID and not bare.verify():
+    """Verifies an FST and gives it tropical weights. A huge cost counts as infinite."""
+    has_start = fst.num_states() and fst.start() != pynini.NO_STATE_ID
+    if has_start and not without_symbols(fst).verify():
         raise WfstdecError(DAMAGED)
     if fst.arc_type() != "standard":
         fst = pynini.arcmap(fst, map_type="to_std")
     arrays = ArcArrays.of(fst)
-    costs, finals = arrays.arcs["cost"], arrays.finals
+    costs = arrays.arcs["cost"]
+    finals = arrays.finals
     if not ((costs > -LARGEST_SCORE).all() and (finals > -LARGEST_SCORE).all()):
         raise WfstdecError(f"it has a cost below {-LARGEST_SCORE}, or one that is no number")
     if (costs >= LARGEST_SCORE).any() or (finals[finals < np.inf] >= LARGEST_SCORE).any():
         arrays = arrays.changed(np.where(finals < LARGEST_SCORE, finals, np.inf))
-        possible = arrays.take(costs < LARGEST_SCORE).fst()
-        return possible.set_input_symbols(fst.input_symbols()).set_output_symbols(
-            fst.output_symbols()
-        )
+        pruned = arrays.take(costs < LARGEST_SCORE).fst()
+        pruned.set_input_symbols(fst.input_symbols())
+        return pruned.set_output_symbols(fst.output_symbols())
     return fst
 
 
 def read_bytes(path: Path, size: int = -1) -> bytes:
-    try:
-        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as stream:
-            return stream.read(size)
-    except (OSError, EOFError, zlib.error) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise WfstdecError(f"cannot read {path}: {reason}") from None
+    opener = gzip.open if path.suffix == ".gz" else open
+    with naming_read_errors(path), opener(path, "rb") as stream:
+        return stream.read(size)

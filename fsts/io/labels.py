@@ -28,21 +28,24 @@ _SPACE_SYMBOLS = ("<space>", "<SPACE>", " ")
 _HFST_SPACE = "@_SPACE_@"
 # GPT-2's pieces show a byte as itself if it prints, and the others as the characters from U+0100.
 _PRINTING_BYTES = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
-_BYTE_OF = {chr(byte): byte for byte in _PRINTING_BYTES} | {
-    chr(code): byte for code, byte in enumerate(sorted({*range(256)} - {*_PRINTING_BYTES}), 0x100)
-}
+_OTHER_BYTES = [byte for byte in range(256) if byte not in _PRINTING_BYTES]
+_BYTE_OF = {chr(byte): byte for byte in _PRINTING_BYTES}
+_BYTE_OF |= {chr(code): byte for code, byte in enumerate(_OTHER_BYTES, 0x100)}
 _BYTE_LEVEL_SPACE = "Ġ"
 
 
 @dataclass(frozen=True)
 class Labels:
-    """Pieces that `model` has are spelled as it spells them."""
+    """Maps each label to the bytes that it prints, which are its *spelling*.
+
+    A word is spelled with a space before it. A piece that `model` has is spelled as in that model.
+    """
 
     kind: LabelKind
     table: pynini.SymbolTable | None = None
     ignored: Collection[str] = IGNORED
     model: Vocabulary | None = None
-    tidy: bool = False  # every kind of white space is a space
+    tidy: bool = False  # Every kind of white space is spelled as a space.
     is_foreign: bool = False  # The table is not one that wfstdec wrote.
 
     @classmethod
@@ -70,11 +73,11 @@ class Labels:
         return self.kind in ("words", "pieces")
 
     def spellings(self, labels: Iterable[int]) -> dict[int, bytes]:
-        """Always has epsilon's."""
-        found = {label: self._spelling(label) for label in labels if label}
+        """Maps these labels, and always epsilon too, to their spellings."""
+        spellings = {label: self._spelling(label) for label in labels if label}
         if self.tidy or self.are_symbols:
-            found = {label: own.translate(_SPACES) for label, own in found.items()}
-        return {0: b""} | found
+            spellings = {label: text.translate(_SPACES) for label, text in spellings.items()}
+        return {0: b""} | spellings
 
     def _spelling(self, label: int) -> bytes:
         if self.are_symbols:
@@ -127,17 +130,17 @@ def piece_symbol(spelling: bytes) -> str:
     text = spelling.decode(errors="surrogateescape")
     is_special = text in (*IGNORED, *_SPACE_SYMBOLS[:2]) or bool(_BYTE.search(spelling))
 
-    def written(character: str) -> str:
+    def escaped(character: str) -> str:
         is_plain = character.isprintable() and character != WORD_START
         if is_plain and not (is_special and character in "<!"):
             return character.replace(" ", WORD_START)
         return "".join(f"<0x{byte:02X}>" for byte in character.encode(errors="surrogateescape"))
 
-    return "".join(map(written, text))
+    return "".join(map(escaped, text))
 
 
 def _name(table: pynini.SymbolTable | None) -> str:
-    """It is usually a path, which need not be UTF-8."""
+    """A table's name is usually a path, which need not be UTF-8."""
     try:
         return table.name() if table else ""
     except UnicodeDecodeError:
@@ -152,6 +155,7 @@ def _symbols(table: pynini.SymbolTable | None) -> list[str]:
 
 
 def names_symbols(table: pynini.SymbolTable | None) -> bool:
+    """Whether the table lists words or pieces, and not the names of bytes or characters."""
     return table is not None and _name(table) not in _KIND_OF_TABLE
 
 
@@ -160,6 +164,5 @@ def _evident_kind(table: pynini.SymbolTable | None) -> LabelKind:
         return _KIND_OF_TABLE.get(_name(table), "bytes")
     spaces = (*_SPACE_SYMBOLS, _HFST_SPACE, "<0x20>")
     starts = WORD_START, _BYTE_LEVEL_SPACE
-    return (
-        "pieces" if any(s.startswith(starts) or s in spaces for s in _symbols(table)) else "words"
-    )
+    marks_spaces = any(symbol.startswith(starts) or symbol in spaces for symbol in _symbols(table))
+    return "pieces" if marks_spaces else "words"

@@ -1,11 +1,12 @@
-"""Tells which format a file of lattices has, and parts it into them.
+"""Tells which format a file of lattices has, and splits the file into its lattices.
 
 A file may hold a lattice for each input line. Each is parsed only when its line is decoded, so a
 malformed one fails that line alone.
 """
 
+import codecs
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -19,9 +20,9 @@ from wfstdec.text.files import read_lines
 
 LatticeFormat = Literal["kaldi", "slf", "plf"]
 
-_SLF = re.compile(rb"^\s*(?:[IJ]=\d+\s|VERSION=)", re.MULTILINE)
-_PLF = re.compile(rb"""^\s*\(\s*(?:\)|\(\s*\(\s*['"])""", re.MULTILINE)
-_HEAD = 2**16
+_SLF = re.compile(rb"^[^\S\n]*(?:[IJ]=\d+\s|VERSION=)", re.MULTILINE)
+_PLF = re.compile(rb"""^[^\S\n]*\(\s*(?:\)|\(\s*\(\s*['"])""", re.MULTILINE)
+_HEAD_SIZE = 2**16
 
 
 class StoredLattice(NamedTuple):
@@ -31,7 +32,7 @@ class StoredLattice(NamedTuple):
 
 def evident_format(data: bytes, acceptor: bool | None) -> LatticeFormat | None:
     """None stands for OpenFst's own text format."""
-    head = data[:_HEAD].removeprefix(b"\xef\xbb\xbf")
+    head = data[:_HEAD_SIZE].removeprefix(codecs.BOM_UTF8)
     if _SLF.search(head):
         return "slf"
     if _PLF.search(head):
@@ -42,17 +43,23 @@ def evident_format(data: bytes, acceptor: bool | None) -> LatticeFormat | None:
 def stored_lattices(
     path: Path, form: LatticeFormat, symbols: pynini.SymbolTable | None, scales: Scales
 ) -> list[StoredLattice]:
+    """A lattice that has no key gets its 1-based position as one."""
     lines = list(read_lines(path, keep_invalid=True))
-    parts: Iterator[tuple[str, Callable[[], pynini.Fst]]]
+    lattices: list[StoredLattice] = []
+
+    def add(parse: Callable[[], pynini.Fst], key: str = "") -> None:
+        lattices.append(StoredLattice(key or str(len(lattices) + 1), parse))
+
     if form == "kaldi":
-        entries = kaldi.entries(lines)
-        parts = ((key, partial(kaldi.parse, path, rows, symbols, scales)) for key, rows in entries)
+        for key, rows in kaldi.entries(lines):
+            add(partial(kaldi.parse, path, rows, symbols, scales), key)
     elif form == "slf":
-        parts = (("", partial(slf.parse, path, rows, scales)) for rows in slf.entries(lines))
+        for rows in slf.entries(lines):
+            add(partial(slf.parse, path, rows, scales))
     else:
-        parse = partial(plf.parse, path, scales=scales, are_logs=not plf.has_probabilities(lines))
-        parts = (("", partial(parse, *row)) for row in plf.entries(lines))
-    found = [StoredLattice(key or str(n), parse) for n, (key, parse) in enumerate(parts, 1)]
-    if not found:
+        are_logs = not plf.has_probabilities(lines)
+        for number, line in plf.entries(lines):
+            add(partial(plf.parse, path, number, line, scales=scales, are_logs=are_logs))
+    if not lattices:
         raise WfstdecError(f"{path}: it holds no lattice")
-    return found
+    return lattices

@@ -9,7 +9,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.io.word_graph import line_error
+from wfstdec.fsts.io.parsing import line_error
 from wfstdec.limits import LARGEST_SCORE
 from wfstdec.text.spreadsheets import read_sheet, title_hint
 
@@ -31,7 +31,7 @@ def read_nbest(path: Path, feature: str | None) -> dict[int, list[tuple[str, flo
             # Only ASCII white space parts words, so a text may end in a no-break space.
             identifier, text, *rest = (f.strip(string.whitespace) for f in line.split("|||"))
             identifier = identifier.strip()
-            score = _total(rest) if feature is None else _feature(rest, feature)
+            score = _total_score(rest) if feature is None else _feature_sum(rest, feature)
             if not (identifier.isdecimal() and abs(score) < LARGEST_SCORE):
                 raise ValueError(line)
             lists[int(identifier)].append((_text(text), score))
@@ -53,21 +53,23 @@ def _text(field: str) -> str:
     return field.replace("&#124;" * 3, "|||")
 
 
-def _total(fields: list[str]) -> float:
+def _total_score(fields: list[str]) -> float:
     fields = [field for field in fields if not field.startswith(_WORD_SCORES)]
     if len(fields) > 2 and _ALIGNMENT.fullmatch(fields[0]) and _NAMED.search(fields[1]):
         del fields[0]
     # Some tools leave out the features, or the score too.
-    return float(fields[:2][-1]) if fields else 0.0
+    if not fields:
+        return 0.0
+    return float(fields[1] if len(fields) > 1 else fields[0])
 
 
-def _feature(fields: list[str], wanted: str) -> float:
+def _feature_sum(fields: list[str], wanted: str) -> float:
     values = []
     for field in fields:
         name = None
-        for item in field.split():
-            named = _NAMED.fullmatch(item)
-            name, value = named.groups() if named else (name, item)
+        for value in field.split():
+            if named := _NAMED.fullmatch(value):
+                name, value = named.groups()
             if name == wanted and value:
                 values.append(float(value))
     if not values:

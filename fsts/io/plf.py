@@ -11,7 +11,8 @@ from pathlib import Path
 
 import pynini
 
-from wfstdec.fsts.io.word_graph import Rows, Scales, WordGraph, line_error, logarithm, number
+from wfstdec.fsts.io.parsing import NumberedLines, line_error, logarithm, parse_score
+from wfstdec.fsts.io.word_graph import Scales, WordGraph
 from wfstdec.text.spreadsheets import title_hint
 
 _EPSILON = "*EPS*"
@@ -21,12 +22,13 @@ _ESCAPE = re.compile(
     r"|\\(?P<code_point>u[0-9a-fA-F]{4}|U00[0-9a-fA-F]{6})"
     r"|\\(?P<character>.)"
 )
+# Each edge is replaced by this mark before the brackets are parsed, since a word may hold any.
 _EDGE_MARK = "\0"
 _NODE = re.compile(r"\((?:\0,?)*\),?")
 _LATTICE = re.compile(rf"\(((?:{_NODE.pattern})*)\)")
 
 
-def entries(lines: list[str]) -> Rows:
+def entries(lines: list[str]) -> NumberedLines:
     """A blank line among several lattices is an empty one, so that the lines stay aligned."""
     rows = list(enumerate(lines, 1))
     filled = [row for row in rows if row[1].strip()]
@@ -35,7 +37,7 @@ def entries(lines: list[str]) -> Rows:
 
 def has_probabilities(lines: list[str]) -> bool:
     """Moses's scores are probabilities and cdec's are logarithms, and only their range tells."""
-    is_positive = False
+    has_positive_score = False
     for line in lines:
         for edge in _EDGE.finditer(line):
             try:
@@ -44,8 +46,8 @@ def has_probabilities(lines: list[str]) -> bool:
                 continue
             if not all(0 <= score <= 1 for score in scores):
                 return False
-            is_positive |= any(scores)
-    return is_positive
+            has_positive_score |= any(scores)
+    return has_positive_score
 
 
 def parse(path: Path, line: int, text: str, *, scales: Scales, are_logs: bool) -> pynini.Fst:
@@ -67,23 +69,26 @@ def parse(path: Path, line: int, text: str, *, scales: Scales, are_logs: bool) -
             raise line_error(path, line, f"{edge[0][:40]!r} leads to no later node")
         score = sum(scores if are_logs else map(logarithm, scores))
         word = "" if word == _EPSILON else word
-        graph.add(source, source + distance, word, scale and scale * score, line)
+        # A scale of 0 must also cancel a score of minus infinity.
+        graph.add(source, source + distance, word, scale * score if scale else 0.0, line)
     return graph.ending_at(len(nodes))
 
 
 def _sources(nodes: list[str]) -> Iterator[int]:
-    return (index for index, node in enumerate(nodes) for _ in range(node.count(_EDGE_MARK)))
+    """Yields the source state of each edge."""
+    for state, node in enumerate(nodes):
+        yield from [state] * node.count(_EDGE_MARK)
 
 
 def _read_edge(edge: re.Match[str]) -> tuple[str, list[float], int]:
-    """A confusion network's edges have one score and no distance."""
+    """Returns the word, the scores and the distance, which a confusion network leaves out."""
     word = _ESCAPE.sub(_unescaped, edge[2] if edge[1] is None else edge[1])
     if "\0" in word:
         raise ValueError(word)
     fields = [field for field in edge[3].split(",") if field.strip()]
     distance = int(fields.pop()) if len(fields) > 1 else 1
     # A score may be named, as in `name=0.5` or `{'name': 0.5}`.
-    scores = [number(re.split("[=:]", field)[-1].strip(" }")) for field in fields]
+    scores = [parse_score(re.split("[=:]", field)[-1].strip(" }")) for field in fields]
     return word, scores, distance
 
 

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import pynini
 
-from wfstdec.errors import WfstdecError
-from wfstdec.fsts.io.word_graph import Rows, Scales, WordGraph, line_error, logarithm, number
+from wfstdec.fsts.io.parsing import NumberedLines, line_error, logarithm, parse_score
+from wfstdec.fsts.io.word_graph import Scales, WordGraph
 from wfstdec.text.spreadsheets import title_hint
 
 # A word may start with an apostrophe, so a quote counts only if it is closed at the field's end.
@@ -40,9 +40,9 @@ class _Row(NamedTuple):
     fields: dict[str, str]
 
 
-def entries(lines: list[str]) -> Iterator[Rows]:
+def entries(lines: list[str]) -> Iterator[NumberedLines]:
     """A header that follows nodes or links starts another lattice."""
-    rows: Rows = []
+    rows: NumberedLines = []
     has_body = False
     for line_number, line in enumerate(lines, 1):
         line = line.strip()
@@ -58,12 +58,12 @@ def entries(lines: list[str]) -> Iterator[Rows]:
         yield rows
 
 
-def parse(path: Path, rows: Rows, scales: Scales) -> pynini.Fst:
+def parse(path: Path, rows: NumberedLines, scales: Scales) -> pynini.Fst:
     return _Lattice(path, rows).fst(scales)
 
 
 class _Lattice:
-    def __init__(self, path: Path, rows: Rows) -> None:
+    def __init__(self, path: Path, rows: NumberedLines) -> None:
         self._path = path
         self._first_line = rows[0][0]
         self._header: dict[str, _Row] = {}
@@ -77,8 +77,10 @@ class _Lattice:
                 raise line_error(path, line, "sub-lattices are not supported: expand them first")
             elif "I" not in row.fields:
                 self._header |= dict.fromkeys(row.fields, row)
-            elif self._nodes.setdefault(row.fields["I"], row) is not row:
+            elif row.fields["I"] in self._nodes:
                 raise line_error(path, line, "this node is listed twice")
+            else:
+                self._nodes[row.fields["I"]] = row
         self._require_count("N", len(self._nodes), "nodes")
         self._require_count("L", len(self._links), "links")
         self._base = self._setting("base", math.e)
@@ -98,25 +100,31 @@ class _Lattice:
         states = {node: state for state, node in enumerate(self._nodes, 1)}
         graph = WordGraph(self._path, len(states) + 1)
         for link in self._links:
-            source, target = self._node(link, "S"), self._node(link, "E")
+            source = self._node(link, "S")
+            target = self._node(link, "E")
             word = link.fields.get("W", self._nodes[target].fields.get("W", _NULL))
-            scaled = (
-                f * self._score(link, n) for n, f in factors.items() if f and n in link.fields
+            score = sum(
+                factor * self._score(link, name)
+                for name, factor in factors.items()
+                if factor and name in link.fields
             )
-            score = sum(scaled) + (penalty if word != _NULL else 0.0)
+            if word != _NULL:
+                score += penalty
             graph.add(states[source], states[target], word, score, link.line)
-        start = self._outermost("start", "E")
+        start = self._terminal_node("start", "E")
         first = self._nodes[start]
         graph.add(0, states[start], first.fields.get("W", ""), 0.0, first.line)
-        return graph.ending_at(states[self._outermost("end", "S")])
+        return graph.ending_at(states[self._terminal_node("end", "S")])
 
     def _fields(self, text: str, line: int) -> dict[str, str]:
         fields = {}
-        at = 0
-        while field := _FIELD.match(text, at):
-            fields[_SHORT_NAMES.get(field[1], field[1])] = _unescaped(field[field.lastindex or 0])
-            at = field.end()
-        rest = text[at:].strip()
+        offset = 0
+        while field := _FIELD.match(text, offset):
+            name = _SHORT_NAMES.get(field[1], field[1])
+            # The value is in whichever group has its kind of quotes.
+            fields[name] = _unescaped(field[field.lastindex or 0])
+            offset = field.end()
+        rest = text[offset:].strip()
         if rest and not rest.startswith("#"):
             reason = f"expected NAME=VALUE, not {rest[:30]!r}{title_hint(line)}"
             raise line_error(self._path, line, reason)
@@ -134,12 +142,12 @@ class _Lattice:
 
     def _number(self, row: _Row, name: str) -> float:
         try:
-            return number(row.fields[name])
+            return parse_score(row.fields[name])
         except ValueError:
             raise line_error(self._path, row.line, f"{name}= needs a number") from None
 
     def _score(self, row: _Row, name: str) -> float:
-        """As a natural logarithm. A base of 0 means that the file has probabilities."""
+        """Returns a natural logarithm. A base of 0 means that the file has probabilities."""
         value = self._number(row, name)
         if self._base:
             return value * math.log(self._base)
@@ -153,16 +161,17 @@ class _Lattice:
             raise line_error(self._path, row.line, f"{name}= must name a node that is listed")
         return node
 
-    def _outermost(self, name: str, link_end: str) -> str:
+    def _terminal_node(self, name: str, link_end: str) -> str:
         """The node that the header names, or else the one that no link has at this end."""
         if name in self._header:
             return self._node(self._header[name], name)
         nodes = self._nodes.keys() - {link.fields[link_end] for link in self._links}
         if len(nodes) != 1:
-            raise WfstdecError(
-                f"{self._path}, line {self._first_line}: {len(nodes)} nodes could be this "
-                f"lattice's {name}: name one in its header with {name}="
+            reason = (
+                f"{len(nodes)} nodes could be this lattice's {name}: "
+                f"name one in its header with {name}="
             )
+            raise line_error(self._path, self._first_line, reason)
         return nodes.pop()
 
 

@@ -10,8 +10,7 @@ from pathlib import Path
 import pynini
 
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.io.word_graph import line_error, number
-from wfstdec.limits import LARGEST_SCORE
+from wfstdec.fsts.io.parsing import line_error, parse_score
 from wfstdec.text.files import read_lines
 
 _COMMENT = re.compile(r"\s*(?<!\\)#.*", re.ASCII | re.DOTALL)
@@ -34,10 +33,11 @@ def _row(text: str, path: Path, line: int) -> list[str]:
         raise line_error(path, line, "expected an input, an output and a cost, parted by tabs")
     if len(fields) == 3 and not fields[2].strip():
         del fields[2]
-    try:
-        fields[2:] = [str(min(number(cost), LARGEST_SCORE)) for cost in fields[2:]]
-    except ValueError:
-        raise line_error(path, line, "the third column is not a cost") from None
+    if len(fields) == 3:
+        try:
+            fields[2] = str(parse_score(fields[2]))
+        except ValueError:
+            raise line_error(path, line, "the third column is not a cost") from None
     for string in fields[:2]:
         if "[" in string or "]" in string:
             try:

@@ -1,16 +1,13 @@
-"""What the readers of lattices share: scales, scores, and building an acceptor of words."""
+"""What the readers of lattices share: the user's scales, and a builder of word acceptors."""
 
-import math
 from pathlib import Path
 from typing import NamedTuple
 
 import pynini
 
-from wfstdec.errors import WfstdecError
+from wfstdec.fsts.io.parsing import line_error
 from wfstdec.limits import LARGEST_SCORE
 from wfstdec.text.files import is_valid_text
-
-Rows = list[tuple[int, str]]  # lines with their numbers
 
 
 class Scales(NamedTuple):
@@ -18,22 +15,6 @@ class Scales(NamedTuple):
 
     acoustic: float | None = None
     lm: float | None = None
-
-
-def line_error(path: Path, line: int, reason: str) -> WfstdecError:
-    return WfstdecError(f"{path}, line {line}: {reason}")
-
-
-def number(field: str) -> float:
-    """Raises `ValueError` unless it is finite, or minus infinity."""
-    value = float(field)
-    if not value < LARGEST_SCORE:
-        raise ValueError(field)
-    return value
-
-
-def logarithm(probability: float) -> float:
-    return math.log(probability) if probability else -math.inf
 
 
 class WordGraph:
@@ -48,6 +29,7 @@ class WordGraph:
         self._symbols.add_symbol("<eps>")
 
     def add(self, source: int, target: int, word: str, score: float, line: int) -> None:
+        """An empty word is epsilon. An arc with no probability is left out."""
         if not is_valid_text(word):
             raise line_error(self._path, line, "not valid UTF-8")
         if not score < LARGEST_SCORE:
