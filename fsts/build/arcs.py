@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 import pynini
 
 EPSILON = -1  # as a token id
+WHITE_SPACE = b"\t\n\v\f\r "
 
 
 def one_state() -> pynini.Fst:
@@ -32,26 +33,40 @@ def any_of(pairs: Iterable[tuple[bytes, bytes]]) -> pynini.Fst:
         state = 0
         for inner, outer in itertools.zip_longest(*pair, fillvalue=EPSILON):
             if (state, inner, outer) not in children:
-                child = children[state, inner, outer] = fst.add_state()
+                child = fst.add_state()
+                children[state, inner, outer] = child
                 add_arc(fst, state, inner, outer, child)
             state = children[state, inner, outer]
         fst.set_final(state)
     return fst
 
 
+def one_byte_of(values: Iterable[int]) -> pynini.Fst:
+    """Accepts any one of these bytes."""
+    return any_of((bytes([byte]), bytes([byte])) for byte in values)
+
+
 def any_byte() -> pynini.Fst:
-    return any_of((bytes([byte]),) * 2 for byte in range(256))
+    return one_byte_of(range(256))
+
+
+def collapsing_spaces(spaces: bytes) -> pynini.Fst:
+    """Maps each run of these bytes between words to one space, and deletes those at the ends."""
+    dropped = any_of((bytes([byte]), b"") for byte in spaces).closure()
+    gap = any_of((bytes([byte]), b" ") for byte in spaces) + dropped
+    word = one_byte_of(byte for byte in range(256) if byte not in spaces).plus
+    return (dropped + (word + (gap + word).closure() + dropped).ques).optimize()
 
 
 def composed(first: pynini.Fst, second: pynini.Fst) -> pynini.Fst:
-    """This filter never merges an arc that reads a token with one that writes a byte."""
+    """The sequence filter never merges an arc that reads a token with one that writes a byte."""
     return pynini.compose(first, second.copy().arcsort("ilabel"), compose_filter="sequence")
 
 
 class Trie:
     """Writes a token's outputs along shared branches, then reads the token and starts again.
 
-    So a search need not guess a token before it has seen its text.
+    A search therefore need not guess a token before it has seen its text.
     """
 
     def __init__(self) -> None:
@@ -65,10 +80,12 @@ class Trie:
         add_arc(self.fst, state, token, EPSILON, 0)
 
     def reach(self, outputs: Sequence[int]) -> int:
+        """Returns the state after these outputs, and adds any arcs that the way there lacks."""
         state = 0
         for output in outputs:
             if output not in self.children[state]:
-                child = self.children[state][output] = self.fst.add_state()
+                child = self.fst.add_state()
+                self.children[state][output] = child
                 self.children[child] = {}
                 add_arc(self.fst, state, EPSILON, output, child)
             state = self.children[state][output]

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
-from wfstdec.errors import WfstdecError
 from wfstdec.fsts.io.arpa import Arpa, NGrams, read_arpa
 from wfstdec.fsts.io.arrays import Array
+from wfstdec.fsts.io.parsing import line_error
 
 # Failure arcs are found for this many nodes at a time, to bound the memory of the work.
 _BATCH_SIZE = 1 << 18
@@ -22,15 +22,18 @@ _BATCH_SIZE = 1 << 18
 
 @dataclass(frozen=True)
 class BackoffFst:
-    """A state's failure arc is taken only for a word that it has no arc for. State 0 has all."""
+    """A state's failure arc is taken only for a word that it has no arc for.
+
+    State 0 has an arc for every word, whose index is its label.
+    """
 
     ids: dict[bytes, int]
     bounds: Array  # state s has the arcs from `bounds[s]` up to `bounds[s + 1]`
     labels: Array  # ascending within a state
     scores: Array
     targets: Array
-    failures: Array
-    backoffs: Array
+    failures: Array  # the target of each state's failure arc
+    backoffs: Array  # the score of that arc
     highest_score: float  # no word scores more than this, in any state
 
     def step(self, state: int, label: int) -> tuple[int, float]:
@@ -56,9 +59,9 @@ class _Trie:
 
     def __init__(self, arpa: Arpa, path: Path) -> None:
         self._ids = arpa.ids
-        self._width = max(arpa.ids.values()) + 1
+        self._num_words = max(arpa.ids.values()) + 1
         self._path = path
-        self._firsts = [1]  # the first node of each order, and then the number of nodes
+        self._first_nodes = [1]  # those of each order, and then the number of nodes
         # For each order still to add, the node that each n-gram's words so far lead to.
         prefixes = [np.zeros(len(ngrams.words), np.int32) for ngrams in arpa.orders]
         levels = []
@@ -73,21 +76,23 @@ class _Trie:
 
     def fst(self) -> BackoffFst:
         states = len(self._backoffs)
-        bounds = np.searchsorted(self._keys, np.arange(states + 1) * self._width).astype(np.int32)
+        bounds = np.searchsorted(self._keys, np.arange(states + 1) * self._num_words).astype(
+            np.int32
+        )
         # A history that has no arcs and no back-off scores as its suffix does, so arcs skip it.
         is_needed = np.zeros(len(self._failures), bool)
         is_needed[:states] = (np.diff(bounds) > 0) | (self._backoffs != 0)
         targets = np.arange(len(self._failures), dtype=np.int32)
-        for first, end in pairwise(self._firsts):
+        for first, end in pairwise(self._first_nodes):
             for start in range(first, end, _BATCH_SIZE):
                 nodes = np.arange(start, min(start + _BATCH_SIZE, end))
                 if first > 1:
-                    self._link(nodes)
+                    self._add_failure_arcs(nodes)
                 targets[nodes] = np.where(is_needed[nodes], nodes, targets[self._failures[nodes]])
         return BackoffFst(
             ids=self._ids,
             bounds=bounds,
-            labels=(self._keys % self._width).astype(np.int32),
+            labels=(self._keys % self._num_words).astype(np.int32),
             scores=self._scores,
             targets=targets[1:],
             failures=targets[self._failures[:states]],
@@ -96,53 +101,64 @@ class _Trie:
         )
 
     def _level(self, orders: list[NGrams], prefixes: list[Array]) -> tuple[Array, Array, Array]:
-        """The keys, scores and back-offs of the first of `orders`. Moves `prefixes` on a word."""
+        """Returns the keys, scores and back-offs of the first of `orders`.
+
+        It also advances the other orders' `prefixes` by one word.
+        """
         ngrams = orders[0]
         column = ngrams.words.shape[1] - 1
 
-        def keys_of(at: int) -> Array:
-            return prefixes[at].astype(np.int64) * self._width + orders[at].words[:, column]
+        def keys_of(index: int) -> Array:
+            return (
+                prefixes[index].astype(np.int64) * self._num_words + orders[index].words[:, column]
+            )
 
         listed = keys_of(0)
         ranking = listed.argsort(stable=True)
         listed = listed[ranking]
         repeats = ranking[1:][listed[1:] == listed[:-1]]
         if len(repeats):
-            line = ngrams.lines[repeats].min()
-            raise WfstdecError(f"{self._path}, line {line}: this n-gram is listed twice")
+            raise line_error(self._path, ngrams.lines[repeats].min(), "this n-gram is listed twice")
 
         # A pruned model may lack the context of a longer n-gram, which still needs a node.
-        contexts = [np.unique(keys_of(at), return_inverse=True) for at in range(1, len(orders))]
-        missing = [own[~_search(listed, own)[1]] for own, _ in contexts]
+        contexts = [np.unique(keys_of(n), return_inverse=True) for n in range(1, len(orders))]
+        missing = [needed[~_search(listed, needed)[1]] for needed, _ in contexts]
         added = np.unique(np.concatenate([listed[:0], *missing]))
-        places = np.searchsorted(listed, added)
-        keys = np.insert(listed, places, added)
-        for at, (own, inverse) in enumerate(contexts, 1):
-            nodes = self._firsts[-1] + np.searchsorted(keys, own)
-            prefixes[at] = nodes.astype(np.int32)[inverse]
-        self._firsts.append(self._firsts[-1] + len(keys))
-        scores = np.insert(ngrams.log_probs[ranking] * math.log(10), places, np.nan)
-        return keys, scores, np.insert(ngrams.backoffs[ranking] * math.log(10), places, 0)
+        positions = np.searchsorted(listed, added)
+        keys = np.insert(listed, positions, added)
+        for index, (needed, inverse) in enumerate(contexts, 1):
+            nodes = self._first_nodes[-1] + np.searchsorted(keys, needed)
+            prefixes[index] = nodes.astype(np.int32)[inverse]
+        self._first_nodes.append(self._first_nodes[-1] + len(keys))
+        # An added node's score is NaN until its failure arc is known.
+        scores = np.insert(ngrams.log_probs[ranking] * math.log(10), positions, np.nan)
+        backoffs = np.insert(ngrams.backoffs[ranking] * math.log(10), positions, 0)
+        return keys, scores, backoffs
 
-    def _link(self, nodes: Array) -> None:
+    def _add_failure_arcs(self, nodes: Array) -> None:
         """Finds each node's longest suffix in the trie, and scores the nodes that were added."""
-        states, labels = np.divmod(self._keys[nodes - 1], self._width)
-        paid = np.zeros(len(nodes))
+        states, labels = np.divmod(self._keys[nodes - 1], self._num_words)
+        backoff_sums = np.zeros(len(nodes))
         while len(nodes):
-            paid += self._backoffs[states]
+            backoff_sums += self._backoffs[states]
             states = self._failures[states].astype(np.int64)
-            arcs, is_found = _search(self._keys, states * self._width + labels)
+            arcs, is_found = _search(self._keys, states * self._num_words + labels)
             self._failures[nodes[is_found]] = arcs[is_found] + 1
             is_added = is_found & np.isnan(self._scores[nodes - 1])
-            self._scores[nodes[is_added] - 1] = paid[is_added] + self._scores[arcs[is_added]]
-            nodes, states, labels, paid = (own[~is_found] for own in (nodes, states, labels, paid))
+            self._scores[nodes[is_added] - 1] = (
+                backoff_sums[is_added] + self._scores[arcs[is_added]]
+            )
+            nodes = nodes[~is_found]
+            states = states[~is_found]
+            labels = labels[~is_found]
+            backoff_sums = backoff_sums[~is_found]
 
     def _highest_score(self, bounds: Array) -> float:
-        """It can be above 0 only if a back-off is."""
+        """An upper bound on any word's score, which can be above 0 only if a back-off is."""
         has_arcs = np.diff(bounds) > 0
         best = np.full(len(has_arcs), -np.inf, np.float32)
         best[has_arcs] = np.maximum.reduceat(self._scores, bounds[:-1][has_arcs])
-        for first, end in pairwise(self._firsts[:-1]):
+        for first, end in pairwise(self._first_nodes[:-1]):
             backed_off = self._backoffs[first:end] + best[self._failures[first:end]]
             best[first:end] = np.maximum(best[first:end], backed_off)
         return float(best.max())
@@ -152,8 +168,8 @@ def _search(keys: Array, wanted: Array) -> tuple[Array, Array]:
     """Where each wanted key is among the sorted `keys`, and whether it is there."""
     # A search in ascending order stays in the processor's cache.
     ranking = wanted.argsort()
-    places = np.empty(len(wanted), np.int64)
-    places[ranking] = np.searchsorted(keys, wanted[ranking])
-    is_found = places < len(keys)
-    is_found[is_found] = keys[places[is_found]] == wanted[is_found]
-    return places, is_found
+    positions = np.empty(len(wanted), np.int64)
+    positions[ranking] = np.searchsorted(keys, wanted[ranking])
+    is_found = positions < len(keys)
+    is_found[is_found] = keys[positions[is_found]] == wanted[is_found]
+    return positions, is_found

@@ -17,31 +17,34 @@ from wfstdec.text.vocabulary import Vocabulary
 def transducer(inner: Vocabulary, outer: Vocabulary) -> pynini.Fst:
     """Maps each sequence of `inner` tokens to every `outer` sequence that prints the same text."""
     if share_subwords(inner, outer):
-        return _named(relabel_nonterminals(inner, outer), inner, outer)
-    return _named(composed(spelling(inner).arcsort("olabel"), reading(outer)), inner, outer)
+        return _with_symbols(relabel_nonterminals(inner, outer), inner, outer)
+    through_text = composed(spelling(inner).arcsort("olabel"), reading(outer))
+    return _with_symbols(through_text, inner, outer)
 
 
 def words_to_subwords(words: Vocabulary, model: str | Path) -> pynini.Fst:
     """Maps each word to the one segmentation that a SentencePiece model gives it."""
-    subwords, trie = Subwords.load(Path(model)), Trie()
+    subwords = Subwords.load(Path(model))
+    trie = Trie()
     for token, word in enumerate(words.spellings):
         if pieces := subwords.encode(word.decode().strip()):
             trie.add(token, pieces)
-    return _named(trie.fst, words, subwords.vocabulary)
+    return _with_symbols(trie.fst, words, subwords.vocabulary)
 
 
 def share_subwords(inner: Vocabulary, outer: Vocabulary) -> bool:
     if isinstance(inner, InflectedVocabulary) or isinstance(outer, InflectedVocabulary):
         return False
-    mine, theirs = (sorted(filter(None, each.spellings)) for each in (inner, outer))
-    return mine == theirs and inner.leading_space == outer.leading_space
+    inner_spellings = sorted(filter(None, inner.spellings))
+    outer_spellings = sorted(filter(None, outer.spellings))
+    return inner_spellings == outer_spellings and inner.leading_space == outer.leading_space
 
 
 def relabel_nonterminals(inner: Vocabulary, outer: Vocabulary) -> pynini.Fst:
-    """For shared subwords: copies them, deletes inner non-terminals and inserts outer ones."""
+    """Copies the subwords, which both share, deletes inner non-terminals and inserts outer ones."""
     fst = one_state()
-    for (_, reads), (_, writes) in zip(_subwords(inner), _subwords(outer), strict=True):
-        add_arc(fst, 0, reads, writes, 0)
+    for (_, inner_token), (_, outer_token) in zip(_subwords(inner), _subwords(outer), strict=True):
+        add_arc(fst, 0, inner_token, outer_token, 0)
     if inner.unk is not None and outer.unk is not None:
         add_arc(fst, 0, inner.unk, outer.unk, 0)
     for token in sorted(inner.nonterminals):
@@ -52,10 +55,10 @@ def relabel_nonterminals(inner: Vocabulary, outer: Vocabulary) -> pynini.Fst:
 
 
 def _subwords(vocabulary: Vocabulary) -> list[tuple[bytes, int]]:
-    return sorted((own, token) for token, own in enumerate(vocabulary.spellings) if own)
+    return sorted((text, token) for token, text in enumerate(vocabulary.spellings) if text)
 
 
-def _named(fst: pynini.Fst, inner: Vocabulary, outer: Vocabulary) -> pynini.Fst:
+def _with_symbols(fst: pynini.Fst, inner: Vocabulary, outer: Vocabulary) -> pynini.Fst:
     return fst.set_input_symbols(_symbols(inner)).set_output_symbols(_symbols(outer))
 
 

@@ -5,13 +5,13 @@ import sys
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cache, lru_cache
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import regex
 
 from wfstdec.errors import WfstdecError
 
-Ranges = tuple[tuple[int, int], ...]  # in order, and each without its end
+Ranges = tuple[tuple[int, int], ...]  # sorted and half-open
 _END = sys.maxunicode + 1
 ASCII: Ranges = ((0, 0x80),)
 EVERYTHING: Ranges = ((0, _END),)
@@ -21,11 +21,11 @@ _UNPRINTABLE: Ranges = ((0, 1), (9, 14), (0xD800, 0xE000))
 
 def complement(ranges: Iterable[tuple[int, int]]) -> Ranges:
     gaps = []
-    at = 0
+    covered = 0
     for low, high in (*sorted(ranges), (_END, _END)):
-        if low > at:
-            gaps.append((at, low))
-        at = max(at, high)
+        if low > covered:
+            gaps.append((covered, low))
+        covered = max(covered, high)
     return tuple(gaps)
 
 
@@ -39,7 +39,7 @@ def size(ranges: Ranges) -> int:
 
 @cache
 def category(escape: str, is_ascii: bool) -> Ranges:
-    r"""Of `\d`, `\W` and the like."""
+    r"""What `re` matches with an escape such as `\d` or `\W`."""
     runs = re.finditer(f"{escape}+", _every_character(), re.ASCII if is_ascii else 0)
     return tuple(run.span() for run in runs)
 
@@ -61,7 +61,7 @@ def unicode_property(escape: str, flags: int) -> Ranges:
 def members(listed: Ranges, escapes: tuple[str, ...], is_negated: bool, flags: int) -> Ranges:
     """What `re` matches with a class of these ranges and categories."""
     categories = (category(escape, bool(flags & re.ASCII)) for escape in escapes)
-    outside = complement([*listed, *(span for ranges in categories for span in ranges)])
+    outside = complement(chain(listed, *categories))
     ranges = outside if is_negated else complement(outside)
     if not flags & re.IGNORECASE or not (listed or escapes):
         return ranges
@@ -76,23 +76,27 @@ def members(listed: Ranges, escapes: tuple[str, ...], is_negated: bool, flags: i
 
 
 def atoms(sets: Sequence[Ranges]) -> tuple[list[Ranges], list[list[int]]]:
-    """The printable classes that no set tells apart, and the classes that each set is made of."""
-    every = [*sets, _UNPRINTABLE]
-    cuts = sorted({0, _END, *(edge for ranges in every for span in ranges for edge in span)})
-    owners: list[list[int]] = [[] for _ in cuts[1:]]
-    for number, ranges in enumerate(every):
+    """Returns the printable classes that no set tells apart, and the indices of each set's."""
+    all_sets = [*sets, _UNPRINTABLE]
+    unprintable_index = len(sets)
+    # The ends of all ranges cut the code points into intervals, which no set divides.
+    cuts = sorted({0, _END, *chain.from_iterable(chain(*all_sets))})
+    sets_by_interval: list[list[int]] = [[] for _ in cuts[1:]]
+    for set_index, ranges in enumerate(all_sets):
         for low, high in ranges:
-            for piece in range(bisect_left(cuts, low), bisect_left(cuts, high)):
-                owners[piece].append(number)
-    pieces: dict[tuple[int, ...], list[tuple[int, int]]] = {}
-    for span, numbers in zip(pairwise(cuts), owners, strict=True):
-        if len(sets) not in numbers:
-            pieces.setdefault(tuple(numbers), []).append(span)
-    parts: list[list[int]] = [[] for _ in sets]
-    for atom, key in enumerate(pieces):
-        for number in key:
-            parts[number].append(atom)
-    return [tuple(spans) for spans in pieces.values()], parts
+            for interval in range(bisect_left(cuts, low), bisect_left(cuts, high)):
+                sets_by_interval[interval].append(set_index)
+
+    # An atom is all the intervals that lie in the same sets.
+    spans_by_sets: dict[tuple[int, ...], list[tuple[int, int]]] = {}
+    for span, set_indices in zip(pairwise(cuts), sets_by_interval, strict=True):
+        if unprintable_index not in set_indices:
+            spans_by_sets.setdefault(tuple(set_indices), []).append(span)
+    atoms_by_set: list[list[int]] = [[] for _ in sets]
+    for atom, containing_sets in enumerate(spans_by_sets):
+        for set_index in containing_sets:
+            atoms_by_set[set_index].append(atom)
+    return [tuple(spans) for spans in spans_by_sets.values()], atoms_by_set
 
 
 @cache
@@ -104,9 +108,9 @@ def _every_character() -> str:
 def _cased_characters() -> str:
     # No later plane has letter case.
     first_planes = _every_character()[:0x20000]
-    return "".join(each for each in first_planes if each.lower() != each or each.upper() != each)
+    return "".join(char for char in first_planes if char.lower() != char or char.upper() != char)
 
 
 @cache
 def _cased_ranges() -> Ranges:
-    return union((ord(each), ord(each) + 1) for each in _cased_characters())
+    return union((code, code + 1) for code in map(ord, _cased_characters()))

@@ -17,6 +17,8 @@ from wfstdec.text.vocabulary import Vocabulary
 
 
 class Step(NamedTuple):
+    """A hypothesis: its parent's state in the search, its last token, its state and its score."""
+
     parent: int
     token: int
     state: int
@@ -30,18 +32,21 @@ def explored_lattice(
 
     A symbol is what its token spells. A non-terminal is on the input side alone.
     """
-    fst, symbols = pynini.Fst(), pynini.SymbolTable(PIECES_TABLE)
+    fst = pynini.Fst()
+    symbols = pynini.SymbolTable(PIECES_TABLE)
     symbols.add_symbol("<eps>")
-    known = {root: (fst.add_state(), 0.0)}
+    fst_states = {root: fst.add_state()}
+    totals = {root: 0.0}
     for parent, token, state, total in steps:
         spelling = vocabulary.spellings[token]
-        label = symbols.add_symbol(piece_symbol(spelling or vocabulary.tokens[token].encode()))
-        (source, before), known[state] = known[parent], (fst.add_state(), total)
-        fst.add_arc(
-            source, pynini.Arc(label, label * bool(spelling), before - total, known[state][0])
-        )
+        ilabel = symbols.add_symbol(piece_symbol(spelling or vocabulary.tokens[token].encode()))
+        olabel = ilabel if spelling else 0
+        target = fst.add_state()
+        fst.add_arc(fst_states[parent], pynini.Arc(ilabel, olabel, totals[parent] - total, target))
+        fst_states[state] = target
+        totals[state] = total
     for state, total in ends.items():
-        fst.set_final(known[state][0], known[state][1] - total)
+        fst.set_final(fst_states[state], totals[state] - total)
     return fst.set_start(0).set_input_symbols(symbols).set_output_symbols(symbols)
 
 
@@ -51,14 +56,14 @@ def lattice_writer(
 ) -> Iterator[Callable[[int, pynini.Fst], None]]:
     """Gives a function that stores a 1-based line's lattice: in a FAR, or a file of its own."""
     if path and "%d" in str(path):
-        kept = {each.resolve() for each in inputs if each}
+        input_paths = {file.resolve() for file in inputs if file}
 
         def write_one(line: int, fst: pynini.Fst) -> None:
-            own = Path(str(path).replace("%d", str(line)))
-            if own.resolve() in kept:
-                raise WfstdecError(f"{own} is also an input: choose another output file")
-            own.parent.mkdir(parents=True, exist_ok=True)
-            with byte_writer(own) as stream:
+            line_path = Path(str(path).replace("%d", str(line)))
+            if line_path.resolve() in input_paths:
+                raise WfstdecError(f"{line_path} is also an input: choose another output file")
+            line_path.parent.mkdir(parents=True, exist_ok=True)
+            with byte_writer(line_path) as stream:
                 stream().write(fst.write_to_string())
 
         yield write_one

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import pynini
 
-from wfstdec.fsts.build.arcs import EPSILON, add_arc, any_of, composed, one_state
+from wfstdec.fsts.build.arcs import EPSILON, WHITE_SPACE, add_arc, composed, one_byte_of, one_state
 from wfstdec.text.inflection import InflectedVocabulary, Inflection
 
 # What it costs, in nats, to print a lemma as it stands. No form that was seen costs more.
@@ -21,33 +21,47 @@ def generation(vocabulary: InflectedVocabulary, pieces: pynini.Fst) -> pynini.Fs
 
     A form costs the log of how much rarer it is than the pair's commonest.
     """
+    words = pynini.union(_seen_forms(vocabulary), _copied_lemma(vocabulary, pieces))
+    return words.closure().rmepsilon()
+
+
+def _seen_forms(vocabulary: InflectedVocabulary) -> pynini.Fst:
     fst = one_state()
     children: dict[tuple[int, int, int], int] = {}
     for inflection in vocabulary.inflections:
-        state, (*steps, (last, _)) = 0, _steps(vocabulary, inflection)
+        *steps, (last_token, _) = _steps(vocabulary, inflection)
+        state = 0
         for step in steps:
             if (state, *step) not in children:
                 children[state, *step] = fst.add_state()
                 add_arc(fst, state, *step, children[state, *step])
             state = children[state, *step]
         best = vocabulary.commonest[inflection.tag, *inflection.lemma]
-        # The small extra cost breaks ties as the vocabulary does.
-        cost = math.log(best.times / inflection.times) + 0.01 * (inflection != best)
-        fst.add_arc(state, pynini.Arc(last + 1, 0, min(cost, COPY_COST), 0))
+        cost = math.log(best.times / inflection.times)
+        if inflection != best:
+            # This breaks ties as the vocabulary does.
+            cost += 0.01
+        fst.add_arc(state, pynini.Arc(last_token + 1, 0, min(cost, COPY_COST), 0))
+    return fst
 
-    letters = any_of((bytes([byte]),) * 2 for byte in range(256) if not bytes([byte]).isspace())
-    lemma = composed(pieces, (any_of([(b" ", b" ")]) + letters.plus).optimize())
+
+def _copied_lemma(vocabulary: InflectedVocabulary, pieces: pynini.Fst) -> pynini.Fst:
+    """Reads a tag and any lemma, and writes the lemma as it stands."""
+    letters = one_byte_of(byte for byte in range(256) if byte not in WHITE_SPACE)
+    lemma = composed(pieces, (one_byte_of(b" ") + letters.plus).optimize())
     tags = pynini.Fst()
     tags.add_states(2)
     tags.set_start(0).set_final(1)
-    for tag, _ in Counter(each.tag for each in vocabulary.inflections).most_common(_OPEN_TAGS):
+    forms_per_tag = Counter(inflection.tag for inflection in vocabulary.inflections)
+    for tag, _ in forms_per_tag.most_common(_OPEN_TAGS):
         tags.add_arc(0, pynini.Arc(tag + 1, 0, COPY_COST, 1))
-    return pynini.union(fst, tags + lemma).closure().rmepsilon()
+    return tags + lemma
 
 
 def _steps(vocabulary: InflectedVocabulary, inflection: Inflection) -> Iterator[tuple[int, int]]:
-    """Tokens are read as early as the form's bytes allow, so that a search pays for them then.
+    """Yields the input token and the output byte of each arc for one form.
 
+    Tokens are read as early as the form's bytes allow, so that a search pays for them then.
     The tag waits for the word's first letter, so that a search need not try every tag. So does
     that of a one-letter word, or it would be pruned against words that have yet to pay for theirs.
     """

@@ -7,7 +7,7 @@ import numpy as np
 import pynini
 
 from wfstdec.errors import WfstdecError
-from wfstdec.fsts.build.arcs import any_of, composed
+from wfstdec.fsts.build.arcs import EPSILON, collapsing_spaces, composed, one_state
 from wfstdec.fsts.io.arrays import ArcArrays, Array
 from wfstdec.fsts.io.labels import IGNORED, Labels, names_symbols
 from wfstdec.text.vocabulary import Vocabulary
@@ -34,12 +34,13 @@ class UserMapping:
 
     @property
     def gains(self) -> bool:
+        """Whether it has a negative cost."""
         arrays = ArcArrays.of(self.fst)
         return bool((arrays.arcs["cost"] < 0).any() or (arrays.finals < 0).any())
 
     @cached_property
     def of_bytes(self) -> pynini.Fst:
-        """With labels as in `fsts.build.arcs`."""
+        """The transducer of bytes, with its labels numbered as in `fsts.build.arcs`."""
         arrays = ArcArrays.of(self.fst)
         try:
             Labels("bytes").spellings(np.union1d(arrays.arcs["ilabel"], arrays.arcs["olabel"]))
@@ -48,52 +49,64 @@ class UserMapping:
         return shifted(self.fst, 1).rmepsilon()
 
     def of_tokens(self, inner: Vocabulary, outer: Vocabulary) -> pynini.Fst:
+        """The transducer with each symbol's label replaced by that of its token."""
         arrays = ArcArrays.of(self.fst)
-        reads = self._relabelled(arrays.arcs["ilabel"], self.fst.input_symbols(), inner, "its")
-        writes = self._relabelled(
+        ilabels = self._relabelled(arrays.arcs["ilabel"], self.fst.input_symbols(), inner, "its")
+        olabels = self._relabelled(
             arrays.arcs["olabel"], self.fst.output_symbols(), outer, "the external"
         )
-        return arrays.changed(ilabel=reads, olabel=writes).fst()
+        return arrays.changed(ilabel=ilabels, olabel=olabels).fst()
 
     def _relabelled(
         self, labels: Array, table: pynini.SymbolTable, vocabulary: Vocabulary, whose: str
     ) -> Array:
         distinct, inverse = np.unique(labels, return_inverse=True)
-        new = []
+        token_labels = []
+        epsilons = (*IGNORED, vocabulary.tokens[vocabulary.eos])
         for label in distinct.tolist():
             symbol = table.find(label) if table.member(label) else f"label {label}"
-            token = vocabulary.ids.get(symbol, vocabulary.eos) if label else vocabulary.eos
-            if (
-                token == vocabulary.eos
-                and label
-                and symbol not in (*IGNORED, vocabulary.tokens[token])
-            ):
+            token = vocabulary.ids.get(symbol, vocabulary.eos)
+            if label and token != vocabulary.eos:
+                token_labels.append(token + 1)
+            elif not label or symbol in epsilons:
+                token_labels.append(0)
+            else:
                 raise WfstdecError(
                     f"{self.name}: unknown symbol {symbol!r}, which is no token of {whose} "
                     "predictor. To map text and not tokens, leave out the symbol tables"
                 )
-            new.append(0 if token == vocabulary.eos else token + 1)
-        return np.array(new, np.int32)[inverse]
+        return np.array(token_labels, np.int32)[inverse]
 
 
 def shifted(fst: pynini.Fst, offset: int) -> pynini.Fst:
     """Moves between pynini's labels for bytes and those of `fsts.build.arcs`."""
     arrays = ArcArrays.of(fst)
-    sides = {side: arrays.arcs[side] for side in ("ilabel", "olabel")}
-    return arrays.changed(None, **{s: own + offset * (own > 0) for s, own in sides.items()}).fst()
+
+    def shift(labels: Array) -> Array:
+        return np.where(labels > 0, labels + offset, labels)
+
+    ilabels = shift(arrays.arcs["ilabel"])
+    olabels = shift(arrays.arcs["olabel"])
+    return arrays.changed(ilabel=ilabels, olabel=olabels).fst()
 
 
 def mapped_text(lattice: pynini.Fst, labels: Labels, mapping: pynini.Fst) -> pynini.Fst:
     """The texts, in pynini's bytes, that `mapping` gives for a lattice's output side."""
     arrays = ArcArrays.of(pynini.project(lattice, "output"))
-    speller = pynini.Fst()
-    speller.set_start(speller.add_state()).set_final(0)
-    for label, own in labels.spellings(np.unique(arrays.arcs["olabel"]).tolist()).items():
-        states = [0, *(speller.add_state() for _ in own[1:]), 0]
-        for at, byte in enumerate(own or [-1]) if label else ():
-            speller.add_arc(states[at], pynini.Arc(label * (not at), byte + 1, 0, states[at + 1]))
-    dropped = any_of([(b" ", b"")]).closure()
-    word = any_of((bytes([byte]),) * 2 for byte in range(256) if byte != ord(" ")).plus
-    tidying = dropped + (word + (any_of([(b" ", b" ")]) + dropped + word).star + dropped).ques
-    text = composed(composed(arrays.fst(), speller), tidying.optimize()).project("output")
+    speller = _speller(labels.spellings(arrays.distinct_labels("olabel")))
+    spelled = composed(arrays.fst(), speller)
+    text = composed(spelled, collapsing_spaces(b" ")).project("output")
     return shifted(composed(text, mapping).project("output"), -1)
+
+
+def _speller(spellings: dict[int, bytes]) -> pynini.Fst:
+    """Has a loop for each label, which reads it on the first arc and writes its spelling."""
+    fst = one_state()
+    for label, spelling in spellings.items():
+        if not label:
+            continue
+        states = [0, *(fst.add_state() for _ in spelling[1:]), 0]
+        for offset, byte in enumerate(spelling or [EPSILON]):
+            ilabel = 0 if offset else label
+            fst.add_arc(states[offset], pynini.Arc(ilabel, byte + 1, 0, states[offset + 1]))
+    return fst

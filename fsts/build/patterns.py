@@ -15,9 +15,11 @@ import pynini
 
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build import character_sets as sets
+from wfstdec.fsts.build.anchors import over_atoms
 from wfstdec.fsts.build.character_sets import Ranges
-from wfstdec.fsts.build.determinising import minimal
-from wfstdec.fsts.build.encoding import in_bytes
+from wfstdec.fsts.build.determinising import minimal_dfa
+from wfstdec.fsts.build.utf8 import in_bytes
+from wfstdec.fsts.io.arrays import count_arcs
 from wfstdec.limits import PATTERN_SIZE
 
 _CATEGORIES = {"DIGIT": r"\d", "SPACE": r"\s", "WORD": r"\w"}
@@ -35,12 +37,15 @@ _UNSUPPORTED = {
 _ESCAPE = re.compile(r"\\(?:(?P<property>[pP](?:\{[\w &./:=^-]+\}|[CLMNPSZ]))|.)", re.DOTALL)
 # `re` cannot parse a Unicode property, so each goes in as a surrogate, which no output has.
 _FIRST_PROPERTY = 0xD800
-# To an anchor, each character is like one of these. The empty one is an end of the text.
-_NEIGHBOURS = "", "a", "é", " "
 # A set of this many characters is a class, and names none of them.
-_CLASS = 8
-_USUAL_WORK, _WORK_PER_ARC, _MOST_WORK = 200_000, 10, 1_500_000
-_FRAME_LABEL, _REPEAT_LABEL = 2**30, 2**30 + 1
+_MIN_CLASS_SIZE = 8
+# Determinising may take a fixed amount of work, and more for each arc, up to a cap.
+_BASE_WORK = 200_000
+_WORK_PER_ARC = 10
+_MAX_WORK = 1_500_000
+# These are the non-terminals for `pynini.replace`, above the label of any set.
+_FRAME_LABEL = 2**30
+_REPEAT_LABEL = 2**30 + 1
 
 
 class Pattern(NamedTuple):
@@ -61,8 +66,8 @@ def compiled_pattern(expression: str) -> Pattern:
         compiler = _Compiler()
         parsed = _parser.parse(_ESCAPE.sub(compiler.without_property, expression))
         fst = compiler.sequence(parsed, parsed.state.flags)
-        fst, atoms = _over_atoms(fst, compiler.labels)
-        return Pattern(_spelled(fst, atoms), frozenset(compiler.named))
+        fst, atoms = over_atoms(fst, compiler.labels)
+        return Pattern(_in_utf8(fst, atoms), frozenset(compiler.named))
 
 
 @contextmanager
@@ -92,20 +97,23 @@ class _Compiler:
         return chr(code)
 
     def sequence(self, items: Any, flags: int) -> pynini.Fst:
-        return _concatenated(_within_room(self._item(str(k), value, flags) for k, value in items))
+        parts = (self._item(str(kind), value, flags) for kind, value in items)
+        return _concatenated(_size_checked(parts))
 
     def _item(self, kind: str, value: Any, flags: int) -> pynini.Fst:
         if kind in _UNSUPPORTED:
             raise WfstdecError(f"{_UNSUPPORTED[kind]} is not supported")
         if kind == "BRANCH":
-            return pynini.union(*_within_room(self.sequence(each, flags) for each in value[1]))
+            _, branches = value
+            return pynini.union(*_size_checked(self.sequence(items, flags) for items in branches))
         if kind == "SUBPATTERN":
             _, added, removed, items = value
             if added & re.UNICODE:
                 removed |= re.ASCII
             return self.sequence(items, (flags | added) & ~removed)
         if kind in ("MAX_REPEAT", "MIN_REPEAT"):
-            return _repeated(self.sequence(value[2], flags), *value[:2])
+            least, most, items = value
+            return _repeated(self.sequence(items, flags), least, most)
         if kind == "AT":
             anchor = _ANCHORS[str(value).split("_")[1]]
             return self._arc(f"(?a){anchor}" if flags & re.ASCII else anchor)
@@ -118,23 +126,25 @@ class _Compiler:
         listed: list[tuple[int, int]] = []
         escapes = []
         in_properties: list[tuple[int, int]] = []
-        for member, what in value if kind == "IN" else [("LITERAL", value)]:
+        members = value if kind == "IN" else [("LITERAL", value)]
+        for member, argument in members:
             if str(member) == "NEGATE":
                 is_negated = True
             elif str(member) == "CATEGORY":
-                escape = _CATEGORIES[str(what).rpartition("_")[2]]
-                escapes.append(escape.upper() if "NOT" in str(what) else escape)
-            elif str(member) == "LITERAL" and what in self._properties:
-                in_properties += sets.unicode_property(self._properties[what], flags)
+                escape = _CATEGORIES[str(argument).rpartition("_")[2]]
+                escapes.append(escape.upper() if "NOT" in str(argument) else escape)
+            elif str(member) == "LITERAL" and argument in self._properties:
+                in_properties += sets.unicode_property(self._properties[argument], flags)
             elif str(member) == "LITERAL":
-                listed.append((what, what + 1))
-            elif self._properties.keys().isdisjoint(what):
-                listed.append((what[0], what[1] + 1))
+                listed.append((argument, argument + 1))
+            elif self._properties.keys().isdisjoint(argument):
+                listed.append((argument[0], argument[1] + 1))
             else:
                 raise WfstdecError("a Unicode property cannot be an end of a range")
         named = sets.union([*listed, *in_properties])
-        if sets.size(named) < _CLASS and not (is_negated or escapes):
-            self.named.update(chr(code) for span in named for code in range(*span))
+        if sets.size(named) < _MIN_CLASS_SIZE and not (is_negated or escapes):
+            for span in named:
+                self.named.update(map(chr, range(*span)))
         if not in_properties:
             return sets.members(sets.union(listed), tuple(escapes), is_negated, flags)
         # `regex` has applied the flags to the properties, so `re` applies them only to the rest.
@@ -149,82 +159,27 @@ class _Compiler:
         return fst.set_start(0).set_final(1).add_arc(0, pynini.Arc(label, label, 0, 1))
 
 
-def _over_atoms(
-    fst: pynini.Fst, labels: dict[Ranges | str, int]
-) -> tuple[pynini.Fst, list[Ranges]]:
-    """The same language with no anchors, in which label n stands for atom n - 1."""
-    anchors = {label: key for key, label in labels.items() if isinstance(key, str)}
-    listed = {label: key for key, label in labels.items() if not isinstance(key, str)}
-    words = [sets.category(r"\w", False)] if any("b" in a.lower() for a in anchors.values()) else []
-    atoms, parts = sets.atoms([*listed.values(), sets.ASCII, *words])
-    readings = [
-        (label, atom + 1, _neighbour(atoms[atom]) if words else " ")
-        for label, own in zip(listed, parts, strict=False)
-        for atom in own
-    ]
-    if not anchors:
-        readings = [(label, atom, "") for label, atom, _ in readings]
-    fst = pynini.compose(fst, _reader(readings, anchors).arcsort("ilabel")).project("output")
-    return fst, atoms
-
-
-def _neighbour(atom: Ranges) -> str:
-    character = chr(atom[0][0])
-    if not re.match(r"\w", character):
-        return " "
-    return "a" if character.isascii() else "é"
-
-
-def _reader(readings: list[tuple[int, int, str]], anchors: dict[int, str]) -> pynini.Fst:
-    """Maps each set to its atoms, and deletes the anchors where they hold.
-
-    A state is what the last character was like, and what the anchors since allow the next to be.
-    """
-    reader = pynini.Fst()
-    states = [("", _NEIGHBOURS)]
-    numbers = {states[0]: reader.add_state()}
-
-    def add_arc(source: int, label: int, atom: int, target: Any) -> None:
-        if target not in numbers:
-            numbers[target] = reader.add_state()
-            states.append(target)
-        reader.add_arc(source, pynini.Arc(label, atom, 0, numbers[target]))
-
-    for source, (last, allowed) in enumerate(states):
-        for label, atom, neighbour in readings:
-            if neighbour in allowed:
-                add_arc(source, label, atom, (neighbour, _NEIGHBOURS))
-        for label, anchor in anchors.items():
-            holds = re.compile(anchor).match
-            still_allowed = tuple(each for each in allowed if holds(last + each, len(last)))
-            if still_allowed:
-                add_arc(source, label, 0, (last, still_allowed))
-        if "" in allowed:
-            reader.set_final(source)
-    return reader.set_start(0)
-
-
-def _spelled(fst: pynini.Fst, atoms: list[Ranges]) -> pynini.Fst:
-    """Deterministic if that fits, since a search can then walk it as a table."""
+def _in_utf8(fst: pynini.Fst, atoms: list[Ranges]) -> pynini.Fst:
+    """The result is deterministic if that fits, since a search can then walk it as a table."""
     if not fst.num_states():
         return fst
-    deterministic = minimal(fst, min(_USUAL_WORK + _WORK_PER_ARC * _arcs(fst), _MOST_WORK))
+    max_work = min(_BASE_WORK + _WORK_PER_ARC * count_arcs(fst), _MAX_WORK)
+    deterministic = minimal_dfa(fst, max_work)
     if deterministic is not None:
         with suppress(WfstdecError):
-            return in_bytes(deterministic, atoms, _require_room)
-    return in_bytes(fst, atoms, _require_room)
+            return in_bytes(deterministic, atoms, _check_size)
+    return in_bytes(fst, atoms, _check_size)
 
 
 def _repeated(fst: pynini.Fst, least: int, most: int) -> pynini.Fst:
     is_endless = most == _parser.MAXREPEAT
-    _require_room((_arcs(fst) + 2) * (least + 1 if is_endless else most))
-    if is_endless:
-        return _concatenated([*[fst] * least, fst.star])
-    return _concatenated([*[fst] * least, _up_to(fst, most - least)])
+    _check_size((count_arcs(fst) + 2) * (least + 1 if is_endless else most))
+    optional = fst.star if is_endless else _up_to(fst, most - least)
+    return _concatenated([fst] * least + [optional])
 
 
 def _up_to(fst: pynini.Fst, count: int) -> pynini.Fst:
-    """Nested, as in `(a(a)?)?`, so that no text has two ways through the repeats."""
+    """Nests the repeats, as in `(a(a)?)?`, so that no text has two paths through them."""
     if count < 2:
         return fst.ques if count else pynini.accep("")
     frame = pynini.Fst()
@@ -237,28 +192,24 @@ def _up_to(fst: pynini.Fst, count: int) -> pynini.Fst:
 
 
 def _concatenated(parts: list[pynini.Fst]) -> pynini.Fst:
-    """By halves, since each concatenation copies its first part."""
+    """Works by halves, since each concatenation copies its first part."""
     if len(parts) < 2:
         return parts[0] if parts else pynini.accep("")
     return _concatenated(parts[: len(parts) // 2]) + _concatenated(parts[len(parts) // 2 :])
 
 
-def _within_room(parts: Iterator[pynini.Fst]) -> list[pynini.Fst]:
-    """Stops as soon as they are too large together."""
+def _size_checked(parts: Iterator[pynini.Fst]) -> list[pynini.Fst]:
+    """Lists the parts, and raises an error as soon as they are too large together."""
     listed = []
     arcs = 0
     for part in parts:
         listed.append(part)
-        arcs += _arcs(part)
-        _require_room(arcs)
+        arcs += count_arcs(part)
+        _check_size(arcs)
     return listed
 
 
-def _arcs(fst: pynini.Fst) -> int:
-    return sum(map(fst.num_arcs, fst.states()))
-
-
-def _require_room(arcs: int) -> None:
+def _check_size(arcs: int) -> None:
     if arcs > PATTERN_SIZE.value:
         raise WfstdecError(
             f"it is too large, over {PATTERN_SIZE}: "

@@ -4,18 +4,27 @@ from collections.abc import Iterable
 
 import pynini
 
-from wfstdec.fsts.build.arcs import EPSILON, Trie, add_arc, any_byte, any_of, composed
+from wfstdec.fsts.build.arcs import (
+    EPSILON,
+    WHITE_SPACE,
+    Trie,
+    add_arc,
+    any_byte,
+    any_of,
+    collapsing_spaces,
+    composed,
+)
 from wfstdec.fsts.build.generation import generation
 from wfstdec.text.inflection import InflectedVocabulary
 from wfstdec.text.vocabulary import Vocabulary
 
 _SPACE = b" "
 _CONTINUATIONS = range(0x80, 0xC0)
-# The bytes that follow each first byte of a character.
-_FOLLOWING = {
+# This has the number of continuation bytes after each byte that may start a character in a word.
+_CONTINUATION_COUNTS = {
     byte: (byte >= 0xC0) + (byte >= 0xE0) + (byte >= 0xF0)
     for byte in (*range(0x80), *range(0xC2, 0xF5))
-    if not bytes([byte]).isspace()
+    if byte not in WHITE_SPACE
 }
 
 
@@ -28,51 +37,57 @@ def spelling(vocabulary: Vocabulary) -> pynini.Fst:
     trie = _trie(vocabulary)
     known = set(vocabulary.spellings) - {b""}
     # Some tokenizers mark the end of a word, where most mark the start.
-    trails = any(own.endswith(_SPACE) and own.strip() for own in known)
-    if vocabulary.unk is not None and b"\x80" not in known:
-        if all(own.startswith(_SPACE) for own in known):
+    marks_word_ends = any(text.endswith(_SPACE) and text.strip() for text in known)
+    has_byte_tokens = b"\x80" in known
+    if vocabulary.unk is not None and not has_byte_tokens:
+        if all(text.startswith(_SPACE) for text in known):
             _add_other_words(trie, vocabulary.unk)
         else:
-            # Where a mark is always a word, its token as a word is its own.
-            words = (own.strip() for own in known if vocabulary.splits_punctuation)
-            marks = {word for word in words if not word.decode(errors="ignore").isalnum()}
+            marks = _punctuation(known) if vocabulary.splits_punctuation else set()
             _add_other_characters(trie, vocabulary.unk, known | marks, b"", b"")
             if _SPACE not in known:
-                around = (b"", _SPACE) if trails else (_SPACE, b"")
+                around = (b"", _SPACE) if marks_word_ends else (_SPACE, b"")
                 _add_other_characters(trie, vocabulary.unk, known, *around)
-
-    with_space, without = any_of([(_SPACE, b"")]), any_of([(b"", b"")])
-    either = with_space | without
-    start = {True: with_space, False: without, None: either}[vocabulary.leading_space]
-    trimming = (start + any_byte().closure() + (either if trails else without)).ques
-    return composed(_inflected(vocabulary, trie), trimming.optimize())
+    trimming = _trimming(vocabulary.leading_space, marks_word_ends)
+    return composed(_inflected(vocabulary, trie), trimming)
 
 
 def reading(vocabulary: Vocabulary) -> pynini.Fst:
     """Maps printed text to every sequence of tokens that prints as it, without the unknown."""
-    blanks = [bytes([byte]) for byte in range(256) if bytes([byte]).isspace()]
-    dropped = any_of((blank, b"") for blank in blanks).closure()
-    gap = any_of((blank, _SPACE) for blank in blanks) + dropped
-    word = any_of((bytes([b]),) * 2 for b in range(256) if bytes([b]) not in blanks).plus
-    printing = dropped + (word + (gap + word).closure() + dropped).ques
-    return composed(_inflected(vocabulary, _trie(vocabulary)), printing.optimize()).invert()
+    tokens_to_bytes = _inflected(vocabulary, _trie(vocabulary))
+    return composed(tokens_to_bytes, collapsing_spaces(WHITE_SPACE)).invert()
 
 
 def _trie(vocabulary: Vocabulary) -> Trie:
     trie = Trie()
-    silent = () if isinstance(vocabulary, InflectedVocabulary) else vocabulary.nonterminals
-    for token, own in enumerate(vocabulary.spellings):
-        if own or token in silent:
-            trie.add(token, own)
+    # The tags of an inflected vocabulary are read by its generator instead.
+    deleted = () if isinstance(vocabulary, InflectedVocabulary) else vocabulary.nonterminals
+    for token, text in enumerate(vocabulary.spellings):
+        if text or token in deleted:
+            trie.add(token, text)
     return trie
 
 
 def _inflected(vocabulary: Vocabulary, trie: Trie) -> pynini.Fst:
-    return (
-        generation(vocabulary, trie.fst)
-        if isinstance(vocabulary, InflectedVocabulary)
-        else trie.fst
-    )
+    if isinstance(vocabulary, InflectedVocabulary):
+        return generation(vocabulary, trie.fst)
+    return trie.fst
+
+
+def _punctuation(spellings: Iterable[bytes]) -> set[bytes]:
+    """Where punctuation is always split off, ` ,` is the comma's token, so `,` is not unknown."""
+    words = (text.strip() for text in spellings)
+    return {word for word in words if not word.decode(errors="ignore").isalnum()}
+
+
+def _trimming(leading_space: bool | None, marks_word_ends: bool) -> pynini.Fst:
+    """Deletes the spaces that a tokenizer puts at the ends of a text. None means that it may."""
+    delete_space = any_of([(_SPACE, b"")])
+    nothing = any_of([(b"", b"")])
+    either = delete_space | nothing
+    start = {True: delete_space, False: nothing, None: either}[leading_space]
+    end = either if marks_word_ends else nothing
+    return (start + any_byte().closure() + end).ques.optimize()
 
 
 def _add_other_characters(
@@ -90,22 +105,32 @@ def _add_other_characters(
         add_arc(fst, tails[0], EPSILON, byte, end)
     add_arc(fst, end, token, EPSILON, 0)
 
-    framed = (own for own in known if own.startswith(before) and own.endswith(after))
-    cores = (own[len(before) : len(own) - len(after)] for own in framed)
-    characters = {core for core in cores if core and _FOLLOWING.get(core[0]) == len(core) - 1}
-    starts = sorted({core[:size] for core in characters for size in range(1, len(core))})
-    states = {b"": trie.reach(before)} | {start: fst.add_state() for start in starts}
-    for start, state in states.items():
-        for byte in _CONTINUATIONS if start else _FOLLOWING:
-            if (longer := start + bytes([byte])) not in characters:
-                target = states.get(longer, tails[_FOLLOWING[longer[0]] + 1 - len(longer)])
-                add_arc(fst, state, EPSILON, byte, target)
+    framed = (text for text in known if text.startswith(before) and text.endswith(after))
+    cores = (text[len(before) : len(text) - len(after)] for text in framed)
+    characters = {core for core in cores if _is_one_character(core)}
+    # The known characters form a trie, and each byte that leaves it starts an unknown one's tail.
+    prefixes: set[bytes] = set()
+    for character in characters:
+        prefixes.update(character[:size] for size in range(1, len(character)))
+    states = {b"": trie.reach(before)} | {prefix: fst.add_state() for prefix in sorted(prefixes)}
+    for prefix, state in states.items():
+        for byte in _CONTINUATIONS if prefix else _CONTINUATION_COUNTS:
+            longer = prefix + bytes([byte])
+            if longer not in characters:
+                bytes_left = _CONTINUATION_COUNTS[longer[0]] + 1 - len(longer)
+                add_arc(fst, state, EPSILON, byte, states.get(longer, tails[bytes_left]))
+
+
+def _is_one_character(text: bytes) -> bool:
+    return bool(text) and _CONTINUATION_COUNTS.get(text[0]) == len(text) - 1
 
 
 def _add_other_words(trie: Trie, token: int) -> None:
     """Lets `token` spell every word that leaves the trie, or stops short in it."""
-    fst, letters = trie.fst, {*_FOLLOWING, *_CONTINUATIONS}
-    word_start, outside = trie.reach(_SPACE), fst.add_state()
+    fst = trie.fst
+    letters = {*_CONTINUATION_COUNTS, *_CONTINUATIONS}
+    word_start = trie.reach(_SPACE)
+    outside = fst.add_state()
     add_arc(fst, outside, token, EPSILON, 0)
     for letter in sorted(letters):
         add_arc(fst, outside, EPSILON, letter, outside)
@@ -114,7 +139,8 @@ def _add_other_words(trie: Trie, token: int) -> None:
     for state, children in list(trie.children.items())[1:]:
         if state not in trie.ends and state != word_start:
             add_arc(fst, state, token, EPSILON, 0)
-        if (taken := frozenset(children)) not in fans:
+        taken = frozenset(children)
+        if taken not in fans:
             fans[taken] = fst.add_state()
             for letter in sorted(letters - taken):
                 add_arc(fst, fans[taken], EPSILON, letter, outside)

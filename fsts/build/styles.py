@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import pynini
 
-from wfstdec.fsts.build.arcs import any_byte, any_of, composed
+from wfstdec.fsts.build.arcs import any_byte, any_of, composed, one_byte_of
 from wfstdec.fsts.build.mappings import UserMapping
 from wfstdec.text.vocabulary import Vocabulary
 
@@ -30,7 +30,8 @@ _ESCAPES = {
     "``": '"',
     "''": '"',
 }
-_FEWEST_TELLING_TOKENS = 20
+# A vocabulary with fewer tokens that have a lower-case letter shows no style.
+_MIN_CASED_TOKENS = 20
 
 
 class Restyling(NamedTuple):
@@ -63,12 +64,13 @@ def lowercase() -> pynini.Fst:
 
 def tokenised() -> pynini.Fst:
     """May delete a space beside punctuation or a symbol or before `n't`, and undo escapes."""
-    marks = [(c.encode(),) * 2 for c in _characters() if unicodedata.category(c)[0] in "PS"]
-    mark = any_of([*marks, *((old.encode(), new.encode()) for old, new in _ESCAPES.items())])
-    mark.optimize()
-    joined = any_of([(b" ", b"")])
-    negation = any_of((text.encode(),) * 2 for text in ("n't", "n’t", "N'T"))
-    parts = any_byte(), joined.ques + mark + joined.ques, joined + negation
+    marks = [c.encode() for c in _characters() if unicodedata.category(c)[0] in "PS"]
+    pairs = [(text, text) for text in marks]
+    pairs += [(escape.encode(), text.encode()) for escape, text in _ESCAPES.items()]
+    mark = any_of(pairs).optimize()
+    delete_space = any_of([(b" ", b"")])
+    negation = any_of((text.encode(), text.encode()) for text in ("n't", "n’t", "N'T"))
+    parts = any_byte(), delete_space.ques + mark + delete_space.ques, delete_space + negation
     return pynini.union(*parts).closure().optimize()
 
 
@@ -79,32 +81,36 @@ def evident_styles(vocabulary: Vocabulary) -> dict[str, bool]:
     """Whether the vocabulary is in each style, where its tokens tell."""
     spellings = vocabulary.spellings
     # A token for a single byte may be a fallback that the model never writes.
-    texts = [own.decode(errors="ignore") for own in spellings if len(own) > 1]
-    if sum(text != text.upper() for text in texts) < _FEWEST_TELLING_TOKENS:
+    texts = [spelling.decode(errors="ignore") for spelling in spellings if len(spelling) > 1]
+    if sum(text != text.upper() for text in texts) < _MIN_CASED_TOKENS:
         return {}
     has_capital = any(text != text.lower() for text in texts)
-    letters = {letter.encode() for letter in string.ascii_uppercase} & set(spellings)
-    found = {"lowercase": not has_capital and (not letters or b"\x80" in spellings)}
-    # Tokenizers number their tokens roughly by frequency.
-    alone, attached = (spellings.index(s) if s in spellings else sys.maxsize for s in (b" .", b"."))
+    lone_capitals = {letter.encode() for letter in string.ascii_uppercase} & set(spellings)
+    has_byte_tokens = b"\x80" in spellings
+    styles = {"lowercase": not has_capital and (not lone_capitals or has_byte_tokens)}
+
+    # Tokenizers number their tokens roughly by frequency, so an id says how usual a spelling is.
+    def rank(spelling: bytes) -> int:
+        return spellings.index(spelling) if spelling in spellings else sys.maxsize
+
+    alone = rank(b" .")
+    attached = rank(b".")
     if min(alone, attached) < sys.maxsize:
-        is_early = alone < max(100, len(spellings) // 50) or attached == sys.maxsize
-        found["tokenised"] = vocabulary.splits_punctuation or (alone < attached and is_early)
-    return found
+        is_usual = alone < max(100, len(spellings) // 50) or attached == sys.maxsize
+        styles["tokenised"] = vocabulary.splits_punctuation or (alone < attached and is_usual)
+    return styles
 
 
 def _characters() -> Iterator[str]:
-    """Those of the two planes that have case or punctuation."""
+    """Yields the first two planes. No later one has case or punctuation."""
     return (chr(code) for code in range(0x20000) if not 0xD800 <= code < 0xE000)
 
 
 def _any_character() -> pynini.Fst:
-    def between(low: int, high: int) -> pynini.Fst:
-        return any_of((bytes([byte]),) * 2 for byte in range(low, high))
-
-    rest, firsts = between(0x80, 0xC0), [(0, 0x80), (0xC2, 0xE0), (0xE0, 0xF0), (0xF0, 0xF5)]
-    lengths = [
-        between(*first) + rest**count if count else between(*first)
-        for count, first in enumerate(firsts)
-    ]
-    return pynini.union(*lengths).optimize()
+    continuation = one_byte_of(range(0x80, 0xC0))
+    return pynini.union(
+        one_byte_of(range(0x80)),
+        one_byte_of(range(0xC2, 0xE0)) + continuation,
+        one_byte_of(range(0xE0, 0xF0)) + continuation**2,
+        one_byte_of(range(0xF0, 0xF5)) + continuation**3,
+    ).optimize()

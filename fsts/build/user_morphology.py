@@ -5,11 +5,12 @@ import pynini
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.lexicons import literal
 from wfstdec.fsts.build.mappings import UserMapping, shifted
+from wfstdec.fsts.build.rewriting import output_paths
 from wfstdec.text.morphology import Morphology
 from wfstdec.text.spellings import lowered
 
 # A transducer with a cycle may give a word endless forms, of which the cheapest count.
-_MOST_FORMS = 256
+_MAX_FORMS = 256
 
 
 class UserMorphology(Morphology):
@@ -30,9 +31,6 @@ def _outputs(word: str, transducer: pynini.Fst) -> set[str]:
     lattice = pynini.compose(literal(word), transducer).project("output").rmepsilon()
     if not lattice.num_states():
         return set()
-    paths = pynini.shortestpath(lattice, nshortest=_MOST_FORMS).paths()
-    found = set()
-    while not paths.done():
-        found.add(bytes(filter(None, paths.olabels())).decode(errors="replace"))
-        paths.next()
-    return found - {""}
+    paths = output_paths(pynini.shortestpath(lattice, nshortest=_MAX_FORMS))
+    outputs = {bytes(filter(None, labels)).decode(errors="replace") for labels, _ in paths}
+    return outputs - {""}

@@ -13,8 +13,9 @@ import pynini
 from wfstdec.core.results import PredictorScore
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.lexicons import literal
+from wfstdec.fsts.build.printed_text import reader, scaled, speller, tidied, within_limit
 from wfstdec.fsts.build.rewriting import Rewriter
-from wfstdec.fsts.build.texts import bare, reader, scaled, speller, tidied, within_limit
+from wfstdec.fsts.io.arrays import without_symbols
 from wfstdec.fsts.io.labels import Labels
 from wfstdec.fsts.runtime.automata.acceptor import Acceptor
 from wfstdec.fsts.runtime.within_text import applied_within
@@ -28,8 +29,8 @@ class Stage:
         self._reads = reads
         self._writes = writes
         self._within_text = within_text
-        self._fst = bare(fst).connect().arcsort("ilabel")
-        self._scaled = 1.0, self._fst
+        self._fst = without_symbols(fst).connect().arcsort("ilabel")
+        self._last_scaled = 1.0, self._fst
 
     def step(self, texts: pynini.Fst, weight: float = 1.0) -> pynini.Fst:
         """The transducer from these texts to their outputs, with the costs of both."""
@@ -38,6 +39,7 @@ class Stage:
         return tidied(self._apply(texts, weight))
 
     def refusal(self, text: str) -> str:
+        """Says why the transducer has no output for the text."""
         try:
             self._rewriter.outputs(text)
         except WfstdecError as error:
@@ -45,12 +47,7 @@ class Stage:
         return "it has no output"
 
     def _apply(self, texts: pynini.Fst, weight: float) -> pynini.Fst:
-        known_weight, fst = self._scaled
-        if weight != known_weight and weight != 1:
-            fst = scaled(self._fst, weight).arcsort("ilabel")
-            self._scaled = weight, fst
-        elif weight == 1:
-            fst = self._fst
+        fst = self._scaled(weight)
         if self._reader is not None:
             texts = pynini.compose(texts, self._reader)
         applied = within_limit(pynini.compose(texts, fst))
@@ -58,6 +55,15 @@ class Stage:
             applied = pynini.compose(applied, self._speller)
         # The space that a word's label starts with is not part of the text that it replaces.
         return tidied(applied) if self._writes.are_symbols else applied
+
+    def _scaled(self, weight: float) -> pynini.Fst:
+        if weight == 1:
+            return self._fst
+        last_weight, fst = self._last_scaled
+        if weight != last_weight:
+            fst = scaled(self._fst, weight).arcsort("ilabel")
+            self._last_scaled = weight, fst
+        return fst
 
     @cached_property
     def _reader(self) -> pynini.Fst | None:
@@ -69,7 +75,7 @@ class Stage:
 
 
 class Cascade(Acceptor):
-    """Accepts the last stage's outputs. A text scores as its best way through all the stages.
+    """Accepts the last stage's outputs. A text scores as its best path through all the stages.
 
     `first` holds the texts that the first predictor gives. `stages` has each later one's name and
     weight, none of which is negative.
@@ -97,15 +103,16 @@ class Cascade(Acceptor):
         super().__init__(texts, Labels("bytes"))
 
     def stage_scores(self, text: str) -> dict[str, PredictorScore]:
-        """Each stage's unweighted score on the text's best way, and the words that it wrote."""
+        """Each stage's unweighted score on the text's best path, and the words that it wrote."""
         scores = {}
         for (name, stage, _), step in zip(self._stages[::-1], self._steps[::-1], strict=True):
-            written = literal(text)
-            read = pynini.shortestpath(pynini.compose(step, written)).project("input").string()
-            way = pynini.compose(stage.step(literal(read)), written)
-            cost = float(pynini.shortestdistance(way, reverse=True)[way.start()])
+            output = literal(text)
+            best_input = pynini.shortestpath(pynini.compose(step, output)).project("input").string()
+            paths = pynini.compose(stage.step(literal(best_input)), output)
+            cost = float(pynini.shortestdistance(paths, reverse=True)[paths.start()])
+            # Subtracting gives 0.0 where negating would give -0.0.
             scores[name] = PredictorScore(0.0 - cost, _words(text))
-            text = read
+            text = best_input
         scores[self._first_name] = PredictorScore(self._first.score(text), _words(text))
         return scores
 

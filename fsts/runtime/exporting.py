@@ -8,9 +8,9 @@ import pynini
 
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build import character_sets as sets
-from wfstdec.fsts.build.encoding import in_bytes
 from wfstdec.fsts.build.patterns import pattern
-from wfstdec.fsts.build.texts import within_limit
+from wfstdec.fsts.build.printed_text import within_limit
+from wfstdec.fsts.build.utf8 import in_bytes
 from wfstdec.fsts.runtime.automata.acceptor import Acceptor
 from wfstdec.fsts.runtime.automata.base import Automaton
 from wfstdec.fsts.runtime.automata.markup import Copy
@@ -20,35 +20,41 @@ from wfstdec.fsts.runtime.automata.words import Bag
 from wfstdec.fsts.runtime.byte_table import DEAD, explore
 from wfstdec.limits import FST_SIZE
 
-# About what it takes to tell the word characters from the rest in UTF-8, and to leave one state.
+# It takes about this many arcs to tell the word characters from the rest in UTF-8.
 _ARCS_FOR_BOUNDARIES = 12_000
 _ARCS_PER_STATE = 128
+_SUBJECT = "the FST of these constraints"
 
 
 def constraint_fst(weighted: Sequence[tuple[Automaton, float]]) -> pynini.Fst:
     """Accepts the printed texts that all the automata do, at the acceptors' weighted costs."""
     automata = [automaton for automaton, _ in weighted]
     if not any(automaton.is_finite_language for automaton in automata):
-        FST_SIZE.check(_least_size(automata), "the FST of these constraints")
-    parts = [each.as_text(weight) for each, weight in weighted if isinstance(each, Acceptor)]
-    parts.sort(key=lambda fst: fst.num_states())
-    conditions = (_explored(each) for each in automata if not isinstance(each, Acceptor))
-    result = parts.pop(0) if parts else pattern("([^ ]+( [^ ]+)*)?")
-    for part in chain(parts, conditions):
+        FST_SIZE.check(_size_lower_bound(automata), _SUBJECT)
+    acceptors = [
+        automaton.as_text(weight)
+        for automaton, weight in weighted
+        if isinstance(automaton, Acceptor)
+    ]
+    acceptors.sort(key=lambda fst: fst.num_states())
+    conditions = (automaton for automaton in automata if not isinstance(automaton, Acceptor))
+    result = acceptors.pop(0) if acceptors else pattern("([^ ]+( [^ ]+)*)?")
+    for part in chain(acceptors, map(_expanded, conditions)):
         result = _simplified(within_limit(pynini.compose(result, part.arcsort("ilabel"))))
     return within_limit(result)
 
 
-def _least_size(automata: Sequence[Automaton]) -> int:
+def _size_lower_bound(automata: Sequence[Automaton]) -> int:
     """There is a copy of the rest for each set of terms or placeholders that may be written."""
-    counts = [each.count for each in automata if isinstance(each, RequiredPhrases)]
-    counts += [1 for each in automata if isinstance(each, Copy) for _ in each.unpaired]
-    size = (
-        _ARCS_FOR_BOUNDARIES if any(isinstance(each, RequiredPhrases) for each in automata) else 1
-    )
-    for count in counts:
-        size *= count + 1
-    return size
+    copies = 1
+    arcs_per_copy = 1
+    for automaton in automata:
+        if isinstance(automaton, RequiredPhrases):
+            copies *= automaton.count + 1
+            arcs_per_copy = _ARCS_FOR_BOUNDARIES
+        elif isinstance(automaton, Copy):
+            copies *= 2 ** len(automaton.unpaired)
+    return copies * arcs_per_copy
 
 
 def _simplified(fst: pynini.Fst) -> pynini.Fst:
@@ -57,25 +63,31 @@ def _simplified(fst: pynini.Fst) -> pynini.Fst:
     return fst.arcsort().minimize() if fst.properties(wanted, True) == wanted else fst
 
 
-def _explored(automaton: Automaton) -> pynini.Fst:
-    """To such an automaton, the characters that it does not name differ only in word boundaries."""
+def _expanded(automaton: Automaton) -> pynini.Fst:
+    """Builds all of a lazy automaton, by trying one character of each class at each state.
+
+    To the automaton, the characters that it does not name differ only in word boundaries.
+    """
     accepted = automaton.accepted if isinstance(automaton, RequiredPhrases) else ()
     named = sorted({" ", "<", "{", "}", *automaton.characters, *"".join(accepted)})
-    singles = [((ord(each), ord(each) + 1),) for each in named]
-    atoms, _ = sets.atoms([sets.ASCII, word_characters(), *singles])
+    singletons = [((code, code + 1),) for code in map(ord, named)]
+    atoms, _ = sets.atoms([sets.ASCII, word_characters(), *singletons])
     examples = [chr(atom[0][0]).encode() for atom in atoms]
-    most_states = FST_SIZE.value // (len(atoms) if isinstance(automaton, Bag) else _ARCS_PER_STATE)
+    arcs_per_state = _ARCS_PER_STATE
     if isinstance(automaton, Bag):
-        FST_SIZE.check(2 ** len(set(automaton.words)) * len(atoms), "the FST of these constraints")
-    explored = explore(automaton, examples, most_states * len(atoms))
+        arcs_per_state = len(atoms)
+        FST_SIZE.check(2 ** len(set(automaton.words)) * arcs_per_state, _SUBJECT)
+    max_states = FST_SIZE.value // arcs_per_state
+    explored = explore(automaton, examples, max_states * len(atoms))
     if explored is None:
-        raise WfstdecError(f"the FST of these constraints is over {FST_SIZE}")
+        raise WfstdecError(f"{_SUBJECT} is over {FST_SIZE}")
 
     fst = pynini.Fst()
     fst.add_states(len(explored.targets))
     for source, atom in np.argwhere(explored.targets != DEAD).tolist():
         fst.add_arc(source, pynini.Arc(atom + 1, atom + 1, 0, explored.targets.item(source, atom)))
-    for state in np.flatnonzero(explored.notes[:, 0] == 0).tolist():
+    final_scores = explored.notes[:, 0]
+    for state in np.flatnonzero(final_scores == 0).tolist():
         fst.set_final(state)
     fst.set_start(DEAD + 1).connect().minimize()
-    return in_bytes(fst, atoms, lambda arcs: FST_SIZE.check(arcs, "the FST of these constraints"))
+    return in_bytes(fst, atoms, lambda arcs: FST_SIZE.check(arcs, _SUBJECT))

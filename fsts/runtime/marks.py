@@ -8,6 +8,7 @@ import sys
 import unicodedata
 from collections.abc import Iterable
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -16,12 +17,14 @@ from wfstdec.fsts.io.arrays import Array
 from wfstdec.fsts.runtime.automata.base import SPACE
 from wfstdec.fsts.runtime.automata.scanning import ASSIGNED, is_spaced, joins
 
-# A word may follow a character that OPENS with no space between, as it does a bracket. One that
-# BREAKS also ends a word, and a QUOTE opens only where it follows an opening itself.
+# INCOMPLETE is the mark of every byte but a character's last. A letter or digit JOINS a word, and
+# any other character ends one. A word may directly follow a character that OPENS, such as a space
+# or a bracket, but seldom one that BREAKS, such as a comma. A QUOTE opens only after an opening.
 INCOMPLETE, JOINS, BREAKS, OPENS, QUOTE = MARKS = range(5)
 SYMBOLS = 256 * len(MARKS)
-# It stands for a space that is not printed: the text's first, or the second in a row.
+# This symbol stands for a space that is not printed: the text's first, or the second in a row.
 UNPRINTED = -1
+# These are the contexts between characters. The others are inside one.
 AFTER_SPACE, IN_TEXT = 0, 1
 
 
@@ -42,16 +45,16 @@ def _mark(character: str) -> int:
 
 
 class Marker(NamedTuple):
-    """The transducer. Both are (contexts, 256)."""
+    """The transducer from bytes to symbols."""
 
-    symbols: Array
-    contexts: Array
+    symbols: Array  # (contexts, 256): each arc's output
+    contexts: Array  # (contexts, 256): each arc's target
 
 
 @cache
 def universal_marker() -> Marker:
-    """For tokens that may be parts of characters, and so may spell any."""
-    return marker(chr(code) for plane in ASSIGNED for code in plane if chr(code).isprintable())
+    """Knows all characters, since tokens that are parts of characters may spell any."""
+    return marker(filter(str.isprintable, map(chr, chain(*ASSIGNED))))
 
 
 def marker(characters: Iterable[str]) -> Marker:
@@ -64,20 +67,23 @@ def marker(characters: Iterable[str]) -> Marker:
     contexts: dict[tuple[bool, bytes], int] = {}
 
     def numbered(rows: Array, is_last: bool) -> Array:
+        """Gives a context to each 64 entries, which share all but one continuation byte."""
         keys = ((is_last, row.tobytes()) for row in rows.astype(np.int32).reshape(-1, 64))
         return np.array([contexts.setdefault(key, len(contexts) + 2) for key in keys])
 
-    owes_one = numbered(marks, is_last=True)
-    owes_two = numbered(owes_one, is_last=False)
-    owes_three = numbered(np.pad(owes_two, (0, -len(owes_two) % 64), "edge"), is_last=False)
+    one_left = numbered(marks, is_last=True)
+    two_left = numbered(one_left, is_last=False)
+    three_left = numbered(np.pad(two_left, (0, -len(two_left) % 64), "edge"), is_last=False)
 
     byte_marks = np.full((len(contexts) + 2, 256), INCOMPLETE, np.int32)
-    following = np.full_like(byte_marks, IN_TEXT)
+    next_contexts = np.full_like(byte_marks, IN_TEXT)
     byte_marks[:, :0x80] = marks[:0x80]
-    following[:, SPACE] = AFTER_SPACE
-    following[:, 0xC0:0xF5] = np.concatenate([owes_one[:32], owes_two[:16], owes_three[:5]])
+    next_contexts[:, SPACE] = AFTER_SPACE
+    # The first bytes of characters of two, three and four bytes start at 0xC0, 0xE0 and 0xF0.
+    next_contexts[:, 0xC0:0xF5] = np.concatenate([one_left[:32], two_left[:16], three_left[:5]])
     for (is_last, row), context in contexts.items():
-        (byte_marks if is_last else following)[context, 0x80:0xC0] = np.frombuffer(row, np.int32)
+        table = byte_marks if is_last else next_contexts
+        table[context, 0x80:0xC0] = np.frombuffer(row, np.int32)
     symbols = 256 * byte_marks + np.arange(256, dtype=np.int32)
     symbols[AFTER_SPACE, SPACE] = UNPRINTED
-    return Marker(symbols, following)
+    return Marker(symbols, next_contexts)

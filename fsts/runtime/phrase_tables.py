@@ -1,7 +1,8 @@
 """Tables for a term and for banned phrases, by Aho and Corasick's construction.
 
 Each line has terms of its own, and building one with pynini would take longer than its search.
-The idle states remember what the last character was, and each roots the phrases that may follow.
+In an *idle* state no phrase is under way. Each remembers what kind the last character was, and is
+the root of a trie of the phrases that may start after it. So `cat` is not found in `scat`.
 """
 
 from array import array
@@ -16,24 +17,22 @@ from wfstdec.fsts.runtime.automata.scanning import BOUNDARY, is_spaced, joins
 from wfstdec.fsts.runtime.byte_table import DEAD, DEAD_NOTES, MAX_CELLS, ByteTable, Notes, Way
 from wfstdec.fsts.runtime.marks import INCOMPLETE, JOINS, MARKS, symbols_of
 
-# The idle states. `_IN_WORD` is a word's first letter, or any later one if compounds do not count.
+# All but `_FOUND` are idle states. `_IN_WORD` follows a word's first letter, or any later one if
+# compounds do not count.
 _FOUND, _IN_WORD, _AFTER_BREAK, _AFTER_OPENING, _SECOND_LETTER, _LATER_LETTER = range(1, 7)
-# Where each idle state goes on each mark, in the order of `MARKS`, if no phrase starts.
+# This is where each idle state goes on each mark, in the order of `MARKS`, if no phrase starts.
 _IDLE_TARGETS = {
     _IN_WORD: (_IN_WORD, _IN_WORD, _AFTER_BREAK, _AFTER_OPENING, _AFTER_BREAK),
     _AFTER_BREAK: (_AFTER_BREAK, _IN_WORD, _AFTER_BREAK, _AFTER_OPENING, _AFTER_BREAK),
     _AFTER_OPENING: (_AFTER_OPENING, _IN_WORD, _AFTER_BREAK, _AFTER_OPENING, _AFTER_OPENING),
 }
 _COUNTING_TARGETS = _IDLE_TARGETS | {
-    state: (state, following, _AFTER_BREAK, _AFTER_OPENING, _AFTER_BREAK)
-    for state, following in (
-        (_IN_WORD, _SECOND_LETTER),
-        (_SECOND_LETTER, _LATER_LETTER),
-        (_LATER_LETTER, _LATER_LETTER),
-    )
+    _IN_WORD: (_IN_WORD, _SECOND_LETTER, _AFTER_BREAK, _AFTER_OPENING, _AFTER_BREAK),
+    _SECOND_LETTER: (_SECOND_LETTER, _LATER_LETTER, _AFTER_BREAK, _AFTER_OPENING, _AFTER_BREAK),
+    _LATER_LETTER: (_LATER_LETTER, _LATER_LETTER, _AFTER_BREAK, _AFTER_OPENING, _AFTER_BREAK),
 }
 # The other part of a compound has at least this many letters, as the idle states count them too.
-_LETTERS_OF_PART = 3
+_MIN_PART_LETTERS = 3
 _CLASSES_BY_MARK = np.repeat(np.array(MARKS, np.int16), 256)
 
 
@@ -54,27 +53,38 @@ class Forms(NamedTuple):
 
 
 class _Matcher:
-    """A trie of phrases, and then its transitions. A match leads to `_FOUND`."""
+    """Collects phrases in tries, and then makes a table of them. A match leads to `_FOUND`.
+
+    The table has a column for each mark, and one for each symbol that a phrase has.
+    """
 
     def __init__(self, needs_gap: Callable[[str], bool], counts_letters: bool = False) -> None:
         self.idle_targets = _COUNTING_TARGETS if counts_letters else _IDLE_TARGETS
         self._needs_gap = needs_gap
         self._class_of_symbol: dict[int, int] = {}
-        self.marks = list(MARKS)  # of each class
+        self.marks = list(MARKS)  # the mark of each column
         self.children: list[dict[int, int]] = [{} for _ in range(_LATER_LETTER + 1)]
         self.matched = {_FOUND}
         # At these states a phrase is whole, and counts unless the next character joins it.
         self.pending: set[int] = set()
-        # At these a compound's first part is whole, or has been, and so many letters are owed.
-        self.letters_owed: dict[int, int] = {}
+        # These states are at or after a compound's first part, and need so many more letters.
+        self.letters_needed: dict[int, int] = {}
 
     def add(self, phrase: str, root: int) -> list[int]:
         """Adds a phrase that ends its word. Gives the state after each byte."""
         path = self.path(phrase, root)
-        (self.pending if self._needs_gap(phrase[-1]) else self.matched).add(path[-1])
+        if self._needs_gap(phrase[-1]):
+            self.pending.add(path[-1])
+        else:
+            self.matched.add(path[-1])
         return path
 
+    def add_compound_part(self, phrase: str, root: int) -> None:
+        """Adds a phrase that counts once enough letters have followed it."""
+        self.letters_needed[self.path(phrase, root)[-1]] = _MIN_PART_LETTERS
+
     def path(self, phrase: str, root: int) -> list[int]:
+        """Adds any states that the phrase lacks, and gives the state after each byte."""
         path = []
         state = root
         for character in phrase:
@@ -105,69 +115,76 @@ class _Matcher:
     def _follow_failure_arcs(self) -> list["array[int]"]:
         """A state's row is that of its longest suffix, with its own children written over it."""
         rows = [array("i", [DEAD]) * len(self.marks)] * len(self.children)
-        waiting: list[tuple[int, int]] = []
+        queue: list[tuple[int, int]] = []
 
         def fill(state: int, row: "array[int]") -> None:
-            for number, child in self.children[state].items():
-                waiting.append((child, row[number]))
-                row[number] = child
+            for column, child in self.children[state].items():
+                queue.append((child, row[column]))
+                row[column] = child
             rows[state] = row
 
         for root, targets in self.idle_targets.items():
             row = array("i", [targets[mark] for mark in self.marks])
             # A phrase that needs no gap may start anywhere.
-            for number, child in self.children[_IN_WORD].items() if root != _IN_WORD else ():
-                row[number] = child
+            if root != _IN_WORD:
+                for column, child in self.children[_IN_WORD].items():
+                    row[column] = child
             fill(root, row)
-        for state, suffix in waiting:
+        for state, suffix in queue:
             if suffix in self.matched:
                 self.matched.add(state)
             if suffix in self.pending:
                 self.pending.add(state)
-            if suffix in self.letters_owed:
-                self.letters_owed[state] = _LETTERS_OF_PART
+            if suffix in self.letters_needed:
+                self.letters_needed[state] = _MIN_PART_LETTERS
             fill(state, rows[suffix][:])
         return rows
 
     def _confirm_pending(self, rows: list["array[int]"]) -> None:
-        """Until the next character is whole, the way goes through twins that are still pending."""
-        twins: dict[int, int] = {}
-        waiting = sorted(self.pending)
-        for state in waiting:
+        """Sends a pending state to `_FOUND` on any character that does not join the word.
+
+        Only its last byte shows that, so the others lead to copies of states, which stay pending.
+        """
+        copies: dict[int, int] = {}
+        queue = sorted(self.pending)
+        for state in queue:
             row = rows[state]
-            for number, mark in enumerate(self.marks):
-                if mark == INCOMPLETE and row[number] not in self.pending:
-                    if row[number] not in twins:
-                        twins[row[number]] = len(rows)
-                        waiting.append(len(rows))
-                        rows.append(rows[row[number]][:])
-                    row[number] = twins[row[number]]
+            for column, mark in enumerate(self.marks):
+                if mark == INCOMPLETE and row[column] not in self.pending:
+                    if row[column] not in copies:
+                        copies[row[column]] = len(rows)
+                        queue.append(len(rows))
+                        rows.append(rows[row[column]][:])
+                    row[column] = copies[row[column]]
                 elif mark not in (INCOMPLETE, JOINS):
-                    row[number] = _FOUND
-        self.pending.update(twins.values())
+                    row[column] = _FOUND
+        self.pending.update(copies.values())
 
     def _finish_compounds(self, rows: list["array[int]"]) -> None:
-        """After a compound's first part, the way goes through twins that count the letters."""
-        if not self.letters_owed:
+        """Sends a compound's first part to `_FOUND` through copies of states that count letters."""
+        if not self.letters_needed:
             return
         plain_rows = [row[:] for row in rows]
-        twins: dict[tuple[int, int], int] = {}
-        waiting = list(self.letters_owed)
-        for state in waiting:
+        copies: dict[tuple[int, int], int] = {}
+        queue = list(self.letters_needed)
+        for state in queue:
             row = rows[state]
-            for number, mark in enumerate(self.marks):
-                target = row[number]
+            for column, mark in enumerate(self.marks):
+                target = row[column]
                 if mark not in (INCOMPLETE, JOINS) or target in self.matched:
                     continue
-                owed = self.letters_owed[state] - (mark == JOINS)
-                if owed and (target, owed) not in twins:
-                    twin = twins[target, owed] = len(rows)
+                needed = self.letters_needed[state]
+                if mark == JOINS:
+                    needed -= 1
+                if needed and (target, needed) not in copies:
+                    copy = len(rows)
+                    copies[target, needed] = copy
                     rows.append(plain_rows[target][:])
-                    waiting.append(twin)
-                    self.letters_owed[twin] = owed
+                    queue.append(copy)
+                    self.letters_needed[copy] = needed
                     if target in self.pending:
-                        self.pending.add(twin)
-                row[number] = twins[target, owed] if owed else _FOUND
+                        self.pending.add(copy)
+                row[column] = copies[target, needed] if needed else _FOUND
 
 
 def ban_table(phrases: Iterable[str]) -> ByteTable | None:
@@ -186,46 +203,20 @@ def ban_table(phrases: Iterable[str]) -> ByteTable | None:
 
 
 def term_table(forms: Forms, count: int) -> ByteTable | None:
-    """Distances count in shares of the shortest alternative, so that starting any of them helps."""
+    """The table for a term that the text must hold `count` times, or None if it is too large."""
     matcher = _Matcher(is_spaced, counts_letters=bool(forms.heads))
     shortest = min(len(phrase.encode()) for phrase in forms.urged)
     farthest = shortest + 2 * BOUNDARY
-    distances = {_AFTER_OPENING: farthest - BOUNDARY}
-    ways = []
-    for phrase in sorted(forms.urged):
-        text = phrase.encode()
-        gain = shortest / len(text)
-        ways += _ways_in(text, gain, is_spaced(phrase[0]), matcher.idle_targets)
-        for root in _roots(phrase):
-            # After a full stop, say, the term counts if the model writes it, but is not urged.
-            is_glued = root == _AFTER_BREAK
-            for written, state in enumerate(matcher.add(phrase, root), 1):
-                share = written / len(text)
-                gained = BOUNDARY * share / 2 if is_glued else BOUNDARY + shortest * share
-                distances[state] = min(distances.get(state, farthest), farthest - gained)
-                if rest := text[written:]:
-                    ways.append(Way(state, rest, gain, is_glued))
-                if text[written - 1 : written] == b" ":
-                    ways.append(Way(state, b" " + rest, gain, is_glued))
+    distances, ways = _add_urged_forms(matcher, forms.urged, shortest, farthest)
     _add_other_forms(matcher, forms)
     if count * len(matcher.children) * len(matcher.marks) > MAX_CELLS // 4:
         return None
 
     targets = matcher.targets()
-    notes = [Notes(FORBIDDEN, farthest)] * len(targets)
-    for state, distance in distances.items():
-        notes[state] = Notes(FORBIDDEN, distance, farthest - distance)
-    for state in matcher.letters_owed:
-        notes[state] = Notes(FORBIDDEN, 2 * BOUNDARY, farthest - 2 * BOUNDARY)
-    for state in matcher.pending:
-        notes[state] = Notes(0.0, BOUNDARY, farthest - BOUNDARY, owes_boundary=1.0)
-    for state in matcher.matched:
-        notes[state] = Notes(0.0)
-    notes[DEAD] = DEAD_NOTES
     once = ByteTable(
         matcher.classes(),
         targets,
-        np.array(notes, np.float32),
+        _term_notes(matcher, len(targets), distances, farthest),
         _AFTER_OPENING,
         ways=_to_word_ends(ways),
         may_refuse=False,
@@ -237,6 +228,51 @@ def _roots(phrase: str) -> tuple[int, ...]:
     return (_AFTER_OPENING, _AFTER_BREAK) if is_spaced(phrase[0]) else (_IN_WORD,)
 
 
+def _add_urged_forms(
+    matcher: _Matcher, phrases: Iterable[str], shortest: int, farthest: float
+) -> tuple[dict[int, float], list[Way]]:
+    """Returns the distance from each of their states to a match, and the texts that lead there.
+
+    Each phrase counts as long as the shortest, so that starting any of them lowers the distance.
+    """
+    distances = {_AFTER_OPENING: farthest - BOUNDARY}
+    ways = []
+    for phrase in sorted(phrases):
+        text = phrase.encode()
+        gain = shortest / len(text)
+        ways += _ways_in(text, gain, is_spaced(phrase[0]), matcher.idle_targets)
+        for root in _roots(phrase):
+            # After a full stop, say, the term counts if the model writes it, but is not urged.
+            is_glued = root == _AFTER_BREAK
+            for written, state in enumerate(matcher.add(phrase, root), 1):
+                share = written / len(text)
+                gained = BOUNDARY * share / 2 if is_glued else BOUNDARY + shortest * share
+                distances[state] = min(distances.get(state, farthest), farthest - gained)
+                rest = text[written:]
+                if rest:
+                    ways.append(Way(state, rest, gain, is_glued))
+                # A token may bring its own space, since a second one is not printed.
+                if text[written - 1 : written] == b" ":
+                    ways.append(Way(state, b" " + rest, gain, is_glued))
+    return distances, ways
+
+
+def _term_notes(
+    matcher: _Matcher, num_states: int, distances: dict[int, float], farthest: float
+) -> np.ndarray:
+    notes = [Notes(FORBIDDEN, farthest)] * num_states
+    for state, distance in distances.items():
+        notes[state] = Notes(FORBIDDEN, distance, farthest - distance)
+    for state in matcher.letters_needed:
+        notes[state] = Notes(FORBIDDEN, 2 * BOUNDARY, farthest - 2 * BOUNDARY)
+    for state in matcher.pending:
+        notes[state] = Notes(0.0, BOUNDARY, farthest - BOUNDARY, owes_boundary=1.0)
+    for state in matcher.matched:
+        notes[state] = Notes(0.0)
+    notes[DEAD] = DEAD_NOTES
+    return np.array(notes, np.float32)
+
+
 def _add_other_forms(matcher: _Matcher, forms: Forms) -> None:
     for phrase in sorted(forms.whole - forms.urged):
         for root in _roots(phrase):
@@ -245,45 +281,51 @@ def _add_other_forms(matcher: _Matcher, forms: Forms) -> None:
         matcher.matched.update(matcher.path(phrase, root)[-1] for root in _roots(phrase))
     for phrase in sorted(forms.heads):
         matcher.add(phrase, _LATER_LETTER)
-    parts = [(phrase, root) for phrase in sorted(forms.modifiers) for root in _roots(phrase)]
-    parts += [(phrase, _LATER_LETTER) for phrase in sorted(forms.middles)]
-    for phrase, root in parts:
-        matcher.letters_owed[matcher.path(phrase, root)[-1]] = _LETTERS_OF_PART
+    for phrase in sorted(forms.modifiers):
+        for root in _roots(phrase):
+            matcher.add_compound_part(phrase, root)
+    for phrase in sorted(forms.middles):
+        matcher.add_compound_part(phrase, _LATER_LETTER)
 
 
 def _ways_in(text: bytes, gain: float, needs_gap: bool, idle_states: Iterable[int]) -> list[Way]:
+    """The texts that write a whole phrase from each idle state."""
     ways = [Way(idle, b" " + text, gain) for idle in idle_states]
     ways += [Way(_AFTER_OPENING, text, gain), Way(_AFTER_BREAK, text, gain, needs_gap)]
     return ways if needs_gap else [*ways, Way(_IN_WORD, text, gain)]
 
 
 def _to_word_ends(ways: Iterable[Way]) -> list[Way]:
-    """A token seldom spans two words, and the forms of a phrase share many a first word."""
+    """Cuts each text after its first word, which many forms share. A token seldom spans two."""
     distinct: dict[tuple[int, bytes], Way] = {}
     for way in ways:
-        text = way.text[: way.text.find(b" ", 1) + 1 or None]
-        distinct.setdefault((way.state, text), way if text == way.text else way._replace(text=text))
+        space = way.text.find(b" ", 1)
+        if space != -1:
+            way = way._replace(text=way.text[: space + 1])
+        distinct.setdefault((way.state, way.text), way)
     return list(distinct.values())
 
 
 def are_easy_to_count(phrases: Collection[str]) -> bool:
     """Whether the first match to end is always the leftmost and longest."""
     are_words = all(joins(phrase[0]) and joins(phrase[-1]) for phrase in phrases)
-    return are_words and (len(phrases) == 1 or all(all(map(joins, each)) for each in phrases))
+    return are_words and (len(phrases) == 1 or all(map(joins, "".join(phrases))))
 
 
 def _repeated(once: ByteTable, count: int, marks: list[int], distance: float) -> ByteTable:
-    """A copy of the table for each use. A match leads to an idle state of the next copy."""
+    """Chains a copy of the table for each use. A match leads to an idle state of the next copy."""
     size = len(once.targets)
     restarts = np.array([size + _IDLE_TARGETS[_IN_WORD][mark] for mark in marks], np.int32)
     before_last = np.where(once.targets == _FOUND, restarts, once.targets)
-    targets, notes, ways = [], [], []
+    targets = []
+    notes = []
+    ways = []
     for copy in range(count):
         uses_left = count - 1 - copy
         targets.append((before_last if uses_left else once.targets) + copy * size)
         notes.append(once.notes + np.array(Notes(0.0, uses_left * distance), np.float32))
         if uses_left:
-            notes[-1][:, 0] = FORBIDDEN
+            notes[-1][:, 0] = FORBIDDEN  # The text cannot end in this copy.
         ways += [way._replace(state=way.state + copy * size) for way in once.ways or ()]
     return ByteTable(
         once.classes,

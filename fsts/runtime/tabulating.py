@@ -22,14 +22,14 @@ from wfstdec.text.markup import Placeholder
 _MAX_MOVES_FOR_A_LINE = 5000
 _MAX_MOVES_FOR_ALL_LINES = 60_000
 
-_known: WeakKeyDictionary[Automaton, ByteTable | None] = WeakKeyDictionary()
+_tables: WeakKeyDictionary[Automaton, ByteTable | None] = WeakKeyDictionary()
 _term_table = lru_cache(maxsize=1024)(term_table)
 
 
 def table_of(automaton: Automaton) -> ByteTable | None:
-    if automaton not in _known:
-        _known[automaton] = _build(automaton)
-    return _known[automaton]
+    if automaton not in _tables:
+        _tables[automaton] = _build(automaton)
+    return _tables[automaton]
 
 
 def _build(automaton: Automaton) -> ByteTable | None:
@@ -51,40 +51,43 @@ def _build(automaton: Automaton) -> ByteTable | None:
 
 def _deterministic_table(acceptor: Acceptor) -> ByteTable | None:
     """An acceptor of bytes that is deterministic already, as a pattern is, needs only a scatter."""
-    arrays, spelled = acceptor.pushed, acceptor.arc_bytes
-    if spelled is None:
+    arrays = acceptor.pushed
+    arc_bytes = acceptor.arc_bytes
+    if arc_bytes is None:
         return None
     # State 0 is the dead one.
     sources = arrays.sources + 1
     targets = arrays.arcs["target"] + 1
-    if not np.diff(np.sort(sources.astype(np.int64) * 256 + spelled)).all():
+    is_deterministic = np.diff(np.sort(sources.astype(np.int64) * 256 + arc_bytes)).all()
+    if not is_deterministic:
         return None
-    classes = _equivalent_bytes(sources, spelled, targets, arrays.arcs["cost"])
+    classes = _equivalent_bytes(sources, arc_bytes, targets, arrays.arcs["cost"])
     shape = len(arrays.finals) + 1, int(classes.max()) + 1
     if shape[0] * shape[1] > MAX_CELLS:
         return None
 
     table = np.full(shape, DEAD, np.int32)
-    table[sources, classes[spelled]] = targets
+    table[sources, classes[arc_bytes]] = targets
     scores = None
     if arrays.arcs["cost"].any():
         scores = np.zeros(shape, np.float32)
-        scores[sources, classes[spelled]] = -arrays.arcs["cost"]
+        scores[sources, classes[arc_bytes]] = -arrays.arcs["cost"]
     zeros = np.zeros_like(arrays.finals)
     to_reward = acceptor.bytes_to_best_end - acceptor.bytes_to_end
+    # The columns are the fields of `Notes`.
     notes = np.stack([-arrays.finals, acceptor.bytes_to_end, zeros, zeros, to_reward], 1)
     notes = np.concatenate([[DEAD_NOTES], notes]).astype(np.float32)
     classes = byte_table.byte_classes(classes)
     return ByteTable(classes, table, notes, arrays.start + 1, scores, acceptor.start_score)
 
 
-def _equivalent_bytes(sources: Array, spelled: Array, targets: Array, costs: Array) -> Array:
-    """Numbers the bytes, alike where all their arcs are alike."""
-    order = spelled.argsort(kind="stable")
+def _equivalent_bytes(sources: Array, arc_bytes: Array, targets: Array, costs: Array) -> Array:
+    """Gives each byte a class. Bytes share one if all their arcs are alike."""
+    order = arc_bytes.argsort(kind="stable")
     arcs = np.stack([sources, targets, costs.view(np.int32)], 1)[order]
-    by_byte = np.split(arcs, np.searchsorted(spelled[order], np.arange(1, 256)))
-    numbers: dict[bytes, int] = {}
-    return np.array([numbers.setdefault(each.tobytes(), len(numbers)) for each in by_byte])
+    by_byte = np.split(arcs, np.searchsorted(arc_bytes[order], np.arange(1, 256)))
+    classes: dict[bytes, int] = {}
+    return np.array([classes.setdefault(group.tobytes(), len(classes)) for group in by_byte])
 
 
 def _determinised_table(acceptor: Acceptor) -> ByteTable | None:
@@ -107,11 +110,12 @@ def _copy_table(
     placeholders: tuple[Placeholder, ...], reserved: frozenset[str], whole_words: bool
 ) -> ByteTable | None:
     """Any character that the placeholders lack acts as one of two: a letter, or a control."""
-    named = sorted({*"".join(each.text for each in placeholders), *reserved})
+    named = sorted({*"".join(placeholder.text for placeholder in placeholders), *reserved})
     spare_letters = sorted(set(ascii_letters) - set(named))
     if not ("".join(named).isascii() and spare_letters) or "\x7f" in named:
         return None
     automaton = Copy(placeholders, "".join({"<", "{", "}"} - reserved), whole_words)
+    # The classes are a byte that ends no character, any other letter, the rest, and those named.
     examples = ["", spare_letters[0], "\x7f", *named]
     explored = byte_table.explore(automaton, [*map(str.encode, examples)], _MAX_MOVES_FOR_A_LINE)
     if explored is None:
@@ -119,11 +123,9 @@ def _copy_table(
 
     marks = np.arange(SYMBOLS) // 256
     classes = np.select([marks == INCOMPLETE, marks == JOINS], [0, 1], 2).astype(np.int16)
-    for number, character in enumerate(named, 3):
-        classes[symbols_of(character)] = number
-    ways = [
-        Way(state, space + text)
-        for state, key in enumerate(explored.keys, DEAD + 1)
-        for space, text in automaton.ways_ahead(key)
-    ]
+    for byte_class, character in enumerate(named, 3):
+        classes[symbols_of(character)] = byte_class
+    ways = []
+    for state, key in enumerate(explored.keys, DEAD + 1):
+        ways += [Way(state, text) for text in automaton.completions(key)]
     return ByteTable(classes, explored.targets, explored.notes, DEAD + 1, ways=ways)

@@ -11,8 +11,8 @@ import numpy as np
 import pynini
 
 from wfstdec.fsts.build import character_sets as sets
-from wfstdec.fsts.build.encoding import any_character
-from wfstdec.fsts.build.texts import any_byte, within_limit
+from wfstdec.fsts.build.printed_text import any_pynini_byte, within_limit
+from wfstdec.fsts.build.utf8 import any_character
 from wfstdec.fsts.io.arrays import ArcArrays
 from wfstdec.fsts.runtime.automata.scanning import word_characters
 
@@ -20,19 +20,19 @@ _MARK = 256
 
 
 def applied_within(texts: pynini.Fst, apply: Callable[[pynini.Fst], pynini.Fst]) -> pynini.Fst:
-    """From left to right, where any span matches, one that does is rewritten.
+    """Works from left to right. Wherever some span matches, one that does is rewritten.
 
     `apply` gives the transducer from some spans to their outputs.
     """
-    mark, any_label, marker, unmarker = _parts()
+    mark, sigma_star, marker, unmarker = _parts()
     marked = pynini.compose(texts, marker)
     marked_spans = _spans(marked)
-    spans = pynini.compose(marked_spans, unmarker).project("output")
-    matches = apply(spans)
+    unmarked_spans = pynini.compose(marked_spans, unmarker)
+    matches = apply(pynini.project(unmarked_spans, "output"))
     if not matches.num_states():
         return texts
-    rule = pynini.compose(pynini.compose(marked_spans, unmarker), matches).optimize()
-    rewriting = pynini.cdrewrite(rule, mark, mark, any_label)
+    rule = pynini.compose(unmarked_spans, matches).optimize()
+    rewriting = pynini.cdrewrite(rule, mark, mark, sigma_star)
     return pynini.compose(within_limit(pynini.compose(marked, rewriting)), unmarker)
 
 
@@ -52,13 +52,13 @@ def _spans(marked: pynini.Fst) -> pynini.Fst:
 
 @cache
 def _parts() -> tuple[pynini.Fst, pynini.Fst, pynini.Fst, pynini.Fst]:
-    """A mark, any labels, and the transducers that add the marks and delete them."""
+    """Returns acceptors of a mark and of any string, and transducers that add and delete marks."""
     mark = pynini.accep(f"[{_MARK}]")
     letters = word_characters()
     insert = pynini.cross("", mark)
     word = any_character(letters).plus + insert
     gap = any_character(sets.complement(letters)) + insert
     marker = insert + word.ques + (gap + word.ques).star
-    unmarker = (any_byte() | pynini.cross(mark, "")).star.optimize()
-    any_label = (any_byte() | mark).star.optimize()
-    return mark, any_label, marker.rmepsilon().arcsort("ilabel"), unmarker.arcsort("ilabel")
+    unmarker = (any_pynini_byte() | pynini.cross(mark, "")).star.optimize()
+    sigma_star = (any_pynini_byte() | mark).star.optimize()
+    return mark, sigma_star, marker.rmepsilon().arcsort("ilabel"), unmarker.arcsort("ilabel")

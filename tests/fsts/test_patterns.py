@@ -51,7 +51,7 @@ def short_texts(rng):
 @pytest.mark.parametrize("seed", range(3))
 def test_random_patterns_match_as_in_re(seed, determinises, monkeypatch):
     if not determinises:
-        monkeypatch.setattr(patterns, "_MOST_WORK", 0)
+        monkeypatch.setattr(patterns, "_MAX_WORK", 0)
     rng = random.Random(f"{seed} {determinises}")
     texts = short_texts(rng)
     matching = 0

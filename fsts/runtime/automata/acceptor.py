@@ -1,8 +1,9 @@
-"""A user's FST as an automaton. It is determinised only along the texts that a search reads,
-which always ends, even where determinising all of it would not.
+"""A user's FST as an automaton, which is determinised only along the texts that a search reads.
 
-An *item* is the rest of a label's spelling and the state after it. Weights are pushed to the
-start, so a prefix scores as its best completion, and no step after the first can gain.
+That always ends, even where determinising all of the FST would not. A key is a weighted subset of
+*items*. An item is the unread rest of an arc's spelling, and the arc's target: after `ca` on an arc
+for `cat` to state 7, it is `(b"t", 7)`. Weights are pushed to the start, so a prefix scores as its
+best completion, and no step after the first can gain.
 """
 
 import math
@@ -14,7 +15,7 @@ import pynini
 
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.printable import printable_part
-from wfstdec.fsts.build.texts import scaled, speller, tidied
+from wfstdec.fsts.build.printed_text import scaled, speller, tidied
 from wfstdec.fsts.io.arrays import ArcArrays, Array, is_cyclic
 from wfstdec.fsts.io.labels import Labels
 from wfstdec.fsts.runtime.automata.base import SPACE, Automaton
@@ -24,11 +25,13 @@ from wfstdec.fsts.runtime.automata.subsets import add_epsilon_closure, follow
 
 _Item = tuple[bytes, int]
 _Arcs = dict[int, list[tuple[_Item, float]]]  # by their first byte
-# So many texts are scored one by one, and not searched.
+# Up to this many texts are scored one by one, and not searched.
 MAX_LISTED = 256
 # Pushed costs below this are rounding.
-_FREE = 1e-4
-_MANY_ARCS, _DENSE_BRANCHING = 100_000, 16
+_ZERO_COST = 1e-4
+# An FST is dense if it has more arcs than this, in all and for each state.
+_DENSE_ARCS = 100_000
+_DENSE_BRANCHING = 16
 _EPSILON = -1  # stands for the first byte of a label that spells nothing
 
 
@@ -47,10 +50,12 @@ class _Subset:
 
     @cached_property
     def at_states(self) -> list[tuple[int, float]]:
+        """The state and the cost of each item that has read all of its arc."""
         return [(state, cost) for (rest, state), cost in self.costs.items() if not rest]
 
     @cached_property
     def within_labels(self) -> _Arcs:
+        """The other items, each as an arc that reads its next byte."""
         arcs: _Arcs = {}
         for (rest, state), cost in self.costs.items():
             if rest:
@@ -71,20 +76,12 @@ class Acceptor(Automaton):
         self._max_listed = max_listed
         self._labels = labels
         self._tidies = labels.tidy or labels.are_symbols
-        fst = pynini.project(fst, "output").connect()
-        if not fst.num_states():
-            raise WfstdecError("the FST is empty: no path leads from its start to a final state")
-        arrays = ArcArrays.of(fst)
-        self._spellings = labels.spellings(np.unique(arrays.arcs["olabel"]).tolist())
-        if not self._tidies:
-            printable = printable_part(fst, self._spellings)
-            if printable is not fst:
-                fst = printable
-                arrays = ArcArrays.of(fst)
+        fst, arrays, self._spellings = _printable_outputs(fst, labels, self._tidies)
+        self._arrays = arrays
 
-        numbers = np.array(sorted(self._spellings))
-        spellings = [self._spellings[number] for number in numbers.tolist()]
-        spelling_of_arc = np.searchsorted(numbers, arrays.arcs["olabel"])
+        sorted_labels = np.array(sorted(self._spellings))
+        spellings = [self._spellings[label] for label in sorted_labels.tolist()]
+        spelling_of_arc = np.searchsorted(sorted_labels, arrays.arcs["olabel"])
         sizes = np.array([len(text) for text in spellings], int)[spelling_of_arc]
         is_blank = np.array([not text.strip() for text in spellings], bool)[spelling_of_arc]
         # A text may end wherever the rest of a path prints nothing.
@@ -93,28 +90,20 @@ class Acceptor(Automaton):
         if end_costs is None:
             raise WfstdecError("a cycle of epsilons has a negative cost, so no path is the best")
 
-        self._arrays = arrays
         self._arcs: dict[int, _Arcs] = {}
         self._alphabet = frozenset(b"".join(spellings))
         self._has_epsilons = not sizes.all()
+        self._has_words = all(_is_one_word(text) for text in spellings if text)
+        self._is_cyclic = is_cyclic(fst)
         self._cached_move = lru_cache(maxsize=1024)(self._moved)
         self._literals = Literals(arrays, self._spellings, labels.are_symbols)
         self._is_pushed = self._push(end_costs)
-        self._has_words = all(_is_one_word(text) for text in spellings if text)
-        self._is_cyclic = is_cyclic(fst)
-        self.bytes_to_end = self.bytes_to_best_end = _least_sums(arrays, sizes)
-        self._most_bytes = self.bytes_to_end if self._is_cyclic else -_least_sums(arrays, -sizes)
-        self.room = int(self._most_bytes[arrays.start])
-        self.is_finite_language = self._is_lattice()
-        self.is_dense = len(arrays.arcs) > max(_MANY_ARCS, _DENSE_BRANCHING * len(arrays.finals))
-        if self._is_pushed and any(self.byte_range) and not self.is_finite_language:
-            self._find_offers(sizes)
-        # The byte of each arc, if each has exactly one, and is printed as it stands.
+        self._measure(sizes)
+        # This has the byte of each arc, if each has exactly one and is printed as it stands.
         self.arc_bytes = None
         if not self._tidies and (sizes == 1).all():
-            self.arc_bytes = np.array([text[0] if text else 0 for text in spellings])[
-                spelling_of_arc
-            ]
+            first_bytes = np.array([text[0] if text else 0 for text in spellings])
+            self.arc_bytes = first_bytes[spelling_of_arc]
         self.start_key, score = self._closed({(b"", arrays.start): 0.0}, after_space=True)
         self.start_score += score
 
@@ -127,7 +116,10 @@ class Acceptor(Automaton):
         best = min(cost for _, cost in key.at_states)
         ended = _Subset({(b"", state): cost - best for state, cost in key.at_states})
         moved = self._cached_move(ended, byte)
-        return moved and (moved[0], moved[1] - best)
+        if moved is None:
+            return None
+        subset, score = moved
+        return subset, score - best
 
     def _moved(self, key: _Subset, byte: int) -> tuple[_Subset, float] | None:
         origins = [(cost, self._arcs_of(state).get(byte, ())) for state, cost in key.at_states]
@@ -161,7 +153,7 @@ class Acceptor(Automaton):
     def to_reward(self, key: _Subset) -> float:
         if not self.has_offers:
             return 0.0
-        best_items = (item for item, cost in key.costs.items() if cost < _FREE)
+        best_items = (item for item, cost in key.costs.items() if cost < _ZERO_COST)
         least = min(len(rest) + self.bytes_to_best_end[state] for rest, state in best_items)
         return max(float(least) - self.distance(key), 0.0)
 
@@ -227,23 +219,33 @@ class Acceptor(Automaton):
         return self._literals.words
 
     def _push(self, end_costs: Array) -> bool:
-        """A cycle that gains leaves no best completion, and the weights then stay in place."""
+        """Pushes the weights to the start, and says whether it could: a negative cycle stops it."""
         arrays = self._arrays
         self._costs = arrays.arcs["cost"].astype(float)
         self._end_costs = end_costs
         if not (self._costs.any() or end_costs[end_costs < math.inf].any()):
             return True
-        ahead = arrays.costs_to_end()
-        if ahead is None:
+        potentials = arrays.costs_to_end()
+        if potentials is None:
             self.space_range = self.byte_range = -math.inf, math.inf
             return False
-        self._costs = np.maximum(
-            self._costs + ahead[arrays.arcs["target"]] - ahead[arrays.sources], 0
-        )
-        self._end_costs = np.maximum(end_costs - ahead, 0)
-        self.start_score = -float(ahead[arrays.start])
+        reweighted = self._costs + potentials[arrays.arcs["target"]] - potentials[arrays.sources]
+        self._costs = np.maximum(reweighted, 0)
+        self._end_costs = np.maximum(end_costs - potentials, 0)
+        self.start_score = -float(potentials[arrays.start])
         self.space_range = self.byte_range = -math.inf, 0.0
         return True
+
+    def _measure(self, sizes: Array) -> None:
+        """Finds each state's distances to an end in bytes, and what kind of language this is."""
+        arrays = self._arrays
+        self.bytes_to_end = self.bytes_to_best_end = _least_sums(arrays, sizes)
+        self._most_bytes = self.bytes_to_end if self._is_cyclic else -_least_sums(arrays, -sizes)
+        self.room = int(self._most_bytes[arrays.start])
+        self.is_finite_language = self._is_lattice()
+        self.is_dense = len(arrays.arcs) > max(_DENSE_ARCS, _DENSE_BRANCHING * len(arrays.finals))
+        if self._is_pushed and any(self.byte_range) and not self.is_finite_language:
+            self._find_offers(sizes)
 
     def _is_lattice(self) -> bool:
         """Whether the bytes that remain say where a text stands. In `[a-z ]{1,300}` they do not."""
@@ -253,9 +255,9 @@ class Acceptor(Automaton):
         return not self._literals.has_classes or self.room <= 2 * shortest
 
     def _find_offers(self, sizes: Array) -> None:
-        """After pushing, the best way to an end is one whose costs are all 0."""
-        is_free = self._costs < _FREE
-        finals = np.where(self._end_costs < _FREE, 0, math.inf)
+        """Finds the bytes to the best-scoring end, on whose path all pushed costs are 0."""
+        is_free = self._costs < _ZERO_COST
+        finals = np.where(self._end_costs < _ZERO_COST, 0, math.inf)
         least = _least_sums(self._arrays.changed(finals).take(is_free), sizes[is_free])
         self.bytes_to_best_end = np.where(least < math.inf, least, self.bytes_to_end)
         self.has_offers = bool((self.bytes_to_best_end > self.bytes_to_end).any())
@@ -263,7 +265,7 @@ class Acceptor(Automaton):
     def _arcs_of(self, state: int) -> _Arcs:
         if state in self._arcs:
             return self._arcs[state]
-        span = slice(*self._arrays.bounds[state : state + 2])
+        span = self._arrays.span(state)
         table = self._arrays.arcs[span]
         columns = table["olabel"].tolist(), table["target"].tolist(), self._costs[span].tolist()
         arcs: _Arcs = {}
@@ -275,8 +277,8 @@ class Acceptor(Automaton):
         return arcs
 
     def _first_bytes(self, key: _Subset) -> set[int]:
-        every = (self._arcs_of(state) for state, _ in key.at_states)
-        return set(key.within_labels).union(*every) - {_EPSILON}
+        arcs_by_state = (self._arcs_of(state) for state, _ in key.at_states)
+        return set(key.within_labels).union(*arcs_by_state) - {_EPSILON}
 
     def _closed(self, costs: dict[_Item, float], after_space: bool) -> tuple[_Subset, float]:
         """Adds all that is reached without printing, and takes out the best cost as a score."""
@@ -300,6 +302,21 @@ class Acceptor(Automaton):
             return [((rest[1:], state), 0.0)] if rest[0] == SPACE else ()
         arcs = self._arcs_of(state)
         return [*arcs.get(_EPSILON, ()), *arcs.get(SPACE, ())]
+
+
+def _printable_outputs(
+    fst: pynini.Fst, labels: Labels, tidies: bool
+) -> tuple[pynini.Fst, ArcArrays, dict[int, bytes]]:
+    """Returns an acceptor of the outputs that can be printed, its arrays, and its spellings."""
+    fst = pynini.project(fst, "output").connect()
+    if not fst.num_states():
+        raise WfstdecError("the FST is empty: no path leads from its start to a final state")
+    arrays = ArcArrays.of(fst)
+    spellings = labels.spellings(arrays.distinct_labels("olabel"))
+    printable = fst if tidies else printable_part(fst, spellings)
+    if printable is not fst:
+        arrays = ArcArrays.of(printable)
+    return printable, arrays, spellings
 
 
 def _least_sums(arrays: ArcArrays, sizes: Array) -> Array:

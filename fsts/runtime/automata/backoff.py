@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Sequence
+from itertools import chain
 
 from wfstdec.fsts.build.backoff import BackoffFst
 from wfstdec.fsts.io.arpa import UNKNOWN
@@ -19,19 +20,22 @@ class BackoffModel(NGramModel):
         self.start_key = fst.step(0, fst.ids[b"<s>"])[0], b""
         if fst.highest_score > 0:
             # The end pays for the last word too, and tokenising makes any number of words of one.
-            most_words = math.inf if "tokenised" in styles else 2
-            self.space_range = -math.inf, most_words * fst.highest_score
+            max_words = math.inf if "tokenised" in styles else 2
+            self.space_range = -math.inf, max_words * fst.highest_score
 
     def unknown_share(self, written: Sequence[str]) -> tuple[int, int]:
-        labels = [self._label(own) for word in written for own in self._own_words(word)]
+        labels = list(map(self._label, chain.from_iterable(map(self._model_words, written))))
         return labels.count(self._unknown), len(labels)
 
     def _after(self, history: int, word: str | None) -> tuple[int, float]:
         total = 0.0
-        for own in ["</s>"] if word is None else self._own_words(word):
-            label = self._label(own)
+        tokens = ["</s>"] if word is None else self._model_words(word)
+        for token in tokens:
+            label = self._label(token)
             history, score = self._fst.step(history, label)
-            total += score + self._unknown_score if label == self._unknown else score
+            if label == self._unknown:
+                score += self._unknown_score
+            total += score
         return history, total
 
     def _label(self, word: str) -> int:

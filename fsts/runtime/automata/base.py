@@ -1,4 +1,4 @@
-"""What the lattice predictor runs on.
+"""The interface of the lazy automata, on which the predictors of text run.
 
 An automaton reads printed text: UTF-8, with single spaces between words and none at the ends.
 Its weights are scores. It describes a state by a hashable *key*, and a `Node` remembers the moves.
@@ -15,9 +15,11 @@ _MAX_NODES = 200_000
 
 
 class Automaton(ABC):
+    """A subclass gives `start_key`, `move` and `final`. The rest are hints for the search."""
+
     start_key: Hashable
     start_score = 0.0
-    # The lowest and highest finite score of a space or the end, and of any other byte.
+    # These bound the finite scores of a space or the end, and those of any other byte.
     space_range = byte_range = (0.0, 0.0)
     # Only the end can be forbidden, and only a space or the end can score.
     is_flat = False
@@ -25,9 +27,9 @@ class Automaton(ABC):
     prescribes_text = False
     # It accepts few enough texts to list, so there is no need to steer towards an end.
     is_finite_language = False
-    # It offers so many ways on that a model chooses almost freely, and each state is costly.
+    # Its states have so many arcs that a model chooses almost freely, and each state is costly.
     is_dense = False
-    # Some text scores better than none, so a search must be led to it, but not lose the rest.
+    # It rewards some optional text, so a search must try that text, and also go on without it.
     has_offers = False
     # It refuses no text.
     only_scores = False
@@ -39,24 +41,24 @@ class Automaton(ABC):
     requires_text = False
     # It is a user's lattice, list or grammar, whose texts are compared in a model's own split.
     is_rescored = False
-    # The bytes that a length limit should leave room for.
+    # A length limit should leave room for this many bytes.
     room = 0
     _nodes: dict[Hashable, "Node"] | None = None
 
     @abstractmethod
     def move(self, key: Any, byte: int) -> tuple[Hashable, float] | None:
-        """The next state and the score, or None if no accepted text goes on so."""
+        """The next state and the score, or None if no accepted text goes on with this byte."""
 
     @abstractmethod
     def final(self, key: Any) -> float:
         """The score of ending here."""
 
     def distance(self, key: Any) -> float:
-        """About the fewest bytes to an end. A word boundary that is owed counts as a fraction."""
+        """Estimates the fewest bytes to an end. A word boundary counts as a fraction of one."""
         return 0.0
 
     def begun(self, key: Any) -> float:
-        """What the distance would go up by, if the phrase that is under way were left."""
+        """How much the distance would rise if the phrase that is under way were abandoned."""
         return 0.0
 
     def owes_boundary(self, key: Any) -> bool:
@@ -80,7 +82,7 @@ class Automaton(ABC):
         return ()
 
     def with_same_ways(self, key: Any) -> Sequence[Hashable]:
-        """States that together stand for this one in the search for advancing tokens."""
+        """Simpler states whose advancing tokens, which are cached, together are this one's."""
         return [key]
 
     def texts(self) -> Collection[str] | None:
@@ -92,7 +94,7 @@ class Automaton(ABC):
         return None
 
     def next_words(self, key: Any) -> Mapping[bytes, float] | None:
-        """The ways to finish the word that is under way, or the next, if they are at hand."""
+        """The score of each ending of the current word, or of each next word, if it knows them."""
         return None
 
     def size(self, key: Any) -> int:
@@ -101,8 +103,8 @@ class Automaton(ABC):
 
     @property
     def characters(self) -> Collection[str]:
-        """Those that it names one by one, and not as members of a large class."""
-        return {character for word in self.words or () for character in word}
+        """The characters that it names one by one, and not as members of a large class."""
+        return set("".join(self.words or ()))
 
     @property
     def words(self) -> Collection[str] | None:
@@ -110,7 +112,7 @@ class Automaton(ABC):
         return ()
 
     def root(self) -> "Node":
-        """A full cache is left to the searches that still use it, and a new one is begun."""
+        """Returns the start's node. A full cache is left to the searches that still use it."""
         if self._nodes is None or len(self._nodes) > _MAX_NODES:
             self._nodes = {}
         return self._nodes.setdefault(self.start_key, Node(self, self._nodes, self.start_key))
@@ -121,17 +123,24 @@ class Automaton(ABC):
 
 
 class Node:
-    """Threads may share one: at worst, two of them work out the same move."""
+    """A state, with the moves from it that have been computed.
+
+    Threads may share one: at worst, two of them compute the same move.
+    """
 
     __slots__ = ("_arcs", "_nodes", "automaton", "key", "notes")
 
     def __init__(self, automaton: Automaton, nodes: dict[Hashable, "Node"], key: Hashable) -> None:
-        self.automaton, self._nodes, self.key = automaton, nodes, key
+        self.automaton = automaton
+        self.key = key
+        self._nodes = nodes
         self._arcs: dict[int, tuple[Node, float] | None] = {}
-        self.notes: dict[Hashable, Any] = {}  # what its readers have found out
+        self.notes: dict[Hashable, Any] = {}  # a cache for the predictors that read it
 
     def at(self, key: Hashable) -> "Node":
-        if (node := self._nodes.get(key)) is None:
+        """Returns the node of another state of the same automaton."""
+        node = self._nodes.get(key)
+        if node is None:
             node = self._nodes[key] = Node(self.automaton, self._nodes, key)
         return node
 
@@ -140,14 +149,18 @@ class Node:
             return self._arcs[byte]
         arc = None
         if moved := self.automaton.move(self.key, byte):
-            arc = self.at(moved[0]), moved[1]
+            key, score = moved
+            arc = self.at(key), score
         self._arcs[byte] = arc
         return arc
 
     def read(self, text: bytes) -> "tuple[Node | None, float]":
-        node, total = self, 0.0
+        node = self
+        total = 0.0
         for byte in text:
-            if (arc := node.step(byte)) is None:
+            arc = node.step(byte)
+            if arc is None:
                 return None, FORBIDDEN
-            node, total = arc[0], total + arc[1]
+            node, score = arc
+            total += score
         return node, total

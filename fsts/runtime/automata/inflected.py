@@ -10,7 +10,7 @@ from wfstdec.fsts.runtime.byte_table import ByteTable, Notes
 from wfstdec.fsts.runtime.marks import symbols_of
 from wfstdec.fsts.runtime.phrase_tables import Forms, term_table
 
-# A state of the table, and the first bytes of a character that is not yet whole.
+# A key is a state of the table, and the first bytes of a character that is not yet whole.
 _Key = tuple[int, bytes]
 
 
@@ -22,7 +22,7 @@ class InflectedTerm(RequiredPhrases):
         self.count = count
         self.table = _table(forms, count)
         self.start_key = self.table.start, b""
-        self.room = count * (max(len(each.encode()) for each in forms.urged) + 1)
+        self.room = count * (max(len(form.encode()) for form in forms.urged) + 1)
         self._forms = forms
 
     def times(self, count: int) -> "InflectedTerm":
@@ -47,14 +47,16 @@ class InflectedTerm(RequiredPhrases):
         return self._notes(key).begun
 
     def advancing(self, key: _Key) -> Collection[int]:
-        return _first_bytes(self.table).get(key[0], ())
+        state, _ = key
+        return _first_bytes(self.table).get(state, ())
 
     @property
     def accepted(self) -> Collection[str]:
         return self._forms.every
 
     def _notes(self, key: _Key) -> Notes:
-        return Notes(*self.table.notes[key[0]].tolist())
+        state, _ = key
+        return Notes(*self.table.notes[state].tolist())
 
 
 @lru_cache(maxsize=1024)
@@ -67,7 +69,7 @@ def _table(forms: Forms, count: int) -> ByteTable:
 
 @lru_cache(maxsize=1024)
 def _first_bytes(table: ByteTable) -> dict[int, set[int]]:
-    found = defaultdict(set)
+    bytes_by_state = defaultdict(set)
     for way in table.ways or ():
-        found[way.state].add(way.text[0])
-    return found
+        bytes_by_state[way.state].add(way.text[0])
+    return bytes_by_state

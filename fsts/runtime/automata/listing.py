@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from wfstdec.fsts.build.determinising import minimal
+from wfstdec.fsts.build.determinising import minimal_dfa
 from wfstdec.fsts.io.arrays import ArcArrays
 
 # Several strings of labels may print one text, as when they differ in silences.
@@ -13,26 +13,33 @@ _STRINGS_PER_TEXT = 8
 _ARCS_PER_TEXT = 200
 
 
-def listed_texts(arrays: ArcArrays, spellings: Mapping[int, bytes], most: int) -> list[str] | None:
-    """None if there are over `most`. A grammar's output has many paths for each of them."""
+def listed_texts(
+    arrays: ArcArrays, spellings: Mapping[int, bytes], max_texts: int
+) -> list[str] | None:
+    """Returns None if there are over `max_texts` texts."""
     is_tree = len(arrays.arcs) < len(arrays.finals)
-    if len(arrays.arcs) > most * _ARCS_PER_TEXT and not is_tree:
+    if len(arrays.arcs) > max_texts * _ARCS_PER_TEXT and not is_tree:
         return None
     finals = np.where(arrays.finals < np.inf, 0, np.inf)
     fst = arrays.changed(finals, cost=np.zeros(1)).fst()
+    # A grammar's output may have many paths for each text, and determinising leaves one.
     if not is_tree:
-        fst = minimal(fst, most * _ARCS_PER_TEXT * 4)
+        fst = minimal_dfa(fst, max_texts * _ARCS_PER_TEXT * 4)
     if fst is None:
         return None
     texts: set[bytes] = set()
     paths = fst.paths()
-    for _ in range(most * _STRINGS_PER_TEXT + 1):
-        if len(texts) > most:
+    for _ in range(max_texts * _STRINGS_PER_TEXT + 1):
+        if len(texts) > max_texts:
             break
         if paths.done():
             # No output can have part of a character.
-            decoded = {text: text.decode(errors="replace") for text in texts}
-            return [text for spelled, text in decoded.items() if text.encode() == spelled]
-        texts.add(b" ".join(b"".join(map(spellings.__getitem__, paths.olabels())).split()))
+            return [text.decode() for text in texts if _is_utf8(text)]
+        spelled = b"".join(spellings[label] for label in paths.olabels())
+        texts.add(b" ".join(spelled.split()))
         paths.next()
     return None
+
+
+def _is_utf8(text: bytes) -> bool:
+    return text.decode(errors="replace").encode() == text

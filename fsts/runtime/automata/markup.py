@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from itertools import compress
 from typing import Any, NamedTuple
 
 from wfstdec.core.protocol import FORBIDDEN
@@ -15,10 +16,12 @@ _BRANCH = "{"
 
 
 class _Ledger(NamedTuple):
-    counts: tuple[int, ...]  # of each placeholder, still to come
+    """What the text has still to write. A scope is the line, or a branch of an ICU message."""
+
+    counts: tuple[int, ...]  # the uses left of each distinct placeholder
     open_tags: tuple[str, ...] = ()
     scope: int = WHOLE_LINE
-    owes_text: bool = False  # The branch under way has no words yet, and the source's has.
+    needs_text: bool = False  # The branch under way has no words yet, and the source's has.
 
 
 _Key = tuple[_Ledger, Scan]
@@ -36,83 +39,109 @@ class Copy(Automaton):
     def __init__(
         self, placeholders: Iterable[Placeholder | str], rest: str, whole_words: bool
     ) -> None:
-        listed = (Placeholder(each) if isinstance(each, str) else each for each in placeholders)
-        self.placeholders = tuple(listed)
+        self.placeholders = tuple(
+            Placeholder(item) if isinstance(item, str) else item for item in placeholders
+        )
         counts = Counter(self.placeholders)
         self._distinct = list(counts)
-        self._numbers: dict[str, list[int]] = defaultdict(list)
-        for number, placeholder in enumerate(counts):
-            self._numbers[placeholder.text].append(number)
-        self._sizes = [len(each.text.encode()) for each in counts]
-        self._scanner = Scanner(self._numbers, joins if whole_words else lambda edge: False)
+        # One text may be a placeholder in several scopes.
+        self._indices_by_text: dict[str, list[int]] = defaultdict(list)
+        for index, placeholder in enumerate(counts):
+            self._indices_by_text[placeholder.text].append(index)
+        self._sizes = [len(placeholder.text.encode()) for placeholder in counts]
+        self._scanner = Scanner(self._indices_by_text, joins if whole_words else lambda edge: False)
         self._pairs = _paired_tags(self.placeholders)
         self.unpaired = counts.keys() - self._pairs.keys()
-        has_message = any(each.next_scope is not None for each in counts)
-        self.reserved = frozenset(_OPENERS + "}" * has_message) - set(rest)
+        has_message = any(placeholder.next_scope is not None for placeholder in counts)
+        self.reserved = frozenset(_OPENERS + "}" if has_message else _OPENERS) - set(rest)
         self.whole_words = whole_words
         self.start_key = _Ledger(tuple(counts.values())), Scan()
-        self.room = sum(len(each.text.encode()) + 1 for each in self.placeholders)
+        self.room = sum(len(placeholder.text.encode()) + 1 for placeholder in self.placeholders)
 
     def move(self, key: _Key, byte: int) -> tuple[_Key, float] | None:
-        scanned = self._scanner.read(key[1], byte)
-        if (ledger := self._after(key[0], scanned)) is None:
+        before, scan = key
+        scanned = self._scanner.read(scan, byte)
+        ledger = self._after(before, scanned)
+        if ledger is None:
             return None
-        is_committed = not self.reserved.isdisjoint(scanned.scan.held)
-        if is_committed and not self._ways((ledger, scanned.scan)):
+        next_key = ledger, scanned.scan
+        must_be_placeholder = not self.reserved.isdisjoint(scanned.scan.held)
+        if must_be_placeholder and not self._remainders(next_key):
             return None
-        return (ledger, scanned.scan), 0.0
+        return next_key, 0.0
 
     def final(self, key: _Key) -> float:
-        ledger = self._after(key[0], self._scanner.end(key[1]))
+        before, scan = key
+        ledger = self._after(before, self._scanner.end(scan))
         return FORBIDDEN if ledger is None or any(ledger.counts) else 0.0
 
     def distance(self, key: _Key) -> float:
-        owed = sum(
-            n * (size + BOUNDARY) for n, size in zip(key[0].counts, self._sizes, strict=True)
-        )
-        if not (ways := self._ways(key)):
-            return owed + BOUNDARY * (owed > 0 or self.final(key) == FORBIDDEN)
-        return owed - len(key[1].held.encode()) - len(key[1].partial) * any(ways)
+        ledger, scan = key
+        counts_and_sizes = zip(ledger.counts, self._sizes, strict=True)
+        distance = sum(count * (size + BOUNDARY) for count, size in counts_and_sizes)
+        remainders = self._remainders(key)
+        if remainders:
+            distance -= len(scan.held.encode())
+            if any(remainders):
+                distance -= len(scan.partial)
+        elif distance > 0 or self.final(key) == FORBIDDEN:
+            # The word that is under way must end first.
+            distance += BOUNDARY
+        return distance
 
     def begun(self, key: _Key) -> float:
-        return max(self.distance((key[0], Scan())) - self.distance(key), 0.0)
+        ledger, _ = key
+        return max(self.distance((ledger, Scan())) - self.distance(key), 0.0)
 
     def advancing(self, key: _Key) -> Collection[int]:
-        return {left[0] for left in self._ways(key) if left}
+        return {remainder[0] for remainder in self._remainders(key) if remainder}
 
-    def ways_ahead(self, key: Any) -> list[tuple[bytes, bytes]]:
-        """The texts that finish a placeholder from here, each after a space or nothing."""
-        ways = [(b"", left) for left in self._ways(key) if left]
-        if spaced := self.move(key, SPACE):
-            ways += [(b" ", left) for left in self._ways(spaced[0]) if left]
-        return ways
+    def completions(self, key: Any) -> list[bytes]:
+        """The texts that finish a placeholder from here, with or without a space first."""
+        texts = [remainder for remainder in self._remainders(key) if remainder]
+        if moved := self.move(key, SPACE):
+            after_space, _ = moved
+            texts += [b" " + remainder for remainder in self._remainders(after_space) if remainder]
+        return texts
 
     @property
     def words(self) -> Collection[str]:
-        return {word for text in self._numbers for word in text.split(" ")}
+        return {word for text in self._indices_by_text for word in text.split(" ")}
 
-    def _ways(self, key: _Key) -> list[bytes]:
+    def _remainders(self, key: _Key) -> list[bytes]:
         """What each placeholder that may come next still lacks."""
-        lefts = ((text, self._scanner.bytes_left(key[1], text)) for text in self._numbers)
-        return [left for text, left in lefts if left is not None and self._taking(key[0], text)]
+        ledger, scan = key
+        remainders = []
+        for text in self._indices_by_text:
+            remainder = self._scanner.bytes_left(scan, text)
+            if remainder is not None and self._after_placeholder(ledger, text):
+                remainders.append(remainder)
+        return remainders
 
-    def _after(self, before: _Ledger, scanned: Scanned) -> _Ledger | None:
-        ledger: _Ledger | None = before
-        if before.owes_text and any(map(str.isalnum, scanned.skipped)):
-            ledger = before._replace(owes_text=False)
+    def _after(self, ledger: _Ledger, scanned: Scanned) -> _Ledger | None:
+        """Returns the ledger after the scanned text, or None if that text is not allowed."""
+        if not self.reserved.isdisjoint(scanned.skipped):
+            return None
+        if ledger.needs_text and any(map(str.isalnum, scanned.skipped)):
+            ledger = ledger._replace(needs_text=False)
         for text in scanned.found:
-            ledger = ledger and self._taking(ledger, text)
-        return ledger if self.reserved.isdisjoint(scanned.skipped) else None
+            next_ledger = self._after_placeholder(ledger, text)
+            if next_ledger is None:
+                return None
+            ledger = next_ledger
+        return ledger
 
-    def _taking(self, ledger: _Ledger, text: str) -> _Ledger | None:
-        owed = (number for number in self._numbers[text] if ledger.counts[number])
-        number = next((n for n in owed if self._distinct[n].scope == ledger.scope), None)
-        if number is None:
+    def _after_placeholder(self, ledger: _Ledger, text: str) -> _Ledger | None:
+        """Returns the ledger after one placeholder, or None if it may not come here."""
+        for index in self._indices_by_text[text]:
+            if ledger.counts[index] and self._distinct[index].scope == ledger.scope:
+                break
+        else:
             return None
         counts = list(ledger.counts)
-        counts[number] -= 1
+        counts[index] -= 1
         ledger = ledger._replace(counts=tuple(counts))
-        placeholder = self._distinct[number]
+        placeholder = self._distinct[index]
         if placeholder.next_scope is not None:
             return self._changing_scope(ledger, placeholder, placeholder.next_scope)
         if placeholder not in self._pairs:
@@ -128,8 +157,8 @@ class Copy(Automaton):
     ) -> _Ledger | None:
         open_tags = ledger.open_tags
         if placeholder.ends_branch:
-            owed = zip(self._distinct, ledger.counts, strict=True)
-            if ledger.owes_text or any(count for each, count in owed if each.scope == ledger.scope):
+            unwritten = compress(self._distinct, ledger.counts)
+            if ledger.needs_text or any(other.scope == ledger.scope for other in unwritten):
                 return None
             open_tags = open_tags[:-1]
         if placeholder.starts_branch:
@@ -139,14 +168,22 @@ class Copy(Automaton):
 
 def _paired_tags(placeholders: Sequence[Placeholder]) -> dict[Placeholder, tuple[bool, str]]:
     """Whether each tag closes, and its name, for the names whose tags all pair up in a scope."""
-    matches = {each: TAG.fullmatch(each.text) for each in placeholders}
-    tags = {each: (bool(m[1]), m[2].lower()) for each, m in matches.items() if m}
+    tags = {}
     depths = Counter[tuple[int, str]]()
     unpaired = set()
-    for placeholder in filter(tags.__contains__, placeholders):
-        closes, name = tags[placeholder]
+    for placeholder in placeholders:
+        match = TAG.fullmatch(placeholder.text)
+        if not match:
+            continue
+        closes = bool(match[1])
+        name = match[2].lower()
+        tags[placeholder] = closes, name
         depths[placeholder.scope, name] += -1 if closes else 1
         if depths[placeholder.scope, name] < 0:
             unpaired.add((placeholder.scope, name))
     unpaired |= {key for key, depth in depths.items() if depth}
-    return {each: tag for each, tag in tags.items() if (each.scope, tag[1]) not in unpaired}
+    return {
+        placeholder: (closes, name)
+        for placeholder, (closes, name) in tags.items()
+        if (placeholder.scope, name) not in unpaired
+    }

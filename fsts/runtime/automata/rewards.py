@@ -14,7 +14,9 @@ from wfstdec.fsts.runtime.automata.scanning import joins
 _CACHED_PREFIXES = 2**16
 
 
-class Prefix(NamedTuple):
+class PhrasePrefix(NamedTuple):
+    """What is known of the phrases that start with some bytes."""
+
     offer: float  # the most that a phrase has earned, if it is paid evenly by the byte
     best: bytes  # that phrase
     next_bytes: frozenset[int]
@@ -26,17 +28,18 @@ class PhraseIndex:
     def __init__(self, rewards: Mapping[bytes, float]) -> None:
         self._phrases = sorted(rewards)
         self._rates = np.array([rewards[phrase] / len(phrase) for phrase in self._phrases])
-        self._known: dict[bytes, Prefix | None] = {}
+        self._cache: dict[bytes, PhrasePrefix | None] = {}
 
-    def look_up(self, prefix: bytes) -> Prefix | None:
-        if len(self._known) > _CACHED_PREFIXES:
-            self._known = {}
-        known = self._known
-        if prefix not in known:
-            known[prefix] = self._find(prefix)
-        return known[prefix]
+    def look_up(self, prefix: bytes) -> PhrasePrefix | None:
+        if len(self._cache) > _CACHED_PREFIXES:
+            self._cache = {}
+        # Another thread may replace the attribute between these lines.
+        cache = self._cache
+        if prefix not in cache:
+            cache[prefix] = self._find(prefix)
+        return cache[prefix]
 
-    def _find(self, prefix: bytes) -> Prefix | None:
+    def _find(self, prefix: bytes) -> PhrasePrefix | None:
         phrases = self._phrases
         # No UTF-8 has the byte 0xFF.
         start = bisect_left(phrases, prefix)
@@ -45,19 +48,19 @@ class PhraseIndex:
             return None
         best = start + int(self._rates[start:end].argmax()) if end - start > 1 else start
         next_bytes = []
-        at = start + (phrases[start] == prefix)
-        while at < end:
-            longer = phrases[at][: len(prefix) + 1]
+        index = start + 1 if phrases[start] == prefix else start
+        while index < end:
+            longer = phrases[index][: len(prefix) + 1]
             next_bytes.append(longer[-1])
-            at = bisect_left(phrases, longer + b"\xff", at, end)
+            index = bisect_left(phrases, longer + b"\xff", index, end)
         offer = max(float(self._rates[best]), 0.0) * len(prefix)
-        return Prefix(offer, phrases[best], frozenset(next_bytes))
+        return PhrasePrefix(offer, phrases[best], frozenset(next_bytes))
 
 
 class _Scan(NamedTuple):
     in_word: bool = False
-    partial: bytes = b""  # of the next character
-    begun: tuple[bytes, ...] = ()  # the ends of the text that start a phrase
+    partial: bytes = b""  # the first bytes of the next character
+    begun: tuple[bytes, ...] = ()  # the suffixes of the text that start a phrase
     whole: tuple[bytes, ...] = ()  # phrases that count unless the next character joins them
 
 
@@ -76,21 +79,25 @@ class Boost(Automaton):
     def __init__(self, rewards: Mapping[str, float]) -> None:
         self._rewards = {phrase.encode(): reward for phrase, reward in rewards.items()}
         self._index = PhraseIndex(self._rewards)
-        self._gapless = PhraseIndex({p.encode(): 0 for p in rewards if not joins(p[0])})
+        # These phrases may follow a letter directly.
+        self._gapless = PhraseIndex({text.encode(): 0 for text in rewards if not joins(text[0])})
         self.start_key = _Scan(), frozenset()
         self.has_offers = True
         # One byte may end several phrases, each a suffix of the last.
-        most = max((len(p) if not p.isascii() else len(p.split()) + 1 for p in rewards), default=0)
-        extremes = [0.0, *rewards.values()]
-        self.space_range = self.byte_range = most * min(extremes), most * max(extremes)
+        max_matches = max(map(_max_word_boundaries, rewards), default=0)
+        values = [0.0, *rewards.values()]
+        self.space_range = self.byte_range = max_matches * min(values), max_matches * max(values)
 
     def move(self, key: _Key, byte: int) -> tuple[_Key, float]:
         scan, paid = key
-        may_start = not scan.partial and self._may_start(scan, bytes([byte]))
-        longer = (start + bytes([byte]) for start in (*scan.begun, *[b""] * may_start))
+        text = bytes([byte])
+        longer = [start + text for start in scan.begun]
+        if not scan.partial and self._may_start(scan, text):
+            longer.append(text)
         begun = tuple(start for start in longer if self._index.look_up(start))
-        partial = scan.partial + bytes([byte])
-        if not (character := _character(partial)):
+        partial = scan.partial + text
+        character = _character(partial)
+        if not character:
             return (_Scan(scan.in_word, partial, begun, scan.whole), paid), 0.0
 
         in_word = joins(character)
@@ -100,9 +107,11 @@ class Boost(Automaton):
         ended = tuple(start for start in begun if start in self._rewards)
         if in_word:
             return (_Scan(True, b"", begun, ended), paid), 0.0
-        found = {*scan.whole, *ended} - paid
-        reward = sum(self._rewards[phrase] for phrase in found)
-        return (_Scan(False, b"", begun), paid | found if found else paid), reward
+        matches = {*scan.whole, *ended} - paid
+        reward = sum(self._rewards[phrase] for phrase in matches)
+        if matches:
+            paid = paid | matches
+        return (_Scan(False, b"", begun), paid), reward
 
     def final(self, key: _Key) -> float:
         scan, paid = key
@@ -117,20 +126,27 @@ class Boost(Automaton):
         scan, _ = key
         prefixes = [self._index.look_up(start) for start in scan.begun]
         if not scan.partial and not scan.begun:
-            prefixes.append((self._gapless if scan.in_word else self._index).look_up(b""))
+            index = self._gapless if scan.in_word else self._index
+            prefixes.append(index.look_up(b""))
         return frozenset().union(*(prefix.next_bytes for prefix in prefixes if prefix))
 
     def with_same_ways(self, key: _Key) -> list[_Key]:
-        """The many ways to start a phrase are found once, apart from those that go on with one."""
+        """The many tokens that start a phrase are found once, apart from those that go on."""
         scan, _ = key
-        scans = _Scan(scan.in_word, scan.partial, scan.begun), _Scan(scan.in_word, scan.partial)
-        return [(each, frozenset()) for each in dict.fromkeys(scans)]
+        continuing = _Scan(scan.in_word, scan.partial, scan.begun)
+        starting = _Scan(scan.in_word, scan.partial)
+        scans = [continuing, starting] if scan.begun else [starting]
+        return [(simpler, frozenset()) for simpler in scans]
 
     def _may_start(self, scan: _Scan, first: bytes) -> bool:
         return not scan.in_word or self._gapless.look_up(first) is not None
 
 
+def _max_word_boundaries(phrase: str) -> int:
+    return len(phrase.split()) + 1 if phrase.isascii() else len(phrase)
+
+
 @lru_cache(maxsize=2**14)
 def _character(partial: bytes) -> str:
-    """Empty until its last byte."""
+    """Decodes a character, or returns an empty string if it still lacks bytes."""
     return codecs.getincrementaldecoder("utf-8")("replace").decode(partial)[-1:]

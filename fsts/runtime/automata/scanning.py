@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Callable, Iterable
 from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 from wfstdec.fsts.build.character_sets import Ranges, union
@@ -13,7 +14,7 @@ _UNSPACED_SCRIPTS = (
     *("CJK", "IDEOGRAPHIC", "HIRAGANA", "KATAKANA", "HALFWIDTH KATAKANA", "BOPOMOFO"),
     *("THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN"),
 )
-# What a word boundary adds to a distance in bytes.
+# A word boundary adds this to a distance in bytes.
 BOUNDARY = 0.25
 
 
@@ -32,8 +33,8 @@ def is_spaced(character: str) -> bool:
 
 @cache
 def word_characters() -> Ranges:
-    """All that join."""
-    codes = (code for plane in ASSIGNED for code in plane)
+    """The characters for which `joins` holds."""
+    codes = chain(*ASSIGNED)
     # The cache of `joins` would fill with characters that no text has.
     return union((code, code + 1) for code in codes if joins.__wrapped__(chr(code)))
 
@@ -43,13 +44,16 @@ def is_boundary(text: str, at: int) -> bool:
 
 
 def printed(text: str) -> str:
+    """Gives a text single spaces between words, and none at the ends."""
     return b" ".join(text.encode(errors="replace").split()).decode()
 
 
 class Scan(NamedTuple):
-    in_word: bool = False  # before the held text
-    held: str = ""  # may yet turn out to start a phrase
-    partial: bytes = b""  # of the next character
+    """The state of a `Scanner`."""
+
+    in_word: bool = False  # The character before the held text joins.
+    held: str = ""  # text that may yet turn out to start a phrase
+    partial: bytes = b""  # the first bytes of the next character
 
     @property
     def begun(self) -> bytes:
@@ -58,8 +62,8 @@ class Scan(NamedTuple):
 
 class Scanned(NamedTuple):
     scan: Scan
-    found: list[str]
-    skipped: str
+    found: list[str]  # the phrases that this step matched
+    skipped: str  # the text that it showed to be in no phrase
 
 
 class Scanner:
@@ -69,18 +73,24 @@ class Scanner:
     """
 
     def __init__(self, phrases: Iterable[str], needs_gap: Callable[[str], bool] = joins) -> None:
-        self.phrases, self._needs_gap = set(phrases), needs_gap
-        self._unfinished = {phrase[:size] for phrase in self.phrases for size in range(len(phrase))}
-        self._unfinished |= {phrase for phrase in self.phrases if needs_gap(phrase[-1])}
+        self.phrases = set(phrases)
+        self._needs_gap = needs_gap
+        # After these texts, only the next character can settle what is matched.
+        self._unfinished = {phrase for phrase in self.phrases if needs_gap(phrase[-1])}
+        for phrase in self.phrases:
+            self._unfinished.update(phrase[:size] for size in range(len(phrase)))
 
     def read(self, scan: Scan, byte: int) -> Scanned:
         partial = scan.partial + bytes([byte])
-        if len(partial) < 1 + (partial[0] >= 0xC0) + (partial[0] >= 0xE0) + (partial[0] >= 0xF0):
+        lead = partial[0]
+        character_size = 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0)
+        if len(partial) < character_size:
             return Scanned(scan._replace(partial=partial), [], "")
-        return self._settled(scan.in_word, scan.held + partial.decode(errors="replace"), False)
+        held = scan.held + partial.decode(errors="replace")
+        return self._settled(scan.in_word, held, at_end=False)
 
     def end(self, scan: Scan) -> Scanned:
-        return self._settled(scan.in_word, scan.held, True)
+        return self._settled(scan.in_word, scan.held, at_end=True)
 
     def may_start(self, scan: Scan, phrase: str) -> bool:
         return not (scan.in_word and self._needs_gap(phrase[0]))
@@ -89,25 +99,35 @@ class Scanner:
         """What the phrase lacks, if the scan is on its way to it."""
         if scan.held == phrase:
             return b""
-        whole, begun = phrase.encode(), scan.begun
+        whole = phrase.encode()
+        begun = scan.begun
         is_on_way = self.may_start(scan, phrase) and whole.startswith(begun)
         return whole[len(begun) :] if is_on_way else None
 
     def _settled(self, in_word: bool, held: str, at_end: bool) -> Scanned:
-        found, skipped = [], ""
+        """Takes phrases and other characters off the held text, until more text is needed."""
+        matches = []
+        skipped = ""
         while held:
             size = 0
             if not (in_word and self._needs_gap(held[0])):
                 if not at_end and held in self._unfinished:
                     break
-                ends = (n for n in range(len(held), 0, -1) if held[:n] in self.phrases)
-                size = next((n for n in ends if not self._runs_on(held, n)), 0)
+                size = self._longest_match(held)
             if size:
-                found.append(held[:size])
+                matches.append(held[:size])
             else:
-                size, skipped = 1, skipped + held[0]
-            in_word, held = joins(held[size - 1]), held[size:]
-        return Scanned(Scan(in_word, held), found, skipped)
+                size = 1
+                skipped += held[0]
+            in_word = joins(held[size - 1])
+            held = held[size:]
+        return Scanned(Scan(in_word, held), matches, skipped)
 
-    def _runs_on(self, held: str, end: int) -> bool:
-        return end < len(held) and self._needs_gap(held[end - 1]) and joins(held[end])
+    def _longest_match(self, held: str) -> int:
+        """The length of the longest phrase that starts the text, or 0 if none does."""
+        for end in range(len(held), 0, -1):
+            if held[:end] in self.phrases:
+                runs_on = end < len(held) and self._needs_gap(held[end - 1]) and joins(held[end])
+                if not runs_on:
+                    return end
+        return 0

@@ -1,6 +1,6 @@
 """The steps of weighted subset construction, for determinising an FST only where it is read.
 
-A subset maps *items*, which are places in the FST, to the lowest cost of reaching each.
+A subset maps *items*, such as states of the FST, to the lowest cost of reaching each.
 """
 
 import math
@@ -12,7 +12,7 @@ Item = TypeVar("Item", bound=Hashable)
 Arcs = Iterable[tuple[Item, float]]  # each arc's target and cost
 
 # A smaller saving is rounding, which could make a free cycle seem to gain for ever.
-_LEAST_SAVING = 1e-6
+_MIN_SAVING = 1e-6
 
 
 def follow(origins: Iterable[tuple[float, Arcs[Item]]]) -> dict[Item, float]:
@@ -29,10 +29,10 @@ def add_epsilon_closure(
     costs: dict[Item, float], epsilon_arcs: Callable[[Item], Arcs[Item]]
 ) -> None:
     """Changes `costs` in place. An arc's cost may be negative, but a cycle's may not."""
-    waiting = deque(costs)
-    while waiting:
-        item = waiting.popleft()
+    queue = deque(costs)
+    while queue:
+        item = queue.popleft()
         for target, arc_cost in epsilon_arcs(item):
-            if costs[item] + arc_cost < costs.get(target, math.inf) - _LEAST_SAVING:
+            if costs[item] + arc_cost < costs.get(target, math.inf) - _MIN_SAVING:
                 costs[target] = costs[item] + arc_cost
-                waiting.append(target)
+                queue.append(target)

@@ -5,13 +5,18 @@ import re
 from abc import abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any
 
 from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.fsts.runtime.automata.base import SPACE, Automaton
-from wfstdec.fsts.runtime.automata.rewards import PhraseIndex, Prefix
+from wfstdec.fsts.runtime.automata.rewards import PhraseIndex, PhrasePrefix
 
-_BagKey = tuple[int, bytes, int]  # a bit for each word left, the start of one, the bytes owed
+# A bag's key has a bit for each unused word, the start of the current word, and the bytes left.
+_BagKey = tuple[int, bytes, int]
+# The other keys are a history, and the start of the current word.
+_WordKey = tuple[Hashable, bytes]
+# This splits a word roughly as the Moses and Penn Treebank tokenizers do.
 _TOKEN = re.compile(r"\w+(?=n['’]t\b)|n['’]t\b|['’]\w+|\w+(?:[-.,]\d\w*|-\w+)*|\S")
 
 
@@ -22,35 +27,42 @@ class Bag(Automaton):
 
     def __init__(self, words: Sequence[str]) -> None:
         self._words = words
-        # For each start of a word and each next byte, the words that go on so.
+        # For each start of a word and each next byte, this has a bit for each word that fits.
         self._branches: dict[bytes, dict[int, int]] = defaultdict(lambda: defaultdict(int))
-        for number, word in enumerate(map(str.encode, words)):
-            for at, byte in enumerate(word + b" "):
-                self._branches[word[:at]][byte] |= 1 << number
+        for index, word in enumerate(map(str.encode, words)):
+            for offset, byte in enumerate(word + b" "):
+                self._branches[word[:offset]][byte] |= 1 << index
         self.room = len(" ".join(words).encode())
         self.start_key = (1 << len(words)) - 1, b"", self.room
 
     def move(self, key: _BagKey, byte: int) -> tuple[_BagKey, float] | None:
-        left, begun, owed = key
-        if not (owed and (matching := self._branches[begun].get(byte, 0) & left)):
+        unused, begun, bytes_left = key
+        if not bytes_left:
+            return None
+        matching = self._branches[begun].get(byte, 0) & unused
+        if not matching:
             return None
         if byte != SPACE:
-            return (left, begun + bytes([byte]), owed - 1), 0.0
-        # Of equal words the first goes, so that one state stands for each remainder.
-        return (left - (matching & -matching), b"", owed - 1), 0.0
+            return (unused, begun + bytes([byte]), bytes_left - 1), 0.0
+        # Of equal words the first is used, so that one state stands for each remainder.
+        lowest_bit = matching & -matching
+        return (unused - lowest_bit, b"", bytes_left - 1), 0.0
 
     def final(self, key: _BagKey) -> float:
-        return FORBIDDEN if key[2] else 0.0
+        return FORBIDDEN if self.remaining(key) else 0.0
 
     def distance(self, key: _BagKey) -> float:
-        return key[2]
+        return self.remaining(key)
 
     def remaining(self, key: _BagKey) -> float:
-        return key[2]
+        _, _, bytes_left = key
+        return bytes_left
 
     def next_bytes(self, key: _BagKey) -> Collection[int]:
-        left, begun, owed = key
-        return [byte for byte, words in self._branches[begun].items() if owed and words & left]
+        unused, begun, bytes_left = key
+        if not bytes_left:
+            return []
+        return [byte for byte, words in self._branches[begun].items() if words & unused]
 
     def advancing(self, key: _BagKey) -> Collection[int]:
         return self.next_bytes(key)
@@ -61,26 +73,30 @@ class Bag(Automaton):
 
 
 class _WordScores(Automaton):
-    """Pays for a word where it ends. A state is a history, and the start of a word."""
+    """Scores each word where it ends."""
 
     is_flat = only_scores = True
 
     @abstractmethod
     def _after(self, history: Any, word: str | None) -> tuple[Hashable, float]:
-        """None is the end of sentence."""
+        """Returns the next history and the word's score. None stands for the end of sentence."""
 
-    def move(self, key: tuple[Hashable, bytes], byte: int) -> tuple[tuple[Hashable, bytes], float]:
+    def move(self, key: _WordKey, byte: int) -> tuple[_WordKey, float]:
+        history, begun = key
         if byte != SPACE:
-            return (key[0], key[1] + bytes([byte])), 0.0
-        history, score = self._ended(key)
+            return (history, begun + bytes([byte])), 0.0
+        history, score = self._end_word(history, begun)
         return (history, b""), score
 
-    def final(self, key: tuple[Hashable, bytes]) -> float:
-        history, score = self._ended(key)
-        return score + self._after(history, None)[1]
+    def final(self, key: _WordKey) -> float:
+        history, word_score = self._end_word(*key)
+        _, end_score = self._after(history, None)
+        return word_score + end_score
 
-    def _ended(self, key: tuple[Hashable, bytes]) -> tuple[Hashable, float]:
-        return self._after(key[0], key[1].decode(errors="replace")) if key[1] else (key[0], 0.0)
+    def _end_word(self, history: Hashable, word: bytes) -> tuple[Hashable, float]:
+        if not word:
+            return history, 0.0
+        return self._after(history, word.decode(errors="replace"))
 
 
 class NGramRewards(_WordScores):
@@ -88,9 +104,13 @@ class NGramRewards(_WordScores):
 
     def __init__(self, values: Mapping[tuple[str, ...], float]) -> None:
         self._values = values
-        self._starts = {ngram[:size] for ngram in values for size in range(len(ngram))}
+        self._contexts: set[tuple[str, ...]] = set()
+        for ngram in values:
+            self._contexts.update(ngram[:size] for size in range(len(ngram)))
         self.start_key = ("<s>",), b""
-        lowest, highest = Counter[int](), Counter[int]()
+        # A word ends at most one n-gram of each order.
+        lowest = Counter[int]()
+        highest = Counter[int]()
         for ngram, value in values.items():
             lowest[len(ngram)] = min(lowest[len(ngram)], math.floor(value))
             highest[len(ngram)] = max(highest[len(ngram)], math.ceil(value))
@@ -104,14 +124,15 @@ class NGramRewards(_WordScores):
         self.has_offers = bool(self._rewarded)
 
     def offer(self, key: tuple[tuple[str, ...], bytes]) -> float:
-        """A word is paid for when it ends, and one of several pieces would not last until then."""
+        """A word earns its reward at its end, and without an offer would be pruned before that."""
         return sum(prefix.offer for prefix in self._prefixes(*key))
 
     def advancing(self, key: tuple[tuple[str, ...], bytes]) -> Collection[int]:
         return {byte for prefix in self._prefixes(*key) for byte in prefix.next_bytes}
 
-    def _prefixes(self, history: tuple[str, ...], begun: bytes) -> Iterator[Prefix]:
-        for context in (history[at:] for at in range(len(history) + 1)):
+    def _prefixes(self, history: tuple[str, ...], begun: bytes) -> Iterator[PhrasePrefix]:
+        for start in range(len(history) + 1):
+            context = history[start:]
             if context in self._rewarded:
                 if context not in self._indices:
                     self._indices[context] = PhraseIndex(self._rewarded[context])
@@ -120,9 +141,9 @@ class NGramRewards(_WordScores):
 
     def _after(self, history: tuple[str, ...], word: str | None) -> tuple[Hashable, float]:
         longer = *history, "</s>" if word is None else word
-        endings = [longer[at:] for at in range(len(longer))]
-        kept = next((ending for ending in endings if ending in self._starts), ())
-        return kept, sum(self._values.get(ending, 0.0) for ending in endings)
+        suffixes = [longer[start:] for start in range(len(longer))]
+        next_history = next((suffix for suffix in suffixes if suffix in self._contexts), ())
+        return next_history, sum(self._values.get(suffix, 0.0) for suffix in suffixes)
 
 
 class NGramModel(_WordScores):
@@ -133,24 +154,31 @@ class NGramModel(_WordScores):
     def __init__(self, model: Any, styles: Collection[str], unknown_score: float) -> None:
         import kenlm
 
-        self._model, self._new_state = model, kenlm.State
-        self._styles, self._unknown_score = styles, unknown_score
-        self.start_key = kenlm.State(), b""
-        model.BeginSentenceWrite(self.start_key[0])
+        self._model = model
+        self._new_state = kenlm.State
+        self._styles = styles
+        self._unknown_score = unknown_score
+        history = kenlm.State()
+        model.BeginSentenceWrite(history)
+        self.start_key = history, b""
 
     def unknown_share(self, written: Sequence[str]) -> tuple[int, int]:
-        """How many of its own words for these the model lacks, and how many there are."""
-        words = [own for word in written for own in self._own_words(word)]
-        return sum(word not in self._model for word in words), len(words)
+        """Splits these words as the model would, and counts the unknown parts and all parts."""
+        tokens = list(chain.from_iterable(map(self._model_words, written)))
+        return sum(token not in self._model for token in tokens), len(tokens)
 
     def _after(self, history: Any, word: str | None) -> tuple[Hashable, float]:
         total = 0.0
-        for own in ["</s>"] if word is None else self._own_words(word):
-            found = self._model.BaseFullScore(history, own, history := self._new_state())
-            total += found.log_prob * math.log(10) + self._unknown_score * found.oov
+        tokens = ["</s>"] if word is None else self._model_words(word)
+        for token in tokens:
+            next_history = self._new_state()
+            result = self._model.BaseFullScore(history, token, next_history)
+            total += result.log_prob * math.log(10) + self._unknown_score * result.oov
+            history = next_history
         return history, total
 
-    def _own_words(self, word: str) -> list[str]:
+    def _model_words(self, word: str) -> list[str]:
+        """Turns a printed word into words in the style of the model's text."""
         if word in ("<s>", "</s>") or "\0" in word:
             return ["<unk>"]
         word = word.lower() if "lowercase" in self._styles else word

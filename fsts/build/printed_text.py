@@ -5,58 +5,57 @@ from functools import cache
 import numpy as np
 import pynini
 
-from wfstdec.fsts.io.arrays import ArcArrays
+from wfstdec.fsts.build.arcs import one_state
+from wfstdec.fsts.io.arrays import ArcArrays, count_arcs
 from wfstdec.fsts.io.labels import Labels
 from wfstdec.limits import FST_SIZE
 
 _SPACE = ord(" ")
 
 
-def bare(fst: pynini.Fst) -> pynini.Fst:
-    return fst.copy().set_input_symbols(None).set_output_symbols(None)
-
-
 def scaled(fst: pynini.Fst, weight: float) -> pynini.Fst:
-    """Each cost times the weight, with no symbol tables."""
+    """Returns a copy with each cost times the weight, and no symbol tables."""
     arrays = ArcArrays.of(fst)
-    finals = np.multiply(
-        arrays.finals, weight, out=arrays.finals.copy(), where=arrays.finals < np.inf
-    )
+    finals = arrays.finals.copy()
+    finals[finals < np.inf] *= weight
     return arrays.changed(finals, cost=arrays.arcs["cost"] * weight).fst()
 
 
 def within_limit(fst: pynini.Fst) -> pynini.Fst:
-    size = fst.num_states() + sum(map(fst.num_arcs, fst.states()))
-    FST_SIZE.check(size, "the FST for this line")
+    FST_SIZE.check(fst.num_states() + count_arcs(fst), "the FST for this line")
     return fst
 
 
 def speller(fst: pynini.Fst, labels: Labels) -> pynini.Fst | None:
-    """From the FST's output labels to bytes, or None if they are those already."""
+    """Maps the FST's output labels to bytes. It is None if they are bytes already."""
     spellings = _spellings(fst, "olabel", labels)
     return None if spellings is None else _from_bytes(spellings).invert().arcsort("ilabel")
 
 
 def reader(fst: pynini.Fst, labels: Labels) -> pynini.Fst | None:
-    """From a text's bytes to the FST's input labels, or None if they are those already."""
+    """Maps a text's bytes to the FST's input labels. It is None if those are bytes already."""
     spellings = _spellings(fst, "ilabel", labels)
     if spellings is None:
         return None
     reading = _from_bytes(spellings)
-    if labels.are_symbols and any(each[:1] == b" " and each[1:] for each in spellings.values()):
-        # Its first word has a space before it too.
-        spaced = pynini.cross("", " ") + any_byte().plus
+    if labels.are_symbols and any(map(starts_word, spellings.values())):
+        # The text's first word needs a space before it too.
+        spaced = pynini.cross("", " ") + any_pynini_byte().plus
         reading = pynini.compose(spaced.ques, reading.arcsort("ilabel"))
     return reading.arcsort("ilabel")
 
 
+def starts_word(spelling: bytes) -> bool:
+    return spelling.startswith(b" ") and len(spelling) > 1
+
+
 def tidied(fst: pynini.Fst) -> pynini.Fst:
-    """Its outputs with single spaces between words, and none at the ends."""
+    """Gives the outputs single spaces between words, and none at the ends."""
     return pynini.compose(fst, _tidying())
 
 
 def _spellings(fst: pynini.Fst, side: str, labels: Labels) -> dict[int, bytes] | None:
-    spellings = labels.spellings(np.unique(ArcArrays.of(fst).arcs[side]).tolist())
+    spellings = labels.spellings(ArcArrays.of(fst).distinct_labels(side))
     del spellings[0]
     are_bytes = all(list(spelling) == [label] for label, spelling in spellings.items())
     return None if are_bytes else spellings
@@ -64,8 +63,7 @@ def _spellings(fst: pynini.Fst, side: str, labels: Labels) -> dict[int, bytes] |
 
 def _from_bytes(spellings: dict[int, bytes]) -> pynini.Fst:
     """A trie of the spellings, which writes a label at the end of each and starts again."""
-    fst = pynini.Fst()
-    fst.set_start(fst.add_state()).set_final(0)
+    fst = one_state()
     children: dict[tuple[int, int], int] = {}
     for label, spelling in spellings.items():
         state = 0
@@ -79,7 +77,7 @@ def _from_bytes(spellings: dict[int, bytes]) -> pynini.Fst:
 
 
 @cache
-def any_byte() -> pynini.Fst:
+def any_pynini_byte() -> pynini.Fst:
     return pynini.union(*(f"[{byte}]" for byte in range(1, 256))).optimize()
 
 
@@ -90,8 +88,9 @@ def _tidying() -> pynini.Fst:
     fst = pynini.Fst()
     fst.add_states(4)
     for byte in range(1, 256):
-        for state in (start, in_word, between) if byte != _SPACE else ():
-            fst.add_arc(state, pynini.Arc(byte, byte, 0, in_word))
+        if byte != _SPACE:
+            for state in (start, in_word, between):
+                fst.add_arc(state, pynini.Arc(byte, byte, 0, in_word))
     for state in (start, between, after):
         fst.add_arc(state, pynini.Arc(_SPACE, 0, 0, state))
     fst.add_arc(in_word, pynini.Arc(_SPACE, _SPACE, 0, between))
