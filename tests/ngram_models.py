@@ -14,7 +14,7 @@ def estimate_arpa(lines, path, order=4):
 
 
 def estimate(lines, order):
-    """Each n-gram's log probability and back-off, in base 10."""
+    """Maps each n-gram to its log probability and its back-off, in base 10."""
     counts = {size: Counter() for size in range(1, order + 1)}
     for line in lines:
         words = ("<s>", *line.split(), "</s>")
@@ -28,13 +28,13 @@ def estimate(lines, order):
 
     probabilities = {(): 1 / len(counts[1])}
     backoffs = {}
-    for own in counts.values():
+    for counts_of_order in counts.values():
         totals = Counter()
-        for ngram, count in own.items():
+        for ngram, count in counts_of_order.items():
             totals[ngram[:-1]] += count
-        for context, followers in Counter(ngram[:-1] for ngram in own).items():
+        for context, followers in Counter(ngram[:-1] for ngram in counts_of_order).items():
             backoffs[context] = DISCOUNT * followers / totals[context]
-        for ngram, count in own.items():
+        for ngram, count in counts_of_order.items():
             discounted = (count - DISCOUNT) / totals[ngram[:-1]]
             probabilities[ngram] = discounted + backoffs[ngram[:-1]] * probabilities[ngram[1:]]
     del probabilities[()]

@@ -76,7 +76,8 @@ def test_bulk_arrays_are_the_arcs_that_pynini_lists():
 
 
 def test_an_archive_holds_one_for_each_line_or_named_rules(tmp_path):
-    with pynini.Far(path := str(tmp_path / "all.far"), "w") as archive:
+    path = str(tmp_path / "all.far")
+    with pynini.Far(path, "w") as archive:
         for key, text in {"A": "one", "B": "two"}.items():
             archive.add(key, pynini.accep(text))
     (tmp_path / "all.far.gz").write_bytes(gzip.compress((tmp_path / "all.far").read_bytes()))
@@ -99,15 +100,17 @@ def write_archive(path, entries, far_type="sttable"):
 @pytest.mark.parametrize("fst_type", ["vector", "const"])
 @pytest.mark.parametrize("arc_type", ["standard", "log64"])
 def test_numbered_keys_are_read_in_their_order(far_type, fst_type, arc_type, tmp_path):
-    own = {str(n): pynini.accep(f"n{n}", arc_type=arc_type) for n in (1, 2, 10)}
-    entries = {key: pywrapfst.convert(fst, fst_type) for key, fst in own.items()}
-    write_archive(path := tmp_path / "a.far", entries, far_type)
+    acceptors = {str(n): pynini.accep(f"n{n}", arc_type=arc_type) for n in (1, 2, 10)}
+    entries = {key: pywrapfst.convert(fst, fst_type) for key, fst in acceptors.items()}
+    path = tmp_path / "a.far"
+    write_archive(path, entries, far_type)
     assert decoded(f"fst:{path}") == [{"n1": 0}, {"n2": 0}, {"n10": 0}]
 
 
 @pytest.mark.parametrize("far_type", ["sttable", "stlist"])
 def test_an_archive_that_is_cut_anywhere_is_refused(far_type, tmp_path):
-    write_archive(path := tmp_path / "a.far", dict.fromkeys("ab", pynini.accep("x")), far_type)
+    path = tmp_path / "a.far"
+    write_archive(path, dict.fromkeys("ab", pynini.accep("x")), far_type)
     whole = path.read_bytes()
     for size in range(4, len(whole)):
         path.write_bytes(whole[:size])
@@ -116,12 +119,14 @@ def test_an_archive_that_is_cut_anywhere_is_refused(far_type, tmp_path):
 
 
 def test_a_lone_named_rule_serves_every_line(tmp_path):
-    write_archive(path := tmp_path / "a.far", {"RULE": pynini.accep("x")})
+    path = tmp_path / "a.far"
+    write_archive(path, {"RULE": pynini.accep("x")})
     assert [result.text for result in Decoder(f"fst:{path}").decode(["a", "b"])] == ["x", "x"]
 
 
 def test_lattices_of_a_range_of_lines_are_read_back_for_that_range(run, tmp_path):
-    (forced := tmp_path / "forced").write_text("one\ntwo\nthree\n")
+    forced = tmp_path / "forced"
+    forced.write_text("one\ntwo\nthree\n")
     part, path = ("decode", "-i", forced, "--range", "2:3"), tmp_path / "a.far"
     run(*part, "--predictors", f"forced:{forced}", "--format", "lattice", "-o", path)
     assert run(*part, "--predictors", f"fst:{path}").stdout == "two\nthree\n"
@@ -162,10 +167,12 @@ def test_a_bad_fst_gets_an_error_with_its_file_and_cause(
 
 @pytest.mark.slow
 def test_no_damaged_byte_brings_the_process_down(tmp_path):
-    (path := tmp_path / "a.txt").write_text(NAMED)
-    whole, refusals = fsts.read_fst(path).write_to_string(), 0
-    for at in range(len(whole)):
-        path.write_bytes(whole[:at] + bytes([whole[at] ^ 0x7F]) + whole[at + 1 :])
+    path = tmp_path / "a.txt"
+    path.write_text(NAMED)
+    whole = fsts.read_fst(path).write_to_string()
+    refusals = 0
+    for offset in range(len(whole)):
+        path.write_bytes(whole[:offset] + bytes([whole[offset] ^ 0x7F]) + whole[offset + 1 :])
         try:
             Decoder(f"fst:{path}")
         except WfstdecError:
@@ -194,18 +201,17 @@ def test_a_users_transducer_maps_one_predictors_text_to_the_external_text(tmp_pa
     outer = random_model(Vocabulary.of_words(["color", "gray"]), 0)
     inner = random_model(Vocabulary.of_pieces(["▁colo", "ur", "r", "▁grey", "▁gray"]), 1)
     rows = [("colour", "color", 0.25), ("grey", "gray", 0.5)]
-    fsts.table(rows, within_text=True).write(path := str(tmp_path / "us.fst"))
+    path = str(tmp_path / "us.fst")
+    fsts.table(rows, within_text=True).write(path)
     settings = {"byprefix": {"transducer": path}}
     decoder = Decoder([inner, outer], settings=settings, **WIDE)
     (result,) = decoder.decode(["x"], forced=["color gray"])
     costs = {"color gray": 0, "colour gray": 0.25, "color grey": 0.5, "colour grey": 0.75}
     inside = max(best_total(inner, "x", text) - cost for text, cost in costs.items())
-    expected = pytest.approx(best_total(outer, "x", "color gray") + inside, abs=1e-4)
-    assert result.hypotheses[0].score >= expected.expected - 1e-4
-    own = result.hypotheses[0].predictors["byprefix"]
-    assert own.score == pytest.approx(
-        inner.total("x", [inner.vocabulary.ids[t] for t in own.tokens])
-    )
+    assert result.hypotheses[0].score >= best_total(outer, "x", "color gray") + inside - 1e-4
+    reported = result.hypotheses[0].predictors["byprefix"]
+    inner_ids = [inner.vocabulary.ids[token] for token in reported.tokens]
+    assert reported.score == pytest.approx(inner.total("x", inner_ids))
     assert decoder.score(["x"], ["color gray"])[0].hypotheses[0].score == pytest.approx(
         result.hypotheses[0].score, abs=1e-4
     )
@@ -213,9 +219,8 @@ def test_a_users_transducer_maps_one_predictors_text_to_the_external_text(tmp_pa
 
 def test_a_transducer_with_symbols_maps_tokens_by_name(tmp_path):
     outer, inner = random_model(words(2), 0), random_model(words(3, "t"), 1)
-    (path := tmp_path / "map.txt").write_text(
-        "0 0 t2 w0 0.5\n0 0 t1 w0\n0 1 t0 <eps>\n1 0 t0 w1\n0\n"
-    )
+    path = tmp_path / "map.txt"
+    path.write_text("0 0 t2 w0 0.5\n0 0 t1 w0\n0 1 t0 <eps>\n1 0 t0 w1\n0\n")
     settings = {"byprefix2": {"transducer": str(path)}}
     (result,) = Decoder([outer, inner], settings=settings, **WIDE).decode(["x"], forced=["w1 w0"])
     inside = max(inner.total("x", [2, 2, 4]) - 0.5, inner.total("x", [2, 2, 3]))

@@ -67,8 +67,10 @@ def test_a_pattern_with_a_billion_deterministic_states_decodes():
 
 
 def test_entries_stay_text_in_a_list_and_a_table(run, tmp_path):
-    (words := tmp_path / "words").write_text("".join(f"{entry}\r\n\r\n" for entry in AWKWARD))
-    run("fst", "build", "--words", words, "-o", path := tmp_path / "words.fst")
+    words = tmp_path / "words"
+    words.write_text("".join(f"{entry}\r\n\r\n" for entry in AWKWARD))
+    path = tmp_path / "words.fst"
+    run("fst", "build", "--words", words, "-o", path)
     assert run("fst", "apply", path, *AWKWARD).stdout.splitlines() == AWKWARD
     assert f"paths             {len(AWKWARD)}\n" in run("fst", "info", path).stdout
     assert "cannot read '\\x01' at the start" in run("fst", "apply", path, "\x01", status=3).stderr
@@ -79,8 +81,10 @@ def test_entries_stay_text_in_a_list_and_a_table(run, tmp_path):
 
 
 def test_a_table_maps_whole_words_within_text_at_its_costs(run, refused, tmp_path):
-    (table := tmp_path / "table.csv").write_text("from;to;cost\ngrey;gray;-0,5\nat;@;2\n")
-    run("fst", "build", "--table", table, "--within-text", "-o", path := tmp_path / "t.fst.gz")
+    table = tmp_path / "table.csv"
+    table.write_text("from;to;cost\ngrey;gray;-0,5\nat;@;2\n")
+    path = tmp_path / "t.fst.gz"
+    run("fst", "build", "--table", table, "--within-text", "-o", path)
     assert run("fst", "apply", path, "a grey cat, greyer", "--nbest", 5).stdout.splitlines() == [
         "0 ||| a gray cat, greyer ||| cost= -0.5 ||| 0.5",
         "0 ||| a grey cat, greyer ||| cost= 0 ||| 0",
@@ -95,7 +99,8 @@ def test_the_transducer_between_two_models_is_the_one_that_a_search_uses(
     run, toy_model, toy_lines, tmp_path
 ):
     syntax, plain = toy_model("derivation"), toy_model("plain")
-    run("fst", "build", "--from", syntax, "--to", plain, "-o", path := tmp_path / "bridge.fst")
+    path = tmp_path / "bridge.fst"
+    run("fst", "build", "--from", syntax, "--to", plain, "-o", path)
     automatic, given = (
         Decoder([plain, syntax], settings={"nmt2": keys}).decode(toy_lines)
         for keys in ({}, {"transducer": str(path)})
@@ -106,9 +111,11 @@ def test_the_transducer_between_two_models_is_the_one_that_a_search_uses(
 
 
 def test_a_transducer_from_words_to_a_models_pieces(run, toy_model, tmp_path):
-    (words := tmp_path / "words").write_text("cat\nred\n")
+    words = tmp_path / "words"
+    words.write_text("cat\nred\n")
     sides = "--from", f"words:{words}", "--to", toy_model("plain", 35)
-    run("fst", "build", *sides, "-o", path := tmp_path / "bridge.fst")
+    path = tmp_path / "bridge.fst"
+    run("fst", "build", *sides, "-o", path)
     assert run("fst", "apply", path, "red cat", "--nbest", 1).stdout.split(" ||| ")[1] == "red cat"
 
 
@@ -119,18 +126,21 @@ def test_a_drawing_shows_symbols_as_text(run, tmp_path):
     for state, entry in enumerate(AWKWARD):
         fst.add_arc(state, pynini.Arc(table.add_symbol(entry), state + 1, 0, state + 1))
     fst.set_start(0).set_final(len(AWKWARD), 1.5).set_input_symbols(table).set_output_symbols(table)
-    fst.write(path := str(tmp_path / "a.fst"))
+    path = str(tmp_path / "a.fst")
+    fst.write(path)
     picture = ElementTree.fromstring(run("fst", "draw", path).stdout)
     shown = {element.text for element in picture.iter("{http://www.w3.org/2000/svg}text")}
     assert shown >= {*AWKWARD, "7/1.5"}
-    run("fst", "draw", path, "-o", dot := tmp_path / "a.dot")
+    dot = tmp_path / "a.dot"
+    run("fst", "draw", path, "-o", dot)
     assert dot.read_text().startswith("digraph")
     with pytest.raises(WfstdecError, match="limit of 500 edges"):
         fsts.draw(pynini.accep("a" * 501))
 
 
 def test_info_describes_each_fst_of_an_archive(run, tmp_path):
-    with pynini.Far(path := str(tmp_path / "all.far"), "w") as archive:
+    path = str(tmp_path / "all.far")
+    with pynini.Far(path, "w") as archive:
         archive.add("empty", pynini.Fst())
         archive.add("loop", pynini.cross("a", pynini.accep("b", weight=2)).plus)
     empty, loop = (
@@ -147,8 +157,10 @@ def test_info_describes_each_fst_of_an_archive(run, tmp_path):
 
 
 def test_a_table_may_delete_and_have_costs_on_some_rows(run, tmp_path):
-    (table := tmp_path / "table.csv").write_bytes(b"it,es\rum,\rit,er,2\r")
-    run("fst", "build", "--table", table, "-o", path := tmp_path / "table.fst")
+    table = tmp_path / "table.csv"
+    table.write_bytes(b"it,es\rum,\rit,er,2\r")
+    path = tmp_path / "table.fst"
+    run("fst", "build", "--table", table, "-o", path)
     assert fsts.apply(fsts.read_fst(path), "it", nbest=2) == [("es", 0), ("er", 2)]
     assert fsts.apply(fsts.read_fst(path), "um") == [("", 0)]
     run("fst", "build", "--table", table, "--header", "-o", path)
@@ -157,7 +169,9 @@ def test_a_table_may_delete_and_have_costs_on_some_rows(run, tmp_path):
 
 @pytest.mark.parametrize("is_from_text", [True, False])
 def test_text_runs_through_a_bridge_of_bytes(is_from_text, run, tmp_path):
-    (words := tmp_path / "words").write_text("the\ndóg\n")
+    words = tmp_path / "words"
+    words.write_text("the\ndóg\n")
     inner, outer = ["text", f"words:{words}"][:: 1 if is_from_text else -1]
-    run("fst", "build", "--from", inner, "--to", outer, "-o", path := tmp_path / "bridge.fst")
+    path = tmp_path / "bridge.fst"
+    run("fst", "build", "--from", inner, "--to", outer, "-o", path)
     assert run("fst", "apply", path, "the dóg").stdout == "the dóg\n"

@@ -76,7 +76,8 @@ def test_a_tag_is_not_the_word_of_the_same_name(subwords):
 def test_words_map_to_their_one_segmentation(subwords, tmp_path):
     names = ["chased", "small", "một", "🙂", "[0]"]
     words = Vocabulary.of_words(names)
-    (model := tmp_path / "pieces.model").write_bytes(subwords[60].serialised)
+    model = tmp_path / "pieces.model"
+    model.write_bytes(subwords[60].serialised)
     fst = words_to_subwords(words, model)
 
     (path,) = paths(pynini.compose(chain([words.ids[name] for name in names]), fst))
@@ -94,10 +95,10 @@ def test_two_vocabularies_are_related_exactly_where_their_texts_agree():
         return b"".join(vocabulary.spellings[token] for token in ids)
 
     for ids in sequences(text_tokens(outer), 2):
-        found = {tuple(inputs) for inputs, _, _ in paths(pynini.compose(fst, chain(ids)))}
+        related = {tuple(inputs) for inputs, _, _ in paths(pynini.compose(fst, chain(ids)))}
         text = f" {outer.text(ids)}".encode()
-        every = sequences(text_tokens(inner), len(text))
-        assert found == {each for each in every if (spelt(inner, each) or b" ") == text}
+        candidates = sequences(text_tokens(inner), len(text))
+        assert related == {split for split in candidates if (spelt(inner, split) or b" ") == text}
 
 
 @pytest.mark.parametrize(
