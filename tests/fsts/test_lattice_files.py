@@ -104,6 +104,16 @@ def test_kaldis_word_ids_need_their_table(tmp_path):
         scores(path)
 
 
+def test_a_kaldi_lattice_of_epsilons_needs_no_table(tmp_path):
+    assert scores(saved(tmp_path, "silence \n0 1 <eps> 1,2,3_4\n1\n\n")) == [{"": -3}]
+
+
+def test_a_long_damaged_weight_is_refused_without_backtracking(tmp_path):
+    digits = "9" * 5000
+    with pytest.raises(WfstdecError, match="line 3: expected the costs"):
+        fsts.read_fst(saved(tmp_path, KALDI.replace("2.5,10.5", f"{digits},{digits}x")))
+
+
 @pytest.mark.parametrize(
     ("weight", "cost"), [("5.5,120.25,1_2_3", 125.75), ("5,120,", 125), ("5.5,120", 125.5)]
 )
@@ -146,6 +156,19 @@ def test_plf_has_moses_probabilities_epsilons_and_empty_lines(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("escaped", "word"),
+    [
+        (r"s\xc3\xbc\xC3\x9F", "süß"),
+        (r"s\xfc\xdf", "süß"),
+        (r"\u732b\U0001f600", "猫😀"),
+        (r"\\x41\xzz", r"\x41xzz"),
+    ],
+)
+def test_plf_has_pythons_escapes(escaped, word, tmp_path):
+    assert scores(saved(tmp_path, f"((('{escaped}',-1,1),),)\n")) == [{word: -1}]
+
+
+@pytest.mark.parametrize(
     ("sound", "old", "new", "message"),
     [
         (KALDI, "2.5,10.5", "2.5,x", "line 8: expected the costs"),
@@ -159,6 +182,8 @@ def test_plf_has_moses_probabilities_epsilons_and_empty_lines(tmp_path):
         (SLF, "N=2", "N=3\nI=2\n", "line 7: 2 nodes could be"),
         (PLF, "-4.0,1", "-4.0,2", "line 2: .* leads to no later node"),
         (PLF, "-4.0", "x", "line 2: expected a word, its scores"),
+        (PLF, "read", r"\x00", "line 2: expected a word, its scores"),
+        (PLF, "read", r"\ud800", "line 2: not valid UTF-8"),
         (PLF, ",),)", ",)", "line 2: expected a lattice"),
     ],
 )
@@ -233,6 +258,11 @@ def test_the_lists_of_moses_marian_and_cdec(row, tmp_path):
     path = saved(tmp_path, f"0 ||| {row}\n")
     assert scores(path, "nbest") == [{"a cat": -2.5}]
     assert scores(path, "nbest", feature="LM") == [{"a cat": -1.5}]
+
+
+def test_a_listed_text_keeps_the_unicode_spaces_at_its_ends(tmp_path):
+    path = saved(tmp_path, "0 ||| \u3000a\xa0 ||| LM= -1 ||| -1\n")
+    assert scores(path, "nbest") == [{"\u3000a\xa0": -1}]
 
 
 def test_a_feature_with_no_value_is_refused(tmp_path):
