@@ -183,7 +183,7 @@ def masks(data: Path) -> None:
     from wfstdec.fsts.runtime.marks import IN_TEXT
     from wfstdec.fsts.runtime.tabulating import table_of
     from wfstdec.predictors.regex import regex_source
-    from wfstdec.predictors.text import places
+    from wfstdec.predictors.text import token_lists
     from wfstdec.predictors.text.stand_ins import tokens_of
     from wfstdec.predictors.text.table_set import TableSet
 
@@ -208,7 +208,7 @@ def masks(data: Path) -> None:
         else:
             # A finite language has no table, and its tokens are listed.
             nodes = [automaton.root().read(start)[0] for start in (b"man", b"", b"s", b"b", b"co")]
-            jobs = [partial(places.allowed, node, tokens.tries[0], True) for node in nodes]
+            jobs = [partial(token_lists.allowed, node, tokens.tries[0], True) for node in nodes]
         times = []
         for job in jobs:
             start = time.perf_counter()

@@ -68,7 +68,7 @@ def loading_too(spec: str, with_model: bool, **options: Any) -> Translate:
     from wfstdec.options import Options
 
     models = [
-        load(entry, Options(device=device())).made
+        load(entry, Options(device=device())).predictor
         for entry in entries([T5], None, T5_OPTIONS["settings"])
         if with_model
     ]

@@ -12,10 +12,10 @@ from pydantic import Field, PositiveInt
 from wfstdec.errors import WfstdecError
 from wfstdec.models.networks.rnn import Rnn
 from wfstdec.models.networks.sources import EncodedSource
-from wfstdec.models.networks.syntax.attentive import SyntaxTransformer
 from wfstdec.models.networks.syntax.features import Features
 from wfstdec.models.networks.syntax.recurrent import SyntaxRnn
 from wfstdec.models.networks.syntax.settings import Syntax
+from wfstdec.models.networks.syntax.transformer import SyntaxTransformer
 from wfstdec.models.networks.transformer import Transformer
 from wfstdec.models.recipe import Architecture, Preprocessing, RnnShape, TargetRepresentation
 from wfstdec.syntax.linearise import Labels

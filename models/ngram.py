@@ -9,7 +9,7 @@ from wfstdec.errors import WfstdecError
 
 
 def load_kenlm(path: Path) -> Any:
-    """A `kenlm.Model`, from an ARPA or binary file. Its scores are base-10 logarithms."""
+    """Loads a `kenlm.Model` from an ARPA or binary file. Its scores are base-10 logarithms."""
     try:
         import kenlm
     except ImportError:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from wfstdec.core.protocol import UNLIMITED, Scorer, Source
-from wfstdec.core.sharing import Shared
+from wfstdec.core.sharing import LoadCache
 from wfstdec.errors import WfstdecError
 from wfstdec.models.inference.causal import CausalModel, CausalNetwork
 from wfstdec.models.inference.heap import trim_heap
@@ -20,12 +20,12 @@ from wfstdec.models.inference.linear import Placement
 from wfstdec.models.inference.network import Network
 from wfstdec.models.inference.slots import Stepper
 from wfstdec.models.pretrained import native
-from wfstdec.models.pretrained.inputs import Inputs, Wording
+from wfstdec.models.pretrained.inputs import Inputs, PromptSettings
 from wfstdec.models.pretrained.loading import Checkpoint
 from wfstdec.models.pretrained.spelling import Spellings, splits_targets
 from wfstdec.predictors.generation_rules import GenerationRules, RuledScorer
 from wfstdec.predictors.neural import Model, NeuralScorer
-from wfstdec.predictors.own_source import OwnSource
+from wfstdec.predictors.source_file import SourceFile
 from wfstdec.text.offsets import UNKNOWN
 from wfstdec.text.vocabulary import Vocabulary, piece_spelling
 
@@ -36,13 +36,13 @@ class HuggingFace(Model):
     def __init__(
         self,
         checkpoint: Checkpoint,
-        wording: Wording,
+        wording: PromptSettings,
         placement: Placement,
-        shared: Shared,
+        shared: LoadCache,
         *,
         stop: Sequence[str] | None = None,
         generation_config: bool = True,
-        source: OwnSource | None = None,
+        source: SourceFile | None = None,
     ) -> None:
         super().__init__(source)
         self.checkpoint = checkpoint

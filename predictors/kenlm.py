@@ -36,4 +36,4 @@ def model_source(automaton: NGramModel, path: Path) -> TextSource:
     def build(value: Any, text: str) -> Automata:
         raise WfstdecError("takes no data for each line")
 
-    return replace(shared(build, [automaton], [path]), unknown_share=automaton.unknown_share)
+    return replace(shared(build, [automaton], [path]), count_unknown=automaton.count_unknown)

@@ -6,7 +6,7 @@ A SPEC is `[NAME=]KIND[:ARGUMENT]`, and `--set NAME.KEY=VALUE` gives it keys. To
 2. If it has keys of its own, declare them as the fields of a subclass of `Keys`.
 3. Write a loader, `(argument, keys, options, shared)`. If the predictor has a vocabulary of its
    own, return the predictor, as `_load_nmt` does. If it scores in the vocabulary of others, return
-   a `Guest`, as `_load_word_count` does.
+   a `PredictorFactory`, as `_load_word_count` does.
    Put slow work inside `shared.get`, under a key that holds all that the result depends on, so
    that decoders which differ only in their weights do it once.
 4. List the loader and the keys in `KINDS`, and test the SPEC with `testing.check_predictor`.
@@ -27,7 +27,7 @@ from pydantic import ConfigDict
 
 from wfstdec.core.devices import resolve_device
 from wfstdec.core.protocol import Predictor
-from wfstdec.core.sharing import Shared
+from wfstdec.core.sharing import LoadCache
 from wfstdec.core.specs import Spec, describe_bad_spec, path_of
 from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import CONFIG, TranslationModel
@@ -36,7 +36,7 @@ from wfstdec.models.inference.linear import Placement
 from wfstdec.options import Dtype, Options
 from wfstdec.predictors.keys import Keys
 from wfstdec.predictors.nmt import Nmt
-from wfstdec.predictors.own_source import OwnSource
+from wfstdec.predictors.source_file import SourceFile
 from wfstdec.predictors.text.kinds import TEXT_KINDS
 from wfstdec.predictors.user import plugins
 from wfstdec.predictors.user.guarded import Guarded, blaming
@@ -47,7 +47,7 @@ from wfstdec.text.vocabulary import Vocabulary
 
 
 @dataclass(frozen=True)
-class Host:
+class EnsembleContext:
     """Describes one of a decoder's ensembles: the predictors that share a vocabulary."""
 
     vocabulary: Vocabulary
@@ -58,7 +58,7 @@ class Host:
 
 # Makes a predictor that has no vocabulary of its own. It is called once for each ensemble, and
 # returns None if the predictor does not apply there.
-Guest = Callable[[Host], Predictor | None]
+PredictorFactory = Callable[[EnsembleContext], Predictor | None]
 
 
 class _ModelKeys(Keys):
@@ -75,6 +75,7 @@ class _ModelKeys(Keys):
 
 class _NmtKeys(_ModelKeys):
     annotation: Path | None = None
+    sum_tags: bool | None = None
 
 
 class _HuggingFaceKeys(_ModelKeys):
@@ -112,7 +113,7 @@ def trained_model(argument: str) -> TranslationModel:
     return TranslationModel.load(folder)
 
 
-def _load_nmt(argument: str, keys: _NmtKeys, options: Options, shared: Shared) -> Predictor:
+def _load_nmt(argument: str, keys: _NmtKeys, options: Options, shared: LoadCache) -> Predictor:
     if keys.source and keys.annotation:
         raise WfstdecError("source and annotation exclude each other")
     placement = keys.placement(options)
@@ -121,16 +122,19 @@ def _load_nmt(argument: str, keys: _NmtKeys, options: Options, shared: Shared) -
         model = trained_model(argument)
         path = keys.source or keys.annotation
         needs = model.config.syntax.decoding_needs
-        source_file = OwnSource(path, keys.annotation is not None, needs) if path else None
-        predictor = Nmt(model, placement, source_file)
+        source_file = SourceFile(path, keys.annotation is not None, needs) if path else None
+        predictor = Nmt(model, placement, source_file, keys.sum_tags)
         model.release_network()
         trim_heap()
         return predictor
 
-    return shared.get(("nmt", argument, keys.source, keys.annotation, repr(placement)), build)
+    identity = "nmt", argument, keys.source, keys.annotation, keys.sum_tags, repr(placement)
+    return shared.get(identity, build)
 
 
-def _load_hf(argument: str, keys: _HuggingFaceKeys, options: Options, shared: Shared) -> Predictor:
+def _load_hf(
+    argument: str, keys: _HuggingFaceKeys, options: Options, shared: LoadCache
+) -> Predictor:
     if "," in argument and not Path(argument).exists():
         raise WfstdecError(describe_bad_spec(argument.partition(",")[2], names()))
     placement = keys.placement(options)
@@ -139,20 +143,22 @@ def _load_hf(argument: str, keys: _HuggingFaceKeys, options: Options, shared: Sh
     return shared.get(("hf", argument, model_keys, repr(placement)), build)
 
 
-def _build_hf(name: str, keys: _HuggingFaceKeys, placement: Placement, shared: Shared) -> Predictor:
+def _build_hf(
+    name: str, keys: _HuggingFaceKeys, placement: Placement, shared: LoadCache
+) -> Predictor:
     with _needing_extra("hf"):
-        from wfstdec.models.pretrained.inputs import Wording
+        from wfstdec.models.pretrained.inputs import PromptSettings
         from wfstdec.models.pretrained.loading import Checkpoint
         from wfstdec.predictors.hf import HuggingFace
     prefix = None if keys.prefix is None else _with_line_breaks(keys.prefix)
     prompt = None if keys.prompt is None else _with_line_breaks(keys.prompt)
-    wording = Wording(prefix, prompt, keys.chat, keys.source_lang, keys.target_lang)
-    source_file = OwnSource(keys.source) if keys.source else None
+    wording = PromptSettings(prefix, prompt, keys.chat, keys.source_lang, keys.target_lang)
+    source_file = SourceFile(keys.source) if keys.source else None
     identity = name, keys.revision, keys.trust_remote_code
     # A multilingual tokenizer is set to its languages, so each pair has its own.
     cache_key = identity, keys.source_lang, keys.target_lang
     checkpoint = shared.get(cache_key, lambda: Checkpoint(*identity))
-    if checkpoint.hears_speech:
+    if checkpoint.is_speech_model:
         with _needing_extra("speech"):
             from wfstdec.predictors.speech import SpeechModel
         return SpeechModel(checkpoint, wording, placement, source_file, shared)
@@ -186,9 +192,9 @@ def _needing_extra(extra: str) -> Iterator[None]:
 
 
 def _load_word_count(
-    argument: str, keys: _WordCountKeys, options: Options, shared: Shared
-) -> Guest:
-    def factory(context: Host) -> Predictor | None:
+    argument: str, keys: _WordCountKeys, options: Options, shared: LoadCache
+) -> PredictorFactory:
+    def factory(context: EnsembleContext) -> Predictor | None:
         if not context.is_external:
             return None
         build = partial(WordCount, context.vocabulary, keys.count, context.device)
@@ -197,8 +203,10 @@ def _load_word_count(
     return factory
 
 
-def _load_wellformed(argument: str, keys: Keys, options: Options, shared: Shared) -> Guest:
-    def factory(context: Host) -> Predictor | None:
+def _load_wellformed(
+    argument: str, keys: Keys, options: Options, shared: LoadCache
+) -> PredictorFactory:
+    def factory(context: EnsembleContext) -> Predictor | None:
         syntax = context.syntax
         if syntax is None:
             return None
@@ -209,7 +217,7 @@ def _load_wellformed(argument: str, keys: Keys, options: Options, shared: Shared
 
 @dataclass(frozen=True)
 class _Kind:
-    loader: Callable[[str, Any, Options, Shared], Predictor | Guest]
+    loader: Callable[[str, Any, Options, LoadCache], Predictor | PredictorFactory]
     keys: type[Keys] = Keys
     argument: str | None = None  # what an error message calls it, or None if the kind takes none
 
@@ -228,10 +236,14 @@ def names() -> list[str]:
 
 
 def load(
-    spec: Spec, name: str, values: Mapping[str, Any], options: Options, shared: Shared | None = None
-) -> tuple[Predictor | Guest, Keys]:
+    spec: Spec,
+    name: str,
+    values: Mapping[str, Any],
+    options: Options,
+    shared: LoadCache | None = None,
+) -> tuple[Predictor | PredictorFactory, Keys]:
     """Checks `values` against the keys of the SPEC's kind, and loads the predictor."""
-    shared = shared or Shared()
+    shared = shared or LoadCache()
     if spec.kind not in KINDS:
         return _load_plugin(spec, name, values, shared)
     kind = KINDS[spec.kind]
@@ -247,7 +259,7 @@ def load(
 
 
 def _load_plugin(
-    spec: Spec, name: str, values: Mapping[str, Any], shared: Shared
+    spec: Spec, name: str, values: Mapping[str, Any], shared: LoadCache
 ) -> tuple[Predictor, Keys]:
     """Loads a user's predictor. Any key that is not one of `Keys` goes to its constructor."""
     common = {key: value for key, value in values.items() if key in Keys.model_fields}
@@ -264,6 +276,8 @@ def _load_plugin(
     return Guarded(shared.get(("plug-in", name, keywords), build), name), keys
 
 
-def _checked_keys(schema: type[Keys], name: str, values: Mapping[str, Any], shared: Shared) -> Keys:
+def _checked_keys(
+    schema: type[Keys], name: str, values: Mapping[str, Any], shared: LoadCache
+) -> Keys:
     # The keys hold a user's transducer, so sharing them has it read and compiled only once.
     return shared.get(("keys", name, values), lambda: schema.checked(values, f"settings of {name}"))

@@ -12,7 +12,7 @@ from wfstdec.core.protocol import Predictor, Source
 from wfstdec.core.shortcuts import SoftmaxScorer
 from wfstdec.core.tensors import Table, where
 from wfstdec.models.inference.slots import Stepper
-from wfstdec.predictors.own_source import OwnSource
+from wfstdec.predictors.source_file import SourceFile
 from wfstdec.syntax.sentences import Sentence
 
 # The columns of a state's row. `_SLOT` is where the pool caches it, or `_UNCACHED`.
@@ -32,7 +32,7 @@ class Model(Predictor):
     reads_source = True
     reads_text = True  # False if an input line is the path of an audio file
 
-    def __init__(self, source: OwnSource | None) -> None:
+    def __init__(self, source: SourceFile | None) -> None:
         self._source_file = source
         self._is_unknown: dict[str, bool] = {}
         if source:

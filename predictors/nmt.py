@@ -12,7 +12,7 @@ from wfstdec.models.inference.trained import stepper_factory
 from wfstdec.models.networks.sources import EncodedSource
 from wfstdec.models.networks.syntax.features import require
 from wfstdec.predictors.neural import Model, NeuralScorer
-from wfstdec.predictors.own_source import OwnSource
+from wfstdec.predictors.source_file import SourceFile
 from wfstdec.predictors.summed_tags import SummedTagsScorer
 from wfstdec.syntax.sentences import as_sentence
 from wfstdec.text.offsets import UNKNOWN
@@ -28,7 +28,7 @@ class Nmt(Model):
         self,
         model: TranslationModel,
         placement: Placement | None = None,
-        source: OwnSource | None = None,
+        source: SourceFile | None = None,
         sum_tags: bool | None = None,
     ) -> None:
         super().__init__(source)

@@ -7,20 +7,20 @@ import torch
 from torch import Tensor
 
 from wfstdec.core.protocol import Scorer, Source
-from wfstdec.core.sharing import Shared
+from wfstdec.core.sharing import LoadCache
 from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
 from wfstdec.models.inference.linear import Placement
 from wfstdec.models.inference.network import Network
 from wfstdec.models.inference.slots import Stepper
 from wfstdec.models.pretrained.audio import check_audio, read_audio
-from wfstdec.models.pretrained.inputs import Wording
+from wfstdec.models.pretrained.inputs import PromptSettings
 from wfstdec.models.pretrained.loading import Checkpoint
 from wfstdec.models.pretrained.spelling import Spellings, target_ids
 from wfstdec.models.pretrained.whisper import Whisper, listen
 from wfstdec.predictors.generation_rules import GenerationRules, RuledScorer
 from wfstdec.predictors.neural import Model, NeuralScorer
-from wfstdec.predictors.own_source import OwnSource
+from wfstdec.predictors.source_file import SourceFile
 from wfstdec.text.languages import base_language, language_tag
 
 # Any clip fills the encoder's window, and has keys and values for all of it. Counting it as this
@@ -34,10 +34,10 @@ class SpeechModel(Model):
     def __init__(
         self,
         checkpoint: Checkpoint,
-        wording: Wording,
+        wording: PromptSettings,
         placement: Placement,
-        source: OwnSource | None,
-        shared: Shared,
+        source: SourceFile | None,
+        shared: LoadCache,
     ) -> None:
         super().__init__(source)
         if wording.prefix or wording.prompt or wording.chat:
@@ -122,7 +122,7 @@ class SpeechModel(Model):
             raise WfstdecError(f"the model does not know the source_lang {name!r}")
         return self._languages.get(code)
 
-    def _task_tokens(self, wording: Wording) -> list[int]:
+    def _task_tokens(self, wording: PromptSettings) -> list[int]:
         """Returns the decoder's start tokens that follow the language."""
         source = _base_language(wording.source_lang)
         target = _base_language(wording.target_lang)

@@ -7,7 +7,7 @@ import subprocess
 import sys
 
 from wfstdec.cli import main
-from wfstdec.decoding.solver import Solver
+from wfstdec.decoding.batch_search import BatchSearcher
 
 _forks = multiprocessing.get_context("forkserver")
 # AdamW imports the compiler when it is first made.
@@ -30,7 +30,7 @@ def _run(arguments, log, environment):
         return solve(self, tasks, constraints)
 
     os.environ.update(environment)
-    solve, Solver.solve = Solver.solve, logged
+    solve, BatchSearcher.solve = BatchSearcher.solve, logged
     main(arguments)
 
 

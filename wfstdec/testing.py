@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from wfstdec.core.protocol import FORBIDDEN, Predictor, Scorer, Source
+from wfstdec.decoding.input_lines import source_of
 from wfstdec.decoding.system import System
-from wfstdec.decoding.tasks import source_of
 from wfstdec.errors import WfstdecError
 from wfstdec.options import Options
 from wfstdec.predictors.user.guarded import Guarded, blaming

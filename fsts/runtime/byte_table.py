@@ -23,20 +23,20 @@ MAX_CELLS = 20_000_000
 _CELLS_PER_MOVE = 32
 
 
-class Notes(NamedTuple):
+class StateInfo(NamedTuple):
     """Describes one state of a table. All but the first are fields of `ConstraintProgress`."""
 
     final: float  # the score of ending here
     distance: float = 0.0
     begun: float = 0.0
-    owes_boundary: float = 0.0
+    needs_boundary: float = 0.0
     to_reward: float = 0.0
 
 
-DEAD_NOTES = Notes(FORBIDDEN, np.inf)
+DEAD_INFO = StateInfo(FORBIDDEN, np.inf)
 
 
-class Way(NamedTuple):
+class Completion(NamedTuple):
     """A text that finishes a phrase from a state."""
 
     state: int
@@ -49,12 +49,12 @@ class Way(NamedTuple):
 class ByteTable:
     classes: Array  # the class of each symbol
     targets: Array  # (S, W)
-    notes: Array  # (S, fields of `Notes`)
+    info: Array  # (S, fields of `StateInfo`)
     start: int
     scores: Array | None = None  # (S, W)
     start_score: float = 0.0
     # None for a grammar, whose useful tokens are found by walking the whole vocabulary.
-    ways: Sequence[Way] | None = None
+    completions: Sequence[Completion] | None = None
     may_refuse: bool = True  # False if it can refuse only the end, and never a token
 
 
@@ -67,7 +67,7 @@ class Explored(NamedTuple):
     keys: list[Hashable]  # the automaton's key for each state after the dead one
     targets: Array
     scores: Array
-    notes: Array
+    info: Array
 
 
 def explore(automaton: Automaton, examples: Sequence[bytes], max_moves: int) -> Explored | None:
@@ -101,8 +101,8 @@ def explore(automaton: Automaton, examples: Sequence[bytes], max_moves: int) -> 
         if moves + cells // _CELLS_PER_MOVE > max_moves:
             return None
     arcs = np.array(rows)
-    notes = np.array([DEAD_NOTES, *(_notes(automaton, key) for key in keys)], np.float32)
-    return Explored(keys, arcs[:, :, 0].astype(np.int32), arcs[:, :, 1].astype(np.float32), notes)
+    info = np.array([DEAD_INFO, *(_info(automaton, key) for key in keys)], np.float32)
+    return Explored(keys, arcs[:, :, 0].astype(np.int32), arcs[:, :, 1].astype(np.float32), info)
 
 
 def _read(automaton: Automaton, key: Hashable, text: bytes) -> tuple[Hashable, float] | None:
@@ -116,9 +116,11 @@ def _read(automaton: Automaton, key: Hashable, text: bytes) -> tuple[Hashable, f
     return key, total
 
 
-def _notes(automaton: Automaton, key: Hashable) -> Notes:
+def _info(automaton: Automaton, key: Hashable) -> StateInfo:
     distance = automaton.distance(key)
     begun = automaton.begun(key)
     # A distance counts a missing word boundary as a fraction of a byte.
     needs_boundary = 0 < distance < 1
-    return Notes(automaton.final(key), distance, begun, needs_boundary, automaton.to_reward(key))
+    return StateInfo(
+        automaton.final(key), distance, begun, needs_boundary, automaton.to_reward(key)
+    )

@@ -86,7 +86,7 @@ def _expanded(automaton: Automaton) -> pynini.Fst:
     fst.add_states(len(explored.targets))
     for source, atom in np.argwhere(explored.targets != DEAD).tolist():
         fst.add_arc(source, pynini.Arc(atom + 1, atom + 1, 0, explored.targets.item(source, atom)))
-    final_scores = explored.notes[:, 0]
+    final_scores = explored.info[:, 0]
     for state in np.flatnonzero(final_scores == 0).tolist():
         fst.set_final(state)
     fst.set_start(DEAD + 1).connect().minimize()

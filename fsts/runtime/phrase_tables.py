@@ -14,7 +14,14 @@ import numpy as np
 from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.fsts.runtime.automata.phrases import DETOUR
 from wfstdec.fsts.runtime.automata.scanning import BOUNDARY, is_spaced, joins
-from wfstdec.fsts.runtime.byte_table import DEAD, DEAD_NOTES, MAX_CELLS, ByteTable, Notes, Way
+from wfstdec.fsts.runtime.byte_table import (
+    DEAD,
+    DEAD_INFO,
+    MAX_CELLS,
+    ByteTable,
+    Completion,
+    StateInfo,
+)
 from wfstdec.fsts.runtime.marks import INCOMPLETE, JOINS, MARKS, symbols_of
 
 # All but `_FOUND` are idle states. `_IN_WORD` follows a word's first letter, or any later one if
@@ -39,8 +46,8 @@ _CLASSES_BY_MARK = np.repeat(np.array(MARKS, np.int16), 256)
 class Forms(NamedTuple):
     """The texts that count as a term."""
 
-    urged: frozenset[str]  # A search is led towards these.
-    whole: frozenset[str]  # These count as words of their own. They include the urged ones.
+    proposed: frozenset[str]  # A search is led towards these.
+    whole: frozenset[str]  # These count as words of their own. They include the proposed ones.
     stems: frozenset[str] = frozenset()  # These start a word, and may have any ending.
     # These are the last part of a compound, its first part, and a part between two others.
     heads: frozenset[str] = frozenset()
@@ -196,18 +203,18 @@ def ban_table(phrases: Iterable[str]) -> ByteTable | None:
         if len(matcher.children) * len(matcher.marks) > MAX_CELLS:
             return None
     targets = matcher.targets()
-    notes = np.tile(np.array(Notes(0.0), np.float32), (len(targets), 1))
-    notes[list(matcher.pending)] = Notes(FORBIDDEN, DETOUR)
-    notes[[DEAD, *matcher.matched]] = DEAD_NOTES
-    return ByteTable(matcher.classes(), targets, notes, _AFTER_OPENING, ways=())
+    info = np.tile(np.array(StateInfo(0.0), np.float32), (len(targets), 1))
+    info[list(matcher.pending)] = StateInfo(FORBIDDEN, DETOUR)
+    info[[DEAD, *matcher.matched]] = DEAD_INFO
+    return ByteTable(matcher.classes(), targets, info, _AFTER_OPENING, completions=())
 
 
 def term_table(forms: Forms, count: int) -> ByteTable | None:
     """The table for a term that the text must hold `count` times, or None if it is too large."""
     matcher = _Matcher(is_spaced, counts_letters=bool(forms.heads))
-    shortest = min(len(phrase.encode()) for phrase in forms.urged)
+    shortest = min(len(phrase.encode()) for phrase in forms.proposed)
     farthest = shortest + 2 * BOUNDARY
-    distances, ways = _add_urged_forms(matcher, forms.urged, shortest, farthest)
+    distances, completions = _add_proposed_forms(matcher, forms.proposed, shortest, farthest)
     _add_other_forms(matcher, forms)
     if count * len(matcher.children) * len(matcher.marks) > MAX_CELLS // 4:
         return None
@@ -216,9 +223,9 @@ def term_table(forms: Forms, count: int) -> ByteTable | None:
     once = ByteTable(
         matcher.classes(),
         targets,
-        _term_notes(matcher, len(targets), distances, farthest),
+        _term_info(matcher, len(targets), distances, farthest),
         _AFTER_OPENING,
-        ways=_to_word_ends(ways),
+        completions=_to_word_ends(completions),
         may_refuse=False,
     )
     return once if count == 1 else _repeated(once, count, matcher.marks, farthest)
@@ -228,21 +235,23 @@ def _roots(phrase: str) -> tuple[int, ...]:
     return (_AFTER_OPENING, _AFTER_BREAK) if is_spaced(phrase[0]) else (_IN_WORD,)
 
 
-def _add_urged_forms(
+def _add_proposed_forms(
     matcher: _Matcher, phrases: Iterable[str], shortest: int, farthest: float
-) -> tuple[dict[int, float], list[Way]]:
+) -> tuple[dict[int, float], list[Completion]]:
     """Returns the distance from each of their states to a match, and the texts that lead there.
 
     Each phrase counts as long as the shortest, so that starting any of them lowers the distance.
     """
     distances = {_AFTER_OPENING: farthest - BOUNDARY}
-    ways = []
+    completions = []
     for phrase in sorted(phrases):
         text = phrase.encode()
         gain = shortest / len(text)
-        ways += _ways_in(text, gain, is_spaced(phrase[0]), matcher.idle_targets)
+        completions += _completions_from_outside(
+            text, gain, is_spaced(phrase[0]), matcher.idle_targets
+        )
         for root in _roots(phrase):
-            # After a full stop, say, the term counts if the model writes it, but is not urged.
+            # After a full stop, say, the term counts if the model writes it, but is not proposed.
             is_glued = root == _AFTER_BREAK
             for written, state in enumerate(matcher.add(phrase, root), 1):
                 share = written / len(text)
@@ -250,31 +259,31 @@ def _add_urged_forms(
                 distances[state] = min(distances.get(state, farthest), farthest - gained)
                 rest = text[written:]
                 if rest:
-                    ways.append(Way(state, rest, gain, is_glued))
+                    completions.append(Completion(state, rest, gain, is_glued))
                 # A token may bring its own space, since a second one is not printed.
                 if text[written - 1 : written] == b" ":
-                    ways.append(Way(state, b" " + rest, gain, is_glued))
-    return distances, ways
+                    completions.append(Completion(state, b" " + rest, gain, is_glued))
+    return distances, completions
 
 
-def _term_notes(
+def _term_info(
     matcher: _Matcher, num_states: int, distances: dict[int, float], farthest: float
 ) -> np.ndarray:
-    notes = [Notes(FORBIDDEN, farthest)] * num_states
+    info = [StateInfo(FORBIDDEN, farthest)] * num_states
     for state, distance in distances.items():
-        notes[state] = Notes(FORBIDDEN, distance, farthest - distance)
+        info[state] = StateInfo(FORBIDDEN, distance, farthest - distance)
     for state in matcher.letters_needed:
-        notes[state] = Notes(FORBIDDEN, 2 * BOUNDARY, farthest - 2 * BOUNDARY)
+        info[state] = StateInfo(FORBIDDEN, 2 * BOUNDARY, farthest - 2 * BOUNDARY)
     for state in matcher.pending:
-        notes[state] = Notes(0.0, BOUNDARY, farthest - BOUNDARY, owes_boundary=1.0)
+        info[state] = StateInfo(0.0, BOUNDARY, farthest - BOUNDARY, needs_boundary=1.0)
     for state in matcher.matched:
-        notes[state] = Notes(0.0)
-    notes[DEAD] = DEAD_NOTES
-    return np.array(notes, np.float32)
+        info[state] = StateInfo(0.0)
+    info[DEAD] = DEAD_INFO
+    return np.array(info, np.float32)
 
 
 def _add_other_forms(matcher: _Matcher, forms: Forms) -> None:
-    for phrase in sorted(forms.whole - forms.urged):
+    for phrase in sorted(forms.whole - forms.proposed):
         for root in _roots(phrase):
             matcher.add(phrase, root)
     for phrase in sorted(forms.stems):
@@ -288,21 +297,26 @@ def _add_other_forms(matcher: _Matcher, forms: Forms) -> None:
         matcher.add_compound_part(phrase, _LATER_LETTER)
 
 
-def _ways_in(text: bytes, gain: float, needs_gap: bool, idle_states: Iterable[int]) -> list[Way]:
+def _completions_from_outside(
+    text: bytes, gain: float, needs_gap: bool, idle_states: Iterable[int]
+) -> list[Completion]:
     """The texts that write a whole phrase from each idle state."""
-    ways = [Way(idle, b" " + text, gain) for idle in idle_states]
-    ways += [Way(_AFTER_OPENING, text, gain), Way(_AFTER_BREAK, text, gain, needs_gap)]
-    return ways if needs_gap else [*ways, Way(_IN_WORD, text, gain)]
+    completions = [Completion(idle, b" " + text, gain) for idle in idle_states]
+    completions += [
+        Completion(_AFTER_OPENING, text, gain),
+        Completion(_AFTER_BREAK, text, gain, needs_gap),
+    ]
+    return completions if needs_gap else [*completions, Completion(_IN_WORD, text, gain)]
 
 
-def _to_word_ends(ways: Iterable[Way]) -> list[Way]:
+def _to_word_ends(completions: Iterable[Completion]) -> list[Completion]:
     """Cuts each text after its first word, which many forms share. A token seldom spans two."""
-    distinct: dict[tuple[int, bytes], Way] = {}
-    for way in ways:
-        space = way.text.find(b" ", 1)
+    distinct: dict[tuple[int, bytes], Completion] = {}
+    for completion in completions:
+        space = completion.text.find(b" ", 1)
         if space != -1:
-            way = way._replace(text=way.text[: space + 1])
-        distinct.setdefault((way.state, way.text), way)
+            completion = completion._replace(text=completion.text[: space + 1])
+        distinct.setdefault((completion.state, completion.text), completion)
     return list(distinct.values())
 
 
@@ -318,20 +332,23 @@ def _repeated(once: ByteTable, count: int, marks: list[int], distance: float) ->
     restarts = np.array([size + _IDLE_TARGETS[_IN_WORD][mark] for mark in marks], np.int32)
     before_last = np.where(once.targets == _FOUND, restarts, once.targets)
     targets = []
-    notes = []
-    ways = []
+    info = []
+    completions = []
     for copy in range(count):
         uses_left = count - 1 - copy
         targets.append((before_last if uses_left else once.targets) + copy * size)
-        notes.append(once.notes + np.array(Notes(0.0, uses_left * distance), np.float32))
+        info.append(once.info + np.array(StateInfo(0.0, uses_left * distance), np.float32))
         if uses_left:
-            notes[-1][:, 0] = FORBIDDEN  # The text cannot end in this copy.
-        ways += [way._replace(state=way.state + copy * size) for way in once.ways or ()]
+            info[-1][:, 0] = FORBIDDEN  # The text cannot end in this copy.
+        completions += [
+            completion._replace(state=completion.state + copy * size)
+            for completion in once.completions or ()
+        ]
     return ByteTable(
         once.classes,
         np.concatenate(targets),
-        np.concatenate(notes),
+        np.concatenate(info),
         once.start,
-        ways=ways,
+        completions=completions,
         may_refuse=False,
     )

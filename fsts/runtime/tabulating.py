@@ -13,7 +13,7 @@ from wfstdec.fsts.runtime.automata.base import Automaton
 from wfstdec.fsts.runtime.automata.inflected import InflectedTerm
 from wfstdec.fsts.runtime.automata.markup import Copy
 from wfstdec.fsts.runtime.automata.phrases import Ban, Term
-from wfstdec.fsts.runtime.byte_table import DEAD, DEAD_NOTES, MAX_CELLS, ByteTable, Way
+from wfstdec.fsts.runtime.byte_table import DEAD, DEAD_INFO, MAX_CELLS, ByteTable, Completion
 from wfstdec.fsts.runtime.marks import INCOMPLETE, JOINS, SYMBOLS, symbols_of
 from wfstdec.fsts.runtime.phrase_tables import Forms, are_easy_to_count, ban_table, term_table
 from wfstdec.text.markup import Placeholder
@@ -74,11 +74,11 @@ def _deterministic_table(acceptor: Acceptor) -> ByteTable | None:
         scores[sources, classes[arc_bytes]] = -arrays.arcs["cost"]
     zeros = np.zeros_like(arrays.finals)
     to_reward = acceptor.bytes_to_best_end - acceptor.bytes_to_end
-    # The columns are the fields of `Notes`.
-    notes = np.stack([-arrays.finals, acceptor.bytes_to_end, zeros, zeros, to_reward], 1)
-    notes = np.concatenate([[DEAD_NOTES], notes]).astype(np.float32)
+    # The columns are the fields of `StateInfo`.
+    info = np.stack([-arrays.finals, acceptor.bytes_to_end, zeros, zeros, to_reward], 1)
+    info = np.concatenate([[DEAD_INFO], info]).astype(np.float32)
     classes = byte_table.byte_classes(classes)
-    return ByteTable(classes, table, notes, arrays.start + 1, scores, acceptor.start_score)
+    return ByteTable(classes, table, info, arrays.start + 1, scores, acceptor.start_score)
 
 
 def _equivalent_bytes(sources: Array, arc_bytes: Array, targets: Array, costs: Array) -> Array:
@@ -101,7 +101,7 @@ def _determinised_table(acceptor: Acceptor) -> ByteTable | None:
     classes = byte_table.byte_classes(np.arange(256))
     scores = explored.scores if explored.scores.any() else None
     return ByteTable(
-        classes, explored.targets, explored.notes, DEAD + 1, scores, acceptor.start_score
+        classes, explored.targets, explored.info, DEAD + 1, scores, acceptor.start_score
     )
 
 
@@ -125,7 +125,7 @@ def _copy_table(
     classes = np.select([marks == INCOMPLETE, marks == JOINS], [0, 1], 2).astype(np.int16)
     for byte_class, character in enumerate(named, 3):
         classes[symbols_of(character)] = byte_class
-    ways = []
+    completions = []
     for state, key in enumerate(explored.keys, DEAD + 1):
-        ways += [Way(state, text) for text in automaton.completions(key)]
-    return ByteTable(classes, explored.targets, explored.notes, DEAD + 1, ways=ways)
+        completions += [Completion(state, text) for text in automaton.completions(key)]
+    return ByteTable(classes, explored.targets, explored.info, DEAD + 1, completions=completions)

@@ -15,7 +15,7 @@ from wfstdec.models.inference.recurrent import RecurrentDecoder
 from wfstdec.models.inference.slots import Stepper
 from wfstdec.models.networks.rnn import Rnn
 from wfstdec.models.networks.sources import EncodedSource, PaddedSources
-from wfstdec.models.networks.syntax.attentive import SyntaxTransformer
+from wfstdec.models.networks.syntax.transformer import SyntaxTransformer
 from wfstdec.models.networks.transformer import Embedding, Transformer
 
 

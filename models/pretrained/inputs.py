@@ -18,7 +18,7 @@ _UNLIKE_SOURCES = ("A", "語")
 
 
 @dataclass(frozen=True)
-class Wording:
+class PromptSettings:
     """The user's settings that shape a model's input. None stands for one that was not given."""
 
     prefix: str | None
@@ -31,7 +31,7 @@ class Wording:
 class Inputs:
     """Puts a source into a template, and tokenises the result."""
 
-    def __init__(self, checkpoint: Checkpoint, wording: Wording) -> None:
+    def __init__(self, checkpoint: Checkpoint, wording: PromptSettings) -> None:
         self._tokenizer = checkpoint.tokenizer
         self._config = checkpoint.config
         self._generation = checkpoint.generation_config
@@ -137,7 +137,7 @@ class Inputs:
         candidates = tokenizer.bos_token_id, self._generation.bos_token_id, tokenizer.eos_token_id
         return next((token for token in candidates if token is not None), tokenizer.cls_token_id)
 
-    def _as_chat(self, wording: Wording, with_languages: bool) -> str:
+    def _as_chat(self, wording: PromptSettings, with_languages: bool) -> str:
         """Wraps the template in the model's chat template, as the user's message."""
         content: Any = self._template
         if with_languages:
@@ -165,7 +165,7 @@ class Inputs:
             raise WfstdecError(f"the model's chat template leaves out the message: {remedy}")
         return chat
 
-    def _seq2seq_start(self, wording: Wording) -> list[int]:
+    def _seq2seq_start(self, wording: PromptSettings) -> list[int]:
         """Returns the decoder's first tokens. A family may add its languages to the template."""
         tokenizer = self._tokenizer
         generation = self._generation
@@ -191,7 +191,7 @@ class Inputs:
         return [first] if forced is None else [first, forced]
 
 
-def _plain_template(wording: Wording) -> str:
+def _plain_template(wording: PromptSettings) -> str:
     """Fills the languages and the prefix into the prompt, and leaves `{source}` to be filled."""
     if wording.prompt is not None and _SOURCE not in wording.prompt:
         raise WfstdecError(f"the prompt must hold {_SOURCE}")
@@ -206,7 +206,7 @@ def _plain_template(wording: Wording) -> str:
     return prompt.replace(_SOURCE, (wording.prefix or "") + _SOURCE)
 
 
-def _names_languages(wording: Wording) -> bool:
+def _names_languages(wording: PromptSettings) -> bool:
     return "_lang}" in (wording.prompt or "")
 
 

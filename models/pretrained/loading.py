@@ -73,7 +73,7 @@ class Checkpoint:
         return not (self._adapter or runs_code or is_quantised or names_its_file)
 
     @property
-    def hears_speech(self) -> bool:
+    def is_speech_model(self) -> bool:
         return self.config.model_type == "whisper"
 
     def feature_extractor(self) -> Any:
@@ -138,7 +138,7 @@ class Checkpoint:
         kind = config.model_type
         is_decoder = getattr(config, "is_decoder", False) or getattr(config, "causal", False)
         is_remote = hasattr(config, "auto_map")
-        if self.hears_speech:
+        if self.is_speech_model:
             return None
         if getattr(config, "is_encoder_decoder", False):
             if kind in auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES or is_remote:

@@ -14,7 +14,7 @@ Weights = Mapping[str, Tensor]
 
 
 def mean_weights(newest: Weights, others: Iterable[Weights]) -> dict[str, Tensor]:
-    """The mean of state dicts, taken in float64. Integer buffers are those of `newest`."""
+    """Averages state dicts in float64. Integer buffers are those of `newest`."""
     # Sums are copies, so a weight that has two names is not added to twice.
     sums = {
         name: tensor.to(torch.float64, copy=True)
@@ -31,7 +31,7 @@ def mean_weights(newest: Weights, others: Iterable[Weights]) -> dict[str, Tensor
 
 
 def average_models(folders: Sequence[Path]) -> TranslationModel:
-    """The mean of models of one shape and vocabulary, which are read one at a time."""
+    """Averages models of one shape and vocabulary, which are read one at a time."""
     result = TranslationModel.load(folders[-1])
 
     def others() -> Iterator[Weights]:

@@ -21,15 +21,16 @@ class Batch(NamedTuple):
     tags: Tensor | None = None  # (B, words + 1), with -1 at the padding
 
     def halves(self) -> list["Batch"]:
+        """Splits the sentences in two, if there are several."""
         half = len(self.source) // 2
         if not half:
             return [self]
         cuts = dict.fromkeys(self._fields, half) | {"targets": int(self.target_mask[:half].sum())}
         parts = [
-            (None, None) if own is None else own.tensor_split([cut])
-            for own, cut in zip(self, cuts.values(), strict=True)
+            (None, None) if field is None else field.tensor_split([cut])
+            for field, cut in zip(self, cuts.values(), strict=True)
         ]
-        return [Batch._make(own) for own in zip(*parts, strict=True)]
+        return [Batch._make(fields) for fields in zip(*parts, strict=True)]
 
 
 class Batches:
@@ -49,20 +50,23 @@ class Batches:
         self._corpus = corpus
         self._start_token = start_token
         self._device = device
-        self._sources, self._targets = corpus.sources.lengths(), corpus.targets.lengths()
+        self._sources = corpus.sources.lengths()
+        self._targets = corpus.targets.lengths()
         self._longer = np.maximum(self._sources, self._targets)
         self._cuts = _cuts(np.sort(self._longer), tokens, sentences or tokens)
 
     def __len__(self) -> int:
-        """Batches in one pass."""
+        """Counts the batches of one pass."""
         return len(self._cuts) - 1
 
     def one_pass(self) -> Iterator[Batch]:
         return map(self.batch, self._rows_of_pass(0, 0))
 
     def endless(self, seed: int, skip: int) -> Iterator[np.ndarray]:
-        """Each batch's rows, pass after pass, from batch `skip`. An update may span two passes, so
-        no batch is left over."""
+        """Yields each batch's rows, pass after pass, from batch `skip`.
+
+        An update may span two passes, so no batch is left over.
+        """
         first, skip = divmod(skip, len(self))
         passes = (self._rows_of_pass(seed, number) for number in itertools.count(first))
         return itertools.islice(itertools.chain.from_iterable(passes), skip, None)
@@ -90,10 +94,12 @@ class Batches:
         if self._corpus.tags:
             tags, mask = self._corpus.tags.padded(rows)
             arrays["tags"] = np.where(mask, tags, -1)
-        return Batch(**{key: torch.from_numpy(own).to(self._device) for key, own in arrays.items()})
+        tensors = {name: torch.from_numpy(array).to(self._device) for name, array in arrays.items()}
+        return Batch(**tensors)
 
 
 def _cuts(sorted_lengths: np.ndarray, tokens: int, sentences: int) -> list[int]:
+    """Finds where each batch starts. Its size is its longest pair's, times its pairs."""
     cuts = [0]
     while cuts[-1] < len(sorted_lengths):
         window = sorted_lengths[cuts[-1] : cuts[-1] + min(tokens, sentences)]

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 
 from wfstdec.core.devices import is_out_of_memory
-from wfstdec.core.processes import ALONE, Team
+from wfstdec.core.processes import SINGLE_PROCESS, Team
 from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import Network, WithSyntax
 from wfstdec.models.recipe import Precision, Training
@@ -23,12 +23,14 @@ class _Losses(nn.Module):
 
     def __init__(self, network: Network, dtype: torch.dtype) -> None:
         super().__init__()
-        self.network, self._dtype = network, dtype
+        self.network = network
+        self._dtype = dtype
 
     def forward(self, batch: Batch, smoothing: float) -> tuple[Tensor, Tensor | float]:
-        """The sum for the translation, and that for any other tasks."""
+        """Returns the summed loss of the translation, and that of any other tasks."""
         network = self.network
-        is_mixed, kind = self._dtype != torch.float32, batch.source.device.type
+        is_mixed = self._dtype != torch.float32
+        kind = batch.source.device.type
         # On a CPU, fused attention's gradient in 16 bits takes as long as all the rest.
         attention = sdpa_kernel(SDPBackend.MATH) if is_mixed and kind == "cpu" else nullcontext()
         with torch.autocast(kind, self._dtype, enabled=is_mixed), attention:
@@ -37,10 +39,10 @@ class _Losses(nn.Module):
             else:
                 states, auxiliary = network(batch.source, batch.source_mask, batch.previous), 0.0
             logits = network.logits(states[batch.target_mask])
-        own = F.cross_entropy(
+        translation = F.cross_entropy(
             logits.float(), batch.targets, reduction="sum", label_smoothing=smoothing
         )
-        return own, auxiliary
+        return translation, auxiliary
 
 
 class Optimiser:
@@ -51,7 +53,8 @@ class Optimiser:
         self._settings = settings
         self._device = device
         self.dtype = _compute_dtype(settings.precision, device)
-        self._losses, self._team = _Losses(network, self.dtype), ALONE
+        self._losses = _Losses(network, self.dtype)
+        self._team = SINGLE_PROCESS
         self._shared: DistributedDataParallel | None = None
         self._scaler = torch.amp.GradScaler(device.type, enabled=self.dtype == torch.float16)
         parameters = list(network.parameters())
@@ -66,7 +69,8 @@ class Optimiser:
     def share_with(self, team: Team) -> None:
         """Each process will have some of an update's batches. All get the leader's weights."""
         if team.size > 1:
-            self._team, self._shared = team, DistributedDataParallel(self._losses)
+            self._team = team
+            self._shared = DistributedDataParallel(self._losses)
 
     def accumulate(self, batches: Sequence[Batch], tokens: int | None = None) -> float:
         """Sets the gradient to that of the mean loss over all the batches' tokens.
@@ -75,11 +79,14 @@ class Optimiser:
         """
         self._network.zero_grad()
         tokens = tokens or sum(len(batch.targets) for batch in batches)
-        mean, shared = torch.zeros((), device=self._device), self._shared
+        mean = torch.zeros((), device=self._device)
+        shared = self._shared
+        losses = shared or self._losses
         for number, batch in enumerate(batches, 1):
+            # The processes exchange their gradients only after the last batch.
             with shared.no_sync() if shared and number < len(batches) else nullcontext():
-                own, auxiliary = (shared or self._losses)(batch, self._settings.label_smoothing)
-                share = (own + auxiliary) / tokens
+                translation, auxiliary = losses(batch, self._settings.label_smoothing)
+                share = (translation + auxiliary) / tokens
                 # The processes' gradients are averaged, and should be summed.
                 self._scaler.scale(share * self._team.size).backward()
             mean += share.detach()
@@ -117,15 +124,16 @@ class Optimiser:
 
     @torch.no_grad()
     def cross_entropy(self, batches: Iterable[Batch]) -> float:
-        """Nats per token, without dropout or smoothing."""
+        """Measures nats per token, without dropout or smoothing."""
         self._network.eval()
-        sums = [(self._losses(each, 0.0)[0].item(), len(each.targets)) for each in batches]
+        sums = [(self._losses(batch, 0.0)[0].item(), len(batch.targets)) for batch in batches]
         return sum(loss for loss, _ in sums) / sum(tokens for _, tokens in sums)
 
     def state(self) -> dict[str, Tensor]:
-        """All that a resumed run needs beside the weights."""
+        """Returns all that a resumed run needs beside the weights."""
         tensors = {"random/cpu": torch.get_rng_state()}
-        if (kind := self._device.type) != "cpu":
+        kind = self._device.type
+        if kind != "cpu":
             tensors[f"random/{kind}"] = torch.get_device_module(kind).get_rng_state(self._device)
         if scaler := self._scaler.state_dict():
             tensors["scaler"] = torch.tensor([scaler["scale"], scaler["_growth_tracker"]])
@@ -136,7 +144,8 @@ class Optimiser:
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
         torch.set_rng_state(tensors["random/cpu"])
-        if (kind := self._device.type) != "cpu" and f"random/{kind}" in tensors:
+        kind = self._device.type
+        if kind != "cpu" and f"random/{kind}" in tensors:
             torch.get_device_module(kind).set_rng_state(tensors[f"random/{kind}"], self._device)
         if self._scaler.is_enabled() and "scaler" in tensors:
             scale, growth = tensors["scaler"].tolist()
@@ -150,7 +159,7 @@ class Optimiser:
 
 
 def learning_rate(settings: Training, update: int, last_update: int) -> float:
-    """The rate of the 1-based `update`. A linear schedule reaches zero after `last_update`."""
+    """Returns the rate of the 1-based `update`. A linear one reaches zero after `last_update`."""
     warmup = settings.warmup
     if update <= warmup:
         share = update / warmup

@@ -27,6 +27,7 @@ _ADJUSTABLE = {
     "passes",
     "patience",
     "min_gain",
+    "dev_tokenize",
     "average_last",
     "checkpoint_every",
     "checkpoints_per_pass",
@@ -43,7 +44,7 @@ class Progress(Settings):
     corpus_checksum: int | None = None
 
     def judged(self, bleu: float, min_gain: float = 0.0) -> "Progress":
-        """The progress once the checkpoint at `update` has scored `bleu`."""
+        """Returns the progress once the checkpoint at `update` has scored `bleu`."""
         if not self.best_update or bleu > self.best_bleu + min_gain:
             best = {"best_bleu": bleu, "best_update": self.update, "checkpoints_since_best": 0}
             return self.model_copy(update=best)
@@ -66,7 +67,8 @@ class RunFolder:
     @contextmanager
     def held(self) -> Iterator[None]:
         """Keeps other runs out. One that fails before it begins leaves no new folder."""
-        if is_new := not self.path.is_dir():
+        is_new = not self.path.is_dir()
+        if is_new:
             require_empty_folder(self.path)
             self.path.mkdir(parents=True, exist_ok=True)
         try:
@@ -85,8 +87,8 @@ class RunFolder:
         """Refuses to write over anything but this recipe's own run."""
         if not self._recipe.exists():
             # A kill may have come while the recipe was being written.
-            own, names = {_LOCK, f".{self._recipe.name}.partial"}, self.path.glob("*")
-            if not self.path.is_dir() or any(path.name not in own for path in names):
+            leftovers = {_LOCK, f".{self._recipe.name}.partial"}
+            if not self.path.is_dir() or any(p.name not in leftovers for p in self.path.glob("*")):
                 require_empty_folder(self.path)
             return
         if not resume:
@@ -100,7 +102,8 @@ class RunFolder:
             for key, value in getattr(started, section):
                 if key not in _ADJUSTABLE and value != getattr(getattr(recipe, section), key, None):
                     setting = f"{section}.{key} = {json.dumps(value, ensure_ascii=False)}"
-                    setting += ", over all processes" * (key == "batches_per_update")
+                    if key == "batches_per_update":
+                        setting += ", over all processes"
                     raise WfstdecError(f"cannot resume {self.path}: it was started with {setting}")
 
     def begin(self, recipe: Recipe) -> None:
@@ -113,7 +116,7 @@ class RunFolder:
             print(json.dumps({"event": event, **values}), file=stream)
 
     def events(self) -> list[dict[str, Any]]:
-        """The log, without what a later start superseded, or a last line that was cut off."""
+        """Reads the log, without what a later start superseded, or a last line that was cut off."""
         events: list[dict[str, Any]] = []
         for line in read_lines(self._log) if self._log.exists() else ():
             try:
@@ -121,12 +124,12 @@ class RunFolder:
             except json.JSONDecodeError:
                 continue
             if event["event"] == "start":
-                events = [each for each in events if each["update"] <= event["update"]]
+                events = [older for older in events if older["update"] <= event["update"]]
             events.append(event)
         return events
 
     def has_finished(self, recipe: Recipe) -> bool:
-        """Whether it holds the model of this very recipe, trained to its end."""
+        """Says whether it holds the model of this very recipe, trained to its end."""
         events = self.events()
         if not events or events[-1]["event"] != "end" or self._started_with() != recipe:
             return False
@@ -137,7 +140,7 @@ class RunFolder:
         return Recipe.checked(read_json(self._recipe), self._recipe)
 
     def checkpoints(self) -> list[Path]:
-        """Oldest first. Each is a whole model folder."""
+        """Lists them, oldest first. Each is a whole model folder."""
         found = self._numbered_folders()
         return [path for path in found[:-1] if not (path / _PROVISIONAL).exists()] + found[-1:]
 

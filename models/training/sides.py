@@ -76,7 +76,7 @@ class ParallelFiles:
             return map(_of_tree, read_lines(path))
         if side.format == "conllu":
             sentences = map(_checked, read_sentences(path, "conllu"))
-            return (sentence and _of_conllu(sentence, side, path) for sentence in sentences)
+            return (_of_conllu(parse, side, path) if parse else None for parse in sentences)
         if side.format == "columns":
             return (_of_columns(record, side, path) for record in records(path, "columns"))
         return (Target([word.text for word in words_of(line)]) for line in read_lines(path))

@@ -5,6 +5,7 @@ import math
 import sys
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import sacrebleu
 import torch
 from tqdm import tqdm
 
-from wfstdec.core.processes import ALONE, Team
+from wfstdec.core.processes import SINGLE_PROCESS, Team
 from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import TranslationModel
 from wfstdec.models.recipe import Recipe
@@ -33,6 +34,16 @@ Translate = Callable[[TranslationModel, Sequence[str | Sentence]], list[str]]
 _LOG_EVERY = 50
 
 
+@dataclass
+class _Interval:
+    """The updates since the last line of the log."""
+
+    losses: list[float] = field(default_factory=list)
+    tokens: int = 0
+    start: float = field(default_factory=time.monotonic)
+    cpu_start: float = field(default_factory=time.process_time)
+
+
 class Trainer:
     """Prepares a run, new or resumed. `train` carries it out.
 
@@ -48,29 +59,19 @@ class Trainer:
         translate: Translate,
         device: torch.device,
         resume: bool = False,
-        team: Team = ALONE,
+        team: Team = SINGLE_PROCESS,
     ) -> None:
         delay = {"batches_per_update": recipe.training.batches_per_update * team.size}
-        self._settings, self._team = recipe.training.model_copy(update=delay), team
+        self._settings = recipe.training.model_copy(update=delay)
+        self._team = team
         recipe = recipe.model_copy(update={"training": self._settings})
         self._translate = translate
         self._device = device
         self._run = RunFolder(out)
-        team.led(lambda: self._run.check_usable(recipe, resume))
-        team.led(lambda: check_alignment(recipe, data))
+        team.on_leader(lambda: self._run.check_usable(recipe, resume))
+        team.on_leader(lambda: check_alignment(recipe, data))
 
-        torch.manual_seed(self._settings.seed)
-        if saved := team.led(self._run.checkpoints):
-            self._model = TranslationModel.load(saved[-1])
-        else:
-            self._model = TranslationModel(*team.led(lambda: model_parts(recipe, data)))
-        self._optimiser = Optimiser(self._model.network.to(device), self._settings, device)
-        self._optimiser.share_with(team)
-        self._progress = Progress()
-        if saved:
-            state, self._progress = self._run.last_state()
-            self._optimiser.restore(state)
-
+        self._load_or_create(recipe, data)
         train = encode_corpus(self._model, recipe, data, "train")
         dev = encode_corpus(self._model, recipe, data, "dev")
         self._checksum = train.checksum()
@@ -79,23 +80,42 @@ class Trainer:
                 f"cannot resume {out}: {data / recipe.source.train} and "
                 f"{data / recipe.target.train} are not the pairs that it was started with"
             )
-        settings, start_token = self._settings, self._model.target.vocabulary.eos
-        batching = settings.batch_tokens, start_token, device, settings.batch_sentences
-        self._train, self._dev = Batches(train, *batching), Batches(dev, *batching)
-        self._updates, self._checkpoint_every = settings.schedule_in_updates(len(self._train))
-        files = ParallelFiles(recipe, data, "dev")
-        self._dev_text = [
-            (source, target.text())
-            for source, target in zip(files.sources(), files.targets(), strict=True)
-            if source is not None and target and target.words
-        ]
+        self._train = self._batches(train)
+        self._dev = self._batches(dev)
+        self._updates, self._checkpoint_every = self._settings.schedule_in_updates(len(self._train))
+        self._dev_text = _text_pairs(ParallelFiles(recipe, data, "dev"))
 
         # No process may still be reading a checkpoint when the leader replaces it.
         team.sum(0)
-        team.led(lambda: self._begin(recipe, train, dev))
+        team.on_leader(lambda: self._begin(recipe, train, dev))
+
+    def _load_or_create(self, recipe: Recipe, data: Path) -> None:
+        """Sets the model, the optimiser and the progress, from the last checkpoint if any."""
+        team = self._team
+        torch.manual_seed(self._settings.seed)
+        checkpoints = team.on_leader(self._run.checkpoints)
+        if checkpoints:
+            self._model = TranslationModel.load(checkpoints[-1])
+        else:
+            self._model = TranslationModel(*team.on_leader(lambda: model_parts(recipe, data)))
+        network = self._model.network.to(self._device)
+        self._optimiser = Optimiser(network, self._settings, self._device)
+        self._optimiser.share_with(team)
+        self._progress = Progress()
+        if checkpoints:
+            state, self._progress = self._run.last_state()
+            self._optimiser.restore(state)
+
+    def _batches(self, corpus: Corpus) -> Batches:
+        settings = self._settings
+        start_token = self._model.target.vocabulary.eos
+        return Batches(
+            corpus, settings.batch_tokens, start_token, self._device, settings.batch_sentences
+        )
 
     def _begin(self, recipe: Recipe, train: Corpus, dev: Corpus) -> None:
-        parameters, device = sum(p.numel() for p in self._model.network.parameters()), self._device
+        parameters = sum(p.numel() for p in self._model.network.parameters())
+        device = self._device
         self._run.begin(recipe)
         self._run.log(
             "start",
@@ -125,9 +145,8 @@ class Trainer:
         done = self._progress.update
         last = max(done, max_updates or self._updates)
         batches = self._train.endless(settings.seed, done * settings.batches_per_update)
-        losses: list[float] = []
-        tokens, since, cpu_since = 0, time.monotonic(), time.process_time()
-        is_hidden = None if team.leads else True
+        interval = _Interval()
+        is_hidden = None if team.is_leader else True
         with tqdm(total=last, initial=done, unit="update", disable=is_hidden) as bar:
             for update in range(done + 1, last + 1):
                 if self._out_of_patience():
@@ -135,25 +154,29 @@ class Trainer:
                 rate = learning_rate(settings, update, max(last, self._updates))
                 delayed = list(itertools.islice(batches, settings.batches_per_update))
                 count = sum(map(self._train.tokens, delayed))
-                losses.append(self._update(update, delayed, rate, count))
-                tokens += count
-                bar.set_postfix(loss=f"{losses[-1] * team.size:.3f}", refresh=False)
+                loss = self._update(update, delayed, rate, count)
+                interval.losses.append(loss)
+                interval.tokens += count
+                bar.set_postfix(loss=f"{loss * team.size:.3f}", refresh=False)
                 bar.update()
                 at_checkpoint = update % self._checkpoint_every == 0 or update == last
                 if at_checkpoint or update % _LOG_EVERY == 0:
-                    values = {
-                        "passes": round(update * settings.batches_per_update / len(self._train), 3),
-                        "loss": team.sum(sum(losses)) / len(losses),
-                        "learning_rate": rate,
-                        "tokens_per_second": round(tokens / (time.monotonic() - since)),
-                        "cpu_seconds": round(team.sum(time.process_time() - cpu_since), 2),
-                    }
-                    team.led(partial(self._run.log, "update", update=update, **values))
+                    self._log_updates(update, rate, interval)
                     if at_checkpoint:
-                        self._progress = team.led(partial(self._checkpoint, update))
-                    losses, tokens = [], 0
-                    since, cpu_since = time.monotonic(), time.process_time()
-        team.led(partial(self._finish, last))
+                        self._progress = team.on_leader(partial(self._checkpoint, update))
+                    interval = _Interval()
+        team.on_leader(partial(self._finish, last))
+
+    def _log_updates(self, update: int, rate: float, interval: _Interval) -> None:
+        team = self._team
+        values = {
+            "passes": round(update * self._settings.batches_per_update / len(self._train), 3),
+            "loss": team.sum(sum(interval.losses)) / len(interval.losses),
+            "learning_rate": rate,
+            "tokens_per_second": round(interval.tokens / (time.monotonic() - interval.start)),
+            "cpu_seconds": round(team.sum(time.process_time() - interval.cpu_start), 2),
+        }
+        team.on_leader(partial(self._run.log, "update", update=update, **values))
 
     def _update(
         self, update: int, delayed: Sequence[np.ndarray], rate: float, tokens: int
@@ -163,8 +186,8 @@ class Trainer:
             # Each process has its own dropout, which a resumed run can draw again.
             seeds = np.random.SeedSequence([self._settings.seed, update, team.rank])
             torch.manual_seed(int(seeds.generate_state(1)[0]))
-        own = [self._train.batch(rows) for rows in delayed[team.rank :: team.size]]
-        return _finite(self._optimiser.update(own, rate, tokens), update)
+        batches = [self._train.batch(rows) for rows in delayed[team.rank :: team.size]]
+        return _finite(self._optimiser.update(batches, rate, tokens), update)
 
     def _out_of_patience(self) -> bool:
         return 0 < self._settings.patience <= self._progress.checkpoints_since_best
@@ -221,6 +244,14 @@ class Trainer:
         )
         mean = f"the mean of {len(averaged)} checkpoint(s)"
         _say(f"wrote {self._run.path}, {mean}: dev BLEU {bleu:.1f}")
+
+
+def _text_pairs(files: ParallelFiles) -> list[tuple[str | Sentence, str]]:
+    return [
+        (source, target.text())
+        for source, target in zip(files.sources(), files.targets(), strict=True)
+        if source is not None and target and target.words
+    ]
 
 
 def _finite(loss: float, update: int) -> float:

@@ -16,7 +16,7 @@ from wfstdec.core.ensemble import EnsembleScorer, InnerItems
 from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.core.results import PredictorScore
 from wfstdec.core.shortcuts import InnerSearch
-from wfstdec.core.tensors import raise_rows, where
+from wfstdec.core.tensors import update_row_maxima, where
 from wfstdec.predictors.bridge.closures import Closures, PathSets
 from wfstdec.predictors.bridge.runs import Competition, Insertions, RunSearch
 
@@ -60,7 +60,7 @@ class InsertionScorer(InnerSearch, Capturable):
         totals = self._inner.score(histories[owner, column], tokens)
         totals += scores[owner, column, None]
         best_next = totals.new_full((len(states), totals.shape[1]), FORBIDDEN)
-        raise_rows(best_next, owner, totals)
+        update_row_maxima(best_next, owner, totals)
         if candidates is None:
             return self._token_scores(states, best_next)
         return best_next + self._insertions.arc_scores[candidates] - self._best_scores(states)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from wfstdec.core.capture import Capturable, Run
 from wfstdec.core.protocol import FORBIDDEN, Scorer
-from wfstdec.core.tensors import raise_rows, where
+from wfstdec.core.tensors import update_row_maxima, where
 from wfstdec.fsts.build.arcs import EPSILON
 from wfstdec.fsts.runtime.arc_table import ArcTable
 from wfstdec.predictors.bridge.closures import Closures
@@ -162,7 +162,7 @@ class RunSearch(Capturable):
         histories = taken.history.flatten()[rows]
         scores = taken.score.flatten()[rows]
         totals = self._inner.score(histories).add_(scores[:, None])
-        raise_rows(best_next, owners, totals)
+        update_row_maxima(best_next, owners, totals)
 
         # Add the paths to their closures. A path's rank counts the earlier ones of its owner.
         is_earlier = (taken.owner[:, :, None] == taken.owner[:, None]).tril(-1)

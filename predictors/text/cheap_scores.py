@@ -16,9 +16,9 @@ import numpy as np
 from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.fsts.io.arrays import Array
 from wfstdec.fsts.runtime.automata.base import Automaton, Node
-from wfstdec.predictors.text.places import TokenList, allowed, is_open
 from wfstdec.predictors.text.positions import Position
 from wfstdec.predictors.text.stand_ins import Tokens
+from wfstdec.predictors.text.token_lists import TokenList, allowed, is_open
 from wfstdec.predictors.text.token_tries import Trie
 
 
@@ -80,7 +80,7 @@ class CheapScorer:
 
     def _scores_entry_only(self, automaton: Automaton) -> bool:
         scores_within_token = self._tokens.most_word_ends and any(automaton.space_range)
-        return automaton.is_flat and not scores_within_token
+        return automaton.scores_only_word_ends and not scores_within_token
 
     def _must_list(self, node: Node, trie: Trie) -> bool:
         if node.automaton in self._always_listed:

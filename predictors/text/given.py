@@ -8,7 +8,7 @@ from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.lexicons import sentences
 from wfstdec.fsts.build.mappings import mapped_text
 from wfstdec.fsts.io.labels import Labels
-from wfstdec.fsts.runtime.automata.acceptor import MAX_LISTED, Acceptor
+from wfstdec.fsts.runtime.automata.acceptor import MAX_LISTED_TEXTS, Acceptor
 from wfstdec.limits import GIVEN_LENGTH
 from wfstdec.predictors.text.source import Automata
 
@@ -24,4 +24,4 @@ def one_of(entries: Iterable[tuple[str, float]], mapping: pynini.Fst | None) -> 
     if mapping is not None:
         fst = mapped_text(fst, labels, mapping)
         labels = Labels("bytes", tidy=True)
-    return [Acceptor(fst, labels, max(MAX_LISTED, len(costs)))]
+    return [Acceptor(fst, labels, max(MAX_LISTED_TEXTS, len(costs)))]

@@ -30,10 +30,10 @@ from wfstdec.fsts.io.arrays import Array
 from wfstdec.fsts.runtime.automata.base import Automaton, Node
 from wfstdec.predictors.text.canonical_splits import CanonicalSplits, Splits
 from wfstdec.predictors.text.cheap_scores import CheapScorer, CheapScores
-from wfstdec.predictors.text.places import TokenList, advancing, allowed, is_open
 from wfstdec.predictors.text.positions import Position, start_position
 from wfstdec.predictors.text.stand_ins import Tokens
 from wfstdec.predictors.text.step_ranges import range_within_token, step_range
+from wfstdec.predictors.text.token_lists import TokenList, advancing, allowed, is_open
 from wfstdec.predictors.text.token_tries import SPACED, Form, Trie
 
 # If a node refuses more than this many tokens of one shortlist, its tokens are listed after all.

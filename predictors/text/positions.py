@@ -67,15 +67,15 @@ class Position:
         # After a token that closes its word, the node is one space further than the text.
         can_end = self.end_score > FORBIDDEN and automaton.prescribes_text
         distance = 0.0 if can_end else automaton.distance(key)
-        if automaton.owes_boundary(key):
+        if automaton.needs_boundary(key):
             distance -= BOUNDARY * (1 - _SHARE_OF_BOUNDARY)
         pending = 0.0 if automaton.is_finite_language else distance
-        owes_boundary = float(0 < distance < 1)
+        needs_boundary = float(0 < distance < 1)
         return (
             distance,
             pending,
             automaton.begun(key),
-            owes_boundary,
+            needs_boundary,
             automaton.remaining(key),
             automaton.to_reward(key),
             automaton.offer(key),
@@ -93,10 +93,10 @@ def start_position(automaton: Automaton, is_paid: bool = False) -> Position:
 
 def within_word(node: Node) -> Position:
     """Returns the position after a token whose word may go on."""
-    position = node.notes.get("within")
+    position = node.cache.get("within")
     if position is None:
         position = Position(((node, 0.0), node.step(SPACE)), node.automaton.final(node.key), node)
-        node.notes["within"] = position
+        node.cache["within"] = position
     return position
 
 
@@ -131,6 +131,6 @@ def after_word(node: Node) -> tuple[Position | None, float]:
 
 def cached(node: Node, name: Hashable, compute: Callable[[], Any]) -> Any:
     """Keeps a result on its node, so that both are freed together."""
-    if name not in node.notes:
-        node.notes[name] = compute()
-    return node.notes[name]
+    if name not in node.cache:
+        node.cache[name] = compute()
+    return node.cache[name]

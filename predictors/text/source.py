@@ -15,7 +15,7 @@ from wfstdec.fsts.runtime.automata.base import Automaton
 from wfstdec.fsts.runtime.cascade import Stage
 from wfstdec.limits import LARGEST_SCORE
 from wfstdec.text.files import naming, read_lines
-from wfstdec.text.spreadsheets import QUOTES_COUNT, seems_quoted
+from wfstdec.text.spreadsheets import QUOTED_LINES_WARNING, seems_quoted
 
 Automata = list[Automaton]
 # Makes a line's automata from its value, as Python gives it, and its source text.
@@ -36,7 +36,7 @@ class TextSource:
     aligned_files: Mapping[str, int] = field(default_factory=dict)  # line counts, by file name
     files: Sequence[Path] = ()  # all that it reads
     # It returns how many of some words it does not know, and how many it reads.
-    unknown_share: Callable[[list[str]], tuple[int, int]] | None = None
+    count_unknown: Callable[[list[str]], tuple[int, int]] | None = None
     # It returns a line on how much the predictor was used, for the end of a job.
     summary: Callable[[], str] | None = None
     # It returns what is left of a source without the text that is copied to the output.
@@ -102,7 +102,7 @@ def aligned(build: Build, path: Path, values: Sequence[Any] | None = None) -> Te
 def _sentences(path: Path) -> list[str]:
     lines = list(read_lines(path))
     if seems_quoted(lines):
-        _log.warning(f"warning: {path} {QUOTES_COUNT}")
+        _log.warning(f"warning: {path} {QUOTED_LINES_WARNING}")
     return lines
 
 

@@ -18,7 +18,7 @@ from wfstdec.core.kernels.walking import Transitions, walk
 from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.fsts.io.arrays import Array
 from wfstdec.fsts.runtime.automata.scanning import BOUNDARY
-from wfstdec.fsts.runtime.byte_table import ByteTable, Notes
+from wfstdec.fsts.runtime.byte_table import ByteTable, StateInfo
 from wfstdec.fsts.runtime.marks import AFTER_SPACE, IN_TEXT, SYMBOLS
 from wfstdec.predictors.text.stand_ins import Tokens
 
@@ -26,9 +26,9 @@ from wfstdec.predictors.text.stand_ins import Tokens
 ANY_TEXT = ByteTable(
     classes=np.zeros(SYMBOLS, np.int16),
     targets=np.zeros((1, 1), np.int32),
-    notes=np.array([Notes(0.0)], np.float32),
+    info=np.array([StateInfo(0.0)], np.float32),
     start=0,
-    ways=(),
+    completions=(),
     may_refuse=False,
 )
 _MAX_SUGGESTIONS = 48
@@ -64,9 +64,11 @@ class TableSet:
         classes = np.stack([table.classes for table in tables])
         arrays = table_of_state, classes, targets, scores
         self._transitions = Transitions(*(_uploaded(array, device) for array in arrays))
-        self.notes = _uploaded(np.concatenate([table.notes for table in tables]), device)
+        self.info = _uploaded(np.concatenate([table.info for table in tables]), device)
 
-        self.rows = GrammarRows(self) if any(table.ways is None for table in tables) else None
+        self.rows = (
+            GrammarRows(self) if any(table.completions is None for table in tables) else None
+        )
         if not self.rows:
             suggested, gains = _suggestions(tables, offsets, tokens, may_glue)
             self.suggested = _uploaded(suggested, device)  # (S, C)
@@ -99,7 +101,7 @@ class GrammarRows:
         # The set holds this object, so keeping the set itself would make a cycle.
         self._spellings = tables.tokens.spellings
         self._transitions = tables._transitions
-        self._notes = tables.notes
+        self._info = tables.info
         self._first_stand_in = tables.tokens.first_stand_in
         self._is_weighted = tables.is_weighted
         self._every_token = torch.arange(len(tables.tokens.vocabulary), device=tables.tokens.device)
@@ -122,10 +124,10 @@ class GrammarRows:
 
     def _add(self, key: int) -> None:
         state, is_after_space = divmod(key, 2)
-        start = upload([[AFTER_SPACE if is_after_space else IN_TEXT, state]], self._notes.device)
+        start = upload([[AFTER_SPACE if is_after_space else IN_TEXT, state]], self._info.device)
         starts = start.expand(len(self._every_token), -1)
         reached, scores = walk(self._spellings, self._transitions, starts, self._every_token)
-        _, distances, _, _, to_reward = self._notes.unbind(1)
+        _, distances, _, _, to_reward = self._info.unbind(1)
         bytes_to_goal = distances + to_reward
         gains = bytes_to_goal[state] - bytes_to_goal.take(reached[:, 1])
         is_refused = gains == FORBIDDEN
@@ -162,12 +164,12 @@ def _suggestions(
     """Returns for each state the tokens that start to finish a phrase, and what each gains."""
     by_state: dict[int, list[tuple[float, int]]] = {}
     for table, offset in zip(tables, offsets, strict=False):
-        for way in table.ways or ():
-            if way.is_glued and not may_glue:
+        for completion in table.completions or ():
+            if completion.is_glued and not may_glue:
                 continue
-            pairs = by_state.setdefault(offset + way.state, [])
-            for token, size in tokens.prefix_tokens(way.text):
-                gain = way.gain * size
+            pairs = by_state.setdefault(offset + completion.state, [])
+            for token, size in tokens.prefix_tokens(completion.text):
+                gain = completion.gain * size
                 # A bare space has no size, and gains a word boundary.
                 pairs.append((gain or BOUNDARY, token))
     rows: list[int] = []

@@ -26,12 +26,12 @@ from wfstdec.core.guide import (
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.tensors import Table
 from wfstdec.fsts.io.arrays import Array
-from wfstdec.fsts.runtime.byte_table import ByteTable, Notes
+from wfstdec.fsts.runtime.byte_table import ByteTable, StateInfo
 from wfstdec.fsts.runtime.marks import AFTER_SPACE
 from wfstdec.predictors.text.stand_ins import Tokens
 from wfstdec.predictors.text.table_set import ANY_TEXT, Rows, TableSet, shared_table_set
 
-_BEGUN = Notes._fields.index("begun")
+_BEGUN = StateInfo._fields.index("begun")
 
 
 class Tabulated(GuidingPredictor):
@@ -111,16 +111,16 @@ class _TabulatedScorer(Guide, Capturable):
 
     def peek(self, states: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
         reached, scores = self._walk(states, tokens)
-        notes = self._notes(reached)
+        info = self._info(reached)
         is_end = tokens == self._eos
-        # These are the first two fields of `Notes`. A dead state's distance is infinite.
-        final, distance = notes[:, :, :2].sum(1).unbind(1)
+        # These are the first two fields of `StateInfo`. A dead state's distance is infinite.
+        final, distance = info[:, :, :2].sum(1).unbind(1)
         scores = (scores + final.where(is_end, 0)).masked_fill_(distance == math.inf, FORBIDDEN)
-        notes.masked_fill_((is_end | (scores == FORBIDDEN))[:, None, None], 0)
-        return scores, _progress(notes, self._totals.rows[states] + scores)
+        info.masked_fill_((is_end | (scores == FORBIDDEN))[:, None, None], 0)
+        return scores, _progress(info, self._totals.rows[states] + scores)
 
     def progress(self, states: Tensor) -> Tensor:
-        return _progress(self._notes(self._states.rows[states]), self._totals.rows[states])
+        return _progress(self._info(self._states.rows[states]), self._totals.rows[states])
 
     def advancing(self, states: Tensor) -> tuple[Tensor, Tensor]:
         if self._tables.rows:
@@ -128,7 +128,7 @@ class _TabulatedScorer(Guide, Capturable):
             return rows.suggested, rows.gains
         current = self._states.rows[states]
         # To get on with one phrase is to give up any other that is further along.
-        begun = self._notes(current)[:, :, _BEGUN : _BEGUN + 1]
+        begun = self._info(current)[:, :, _BEGUN : _BEGUN + 1]
         gains = self._tables.gains[current[:, 1:]] + (begun - begun.amax(1, keepdim=True))
         return self._tables.suggested[current[:, 1:]].flatten(1), gains.flatten(1)
 
@@ -158,8 +158,8 @@ class _TabulatedScorer(Guide, Capturable):
             scores += self._start_scores[states * is_root] * is_root
         return reached, scores
 
-    def _notes(self, states: Tensor) -> Tensor:
-        return self._tables.notes[states[:, 1:]]
+    def _info(self, states: Tensor) -> Tensor:
+        return self._tables.info[states[:, 1:]]
 
     def _grammar_rows(self, states: Tensor) -> Rows:
         """A step asks about one tensor of states several times, and should wait only once."""
@@ -169,15 +169,15 @@ class _TabulatedScorer(Guide, Capturable):
         return self._last_rows[1]
 
 
-def _progress(notes: Tensor, totals: Tensor) -> Tensor:
-    """Sums the (N, A, fields) `Notes` of the automata to their joint progress."""
-    _, distance, begun, owes_boundary, to_reward = notes.unbind(2)
+def _progress(info: Tensor, totals: Tensor) -> Tensor:
+    """Sums the (N, A, fields) `StateInfo` of the automata to their joint progress."""
+    _, distance, begun, needs_boundary, to_reward = info.unbind(2)
     zeros = torch.zeros_like(distance)
     by_automaton = ConstraintProgress(
         distance=distance,
         pending=distance,
         begun=begun,
-        owes_boundary=owes_boundary,
+        needs_boundary=needs_boundary,
         remaining=zeros,
         to_reward=to_reward,
         offer=zeros,

@@ -16,7 +16,7 @@ import toy
 
 from wfstdec import Decoder, WfstdecError
 from wfstdec.commands.jobs.journal import Journal
-from wfstdec.decoding.solver import Solver
+from wfstdec.decoding.batch_search import BatchSearcher
 
 pytestmark = pytest.mark.slow
 
@@ -40,7 +40,7 @@ def command(toy_model):
 
 def stopping_after(monkeypatch, batches):
     """Makes the search fail for good after some batches. Gives the ids of the lines searched."""
-    solve = Solver.solve
+    solve = BatchSearcher.solve
     searched = []
 
     def failing(self, tasks, constraints):
@@ -49,7 +49,7 @@ def stopping_after(monkeypatch, batches):
         searched.append([task.source.line for task in tasks])
         return solve(self, tasks, constraints)
 
-    monkeypatch.setattr(Solver, "solve", failing)
+    monkeypatch.setattr(BatchSearcher, "solve", failing)
     return searched
 
 
@@ -70,7 +70,7 @@ def test_a_huge_line_is_refused_before_it_is_tokenised(run, command):
 
 def test_memory_halves_a_batch_and_a_fault_fails_only_its_line(toy_model, toy_lines, monkeypatch):
     decoder = Decoder(toy_model("plain"))
-    solve = Solver.solve
+    solve = BatchSearcher.solve
     wanted = [result.text for result in decoder.decode(toy_lines)]
 
     def fragile(self, tasks, constraints):
@@ -79,7 +79,7 @@ def test_memory_halves_a_batch_and_a_fault_fails_only_its_line(toy_model, toy_li
             torch.empty(2**60)
         return [1 / 0] if 0 in numbers else solve(self, tasks, constraints)
 
-    monkeypatch.setattr(Solver, "solve", fragile)
+    monkeypatch.setattr(BatchSearcher, "solve", fragile)
     results = decoder.decode(toy_lines)
     assert [result.text for result in results] == ["", *wanted[1:5], "", *wanted[6:]]
     assert results[0].error.startswith("ZeroDivisionError")

@@ -13,7 +13,7 @@ from kernel_cases import (
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from wfstdec.core.kernels.attention import BlockTable, attention
-from wfstdec.core.kernels.logits import quick_top, reduce_rows
+from wfstdec.core.kernels.logits import block_top_k, reduce_rows
 
 
 @pytest.fixture(params=["compiled", "portable"])
@@ -41,7 +41,7 @@ def test_the_quick_top_is_that_of_topk(tokens, masked):
     pytest.importorskip("numba")
     values, masks, mask_ids = logits_case(tokens, torch.float32, masked)
     maxima, _ = reduce_rows(values, masks, mask_ids, normalise=False)
-    best, chosen = quick_top(values, masks, mask_ids, maxima, 5)
+    best, chosen = block_top_k(values, masks, mask_ids, maxima, 5)
     allowed = values.masked_fill(masks[mask_ids], -torch.inf) if masked else values
     assert torch.equal(best, allowed.topk(5).values)
     assert torch.equal(allowed.gather(1, chosen)[best.isfinite()], best[best.isfinite()])

@@ -35,10 +35,10 @@ def commands(text):
     return [shlex.split(line, comments=True) for line in found]
 
 
-def shell(command, folder):
+def shell(command, folder, stdin=""):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     keys = {"cwd": folder, "env": os.environ | {"PATH": path}, "capture_output": True, "text": True}
-    result = subprocess.run(command, shell=True, **keys)
+    result = subprocess.run(command, shell=True, input=stdin, **keys)
     assert result.returncode == 0, result.stderr
     return result.stdout
 
@@ -49,13 +49,33 @@ def test_python_examples_run(block, tmp_path, monkeypatch):
     exec(block, {"__name__": "example"})
 
 
-@pytest.mark.parametrize("block", blocks("console"))
-def test_commands_print_what_is_shown(block, tmp_path):
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    for step in re.split(r"^\$ ", block, flags=re.MULTILINE)[1:]:
+def typed(command, run):
+    """Runs a pipeline. Its plain `wfstdec` commands run in this process, which saves the imports."""
+    command, output = command.replace("\\\n", ""), ""
+    for stage in re.findall(r"""(?:'[^']*'|"[^"]*"|[^|])+""", command):
+        unquoted = re.sub(r"""'[^']*'|"[^"$]*\"""", "", stage)
+        if stage.split()[0] == "wfstdec" and not re.search(r"[<>$*;&]", unquoted):
+            output = run(*shlex.split(stage, comments=True)[1:], stdin=output).stdout
+        else:
+            output = shell(stage, Path.cwd(), output)
+    return output
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```console" in page.read_text()], ids=lambda page: page.stem
+)
+def test_commands_print_what_is_shown(page, run, tmp_path, monkeypatch):
+    """A page's commands share a folder. `$ cat FILE` makes the file, if the page has not yet."""
+    monkeypatch.chdir(tmp_path)
+    Path("examples").symlink_to(ROOT / "examples")
+    script = "".join(re.findall("```console\n(.*?)```", page.read_text(), re.DOTALL))
+    for step in re.split(r"^\$ ", script, flags=re.MULTILINE)[1:]:
         command, shown = re.split(r"(?<!\\)\n", step, maxsplit=1)
-        if shown:
-            assert shell(command, tmp_path) == shown
+        listed = re.fullmatch(r"cat ([\w.-]+)", command)
+        if listed and not Path(listed[1]).exists():
+            Path(listed[1]).write_text(shown)
+        else:
+            assert typed(command, run) == shown, command
 
 
 def test_every_command_has_real_flags():

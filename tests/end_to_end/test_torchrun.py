@@ -15,12 +15,12 @@ SCORE = re.compile(r"-?\d+\.\d+")
 KILLER = """
 import os, signal
 from pathlib import Path
-from wfstdec.decoding.solver import Solver
+from wfstdec.decoding.batch_search import BatchSearcher
 from wfstdec.predictors.kinds import trained_model
 from wfstdec.predictors.nmt import Nmt
 
 def load(folder):
-    def solve(self, tasks, constraints, solve=Solver.solve, calls=[]):
+    def solve(self, tasks, constraints, solve=BatchSearcher.solve, calls=[]):
         rank, attempt = map(os.environ.get, ("RANK", "TORCHELASTIC_RESTART_COUNT"))
         if (rank, attempt, len(calls)) == ("1", "0", 3):
             os.kill(os.getpid(), signal.SIGKILL)
@@ -29,7 +29,7 @@ def load(folder):
             print(*(task.source.line for task in tasks), file=log)
         return solve(self, tasks, constraints)
 
-    Solver.solve = solve
+    BatchSearcher.solve = solve
     return Nmt(trained_model(folder))
 """
 
@@ -37,7 +37,7 @@ def load(folder):
 NODE_KILLER = """
 import os, signal, time
 from pathlib import Path
-from wfstdec.decoding.solver import Solver
+from wfstdec.decoding.batch_search import BatchSearcher
 from wfstdec.predictors.kinds import trained_model
 from wfstdec.predictors.nmt import Nmt
 
@@ -48,7 +48,7 @@ def load(folder):
     with killed.with_name("counts").open("a") as counts:
         print(os.environ["TORCHELASTIC_RESTART_COUNT"], file=counts)
 
-    def solve(self, tasks, constraints, solve=Solver.solve, calls=[]):
+    def solve(self, tasks, constraints, solve=BatchSearcher.solve, calls=[]):
         calls.append(tasks)
         if is_first and len(calls) == 3:
             if rank == "0":
@@ -59,7 +59,7 @@ def load(folder):
             os.kill(os.getpid(), signal.SIGKILL)
         return solve(self, tasks, constraints)
 
-    Solver.solve = solve
+    BatchSearcher.solve = solve
     return Nmt(trained_model(folder))
 """
 

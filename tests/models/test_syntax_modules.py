@@ -9,7 +9,6 @@ import torch
 from wfstdec import Sentence
 from wfstdec.models.folder import ModelConfig, TranslationModel
 from wfstdec.models.networks.sources import EncodedSource, PaddedSources
-from wfstdec.models.networks.syntax.attentive import log_attention, parent_loss
 from wfstdec.models.networks.syntax.coverage import Coverage
 from wfstdec.models.networks.syntax.features import (
     FIRST_VALUE,
@@ -21,6 +20,7 @@ from wfstdec.models.networks.syntax.features import (
 from wfstdec.models.networks.syntax.parsing import AttentionParser, best_tree
 from wfstdec.models.networks.syntax.settings import Syntax
 from wfstdec.models.networks.syntax.source import SourceSyntax
+from wfstdec.models.networks.syntax.transformer import log_attention, parent_loss
 from wfstdec.models.networks.transformer import SelfAttention
 from wfstdec.models.recipe import Preprocessing, TransformerShape
 from wfstdec.syntax.trees import Tree

@@ -11,11 +11,11 @@ from torch.nn.utils.rnn import pad_sequence
 from wfstdec import Sentence
 from wfstdec.models.networks.rnn import Rnn
 from wfstdec.models.networks.sources import EncodedSource, PaddedSources
-from wfstdec.models.networks.syntax.attentive import SyntaxTransformer, log_attention, parent_loss
 from wfstdec.models.networks.syntax.features import Features
 from wfstdec.models.networks.syntax.recurrent import SyntaxRnn
 from wfstdec.models.networks.syntax.settings import Syntax
 from wfstdec.models.networks.syntax.tags import END, TAGS
+from wfstdec.models.networks.syntax.transformer import SyntaxTransformer, log_attention, parent_loss
 from wfstdec.models.recipe import RnnShape, TransformerShape
 from wfstdec.models.training.batches import Batch
 from wfstdec.syntax.trees import parse_tree

@@ -11,6 +11,7 @@ from oracles import liking, random_model, sequences, text_tokens
 from wfstdec import Decoder, Vocabulary, WfstdecError
 from wfstdec.fsts.runtime.automata.markup import Copy
 from wfstdec.fsts.runtime.automata.phrases import Ban, Prefix, Term
+from wfstdec.fsts.runtime.byte_table import ByteTable
 from wfstdec.text.markup import MARKUP
 from wfstdec.text.vocabulary import BYTES
 
@@ -120,12 +121,20 @@ def test_constraints_that_already_hold_change_nothing(toy_model, toy_lines):
     assert texts(decoder, toy_lines, **nothing) == free
 
 
-def test_ten_terms_build_few_states():
-    terms = [f"{letter}{letter}" for letter in LETTERS[:10]]
-    decoder = Decoder(liking(READER, STORY), lattice=True)
-    (result,) = decoder.decode(["x"], terms=[terms])
+def test_ten_terms_build_few_states(monkeypatch):
+    """One automaton for them all would need a state for each subset of the terms."""
+    terms = [f"{letter}{letter}q" for letter in LETTERS[:10]]
+    sizes, build = [], ByteTable.__init__
+
+    def counting(table, *parts, **named):
+        build(table, *parts, **named)
+        sizes.append(len(table.targets))
+
+    monkeypatch.setattr(ByteTable, "__init__", counting)
+    (result,) = Decoder(liking(READER, STORY)).decode(["x"], terms=[terms])
     assert all(holds(result.text, term) for term in terms)
-    assert result.lattice.num_states() < 2**9
+    assert len(sizes) >= len(terms)
+    assert sum(sizes) < 2**9
 
 
 @pytest.mark.parametrize(

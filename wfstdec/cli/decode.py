@@ -235,9 +235,11 @@ def _end(failures: int) -> None:
 
 
 def job_of(config: Path | None, values: dict[str, Any]) -> "Job":
+    """Reads the config, and overrides it with the flags that were typed."""
     from wfstdec.options import Job
 
-    context, assignments = click.get_current_context(), values.pop("assignments")
+    context = click.get_current_context()
+    assignments = values.pop("assignments")
     given = {
         key.removesuffix("_path"): value
         for key, value in values.items()

@@ -67,7 +67,7 @@ def train(
     backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"
     with joined(backend) as team, ExitStack() as locks:
         resume = resume or team.is_restarted
-        team.led(lambda: locks.enter_context(RunFolder(out).held()))
+        team.on_leader(lambda: locks.enter_context(RunFolder(out).held()))
         Trainer(recipe, data, out, translate_greedily, chosen, resume, team).train(max_updates)
 
 

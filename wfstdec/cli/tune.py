@@ -67,7 +67,7 @@ def tune(
 
     if not references:
         raise click.UsageError("Missing option '-r' / '--reference'.")
-    own = {key: values.pop(key) for key in TuningOptions.model_fields}
-    options = TuningOptions.checked(own, "options")
+    tuning = {key: values.pop(key) for key in TuningOptions.model_fields}
+    options = TuningOptions.checked(tuning, "options")
     if tune_files(job_of(config, values), config, references, output_path, options):
         raise SystemExit(SOME_LINES_FAILED)

@@ -12,7 +12,7 @@ from sacrebleu.significance import PairedTest
 from wfstdec.commands.metrics import Measure, WantedTerms, measure_of
 from wfstdec.errors import WfstdecError
 from wfstdec.text.files import display_name, read_lines, require_equal_lengths
-from wfstdec.text.spreadsheets import QUOTES_COUNT, seems_quoted
+from wfstdec.text.spreadsheets import QUOTED_LINES_WARNING, seems_quoted
 
 
 @dataclass(frozen=True)
@@ -148,7 +148,7 @@ def _quoting_warnings(texts: dict[Path | None, list[str]]) -> Iterator[str]:
     if len(quoted) == len(texts):
         return
     for path in quoted:
-        yield f"{display_name(path)} {QUOTES_COUNT}"
+        yield f"{display_name(path)} {QUOTED_LINES_WARNING}"
 
 
 def _system_warnings(systems: list[tuple[str, list[str]]], is_tokenising: bool) -> Iterator[str]:

@@ -53,7 +53,7 @@ class Capturable:
             return torch.arange(len(is_live), device=is_live.device)
         return is_live.nonzero().squeeze(1)
 
-    def may_have(self, mask: Tensor) -> bool:
+    def may_have_any(self, mask: Tensor) -> bool:
         """Whether any of the mask may be set. With fixed shapes it says yes, to avoid a wait."""
         return self.is_fixed or bool(mask.any())
 

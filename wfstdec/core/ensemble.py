@@ -41,7 +41,7 @@ class Member:
         return min(ends), max(ends)
 
     @property
-    def highest_costly(self) -> float:
+    def costly_upper_bound(self) -> float:
         """An upper bound on what this member adds to `EnsembleScorer.costly_scores`."""
         if isinstance(self.predictor, GuidingPredictor):
             return self.predictor.highest_remainder
@@ -77,7 +77,7 @@ class Ensemble(Predictor):
         )
         costly_members = [member for member in members if member.predictor.costly]
         self.costly = bool(costly_members)
-        self.highest_costly_step = sum(member.highest_costly for member in costly_members)
+        self.costly_step_upper_bound = sum(member.costly_upper_bound for member in costly_members)
         self.weightings = [_Weighting(member, device) for member in members]
 
     def start(self, sources: Sequence[Source]) -> "EnsembleScorer":
@@ -224,7 +224,7 @@ class EnsembleScorer(Scorer, Capturable):
         scorers_and_states = self.member_states(states)
         order = self._costly_order(with_guides)
         upper_bounds = upper_bounds or {}
-        bounds = [upper_bounds.get(index, members[index].highest_costly) for index in order]
+        bounds = [upper_bounds.get(index, members[index].costly_upper_bound) for index in order]
         total = torch.zeros_like(floors)
         for turn, index in enumerate(order):
             member = members[index]
@@ -246,8 +246,6 @@ class EnsembleScorer(Scorer, Capturable):
     def member_states(self, states: Tensor) -> list[tuple[Scorer, Tensor]]:
         """Pairs each member's scorer with its states at these nodes."""
         return list(zip(self._scorers, self._tree.member_states(states), strict=True))
-
-    _each = member_states  # SGNMT's `CombinedScorer` calls it by this name.
 
     def retain(self, states: Tensor) -> None:
         for scorer, member_states in self.member_states(states):

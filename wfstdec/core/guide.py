@@ -31,7 +31,7 @@ class ConstraintProgress(NamedTuple):
     distance: Tensor  # the bytes to a legal end
     pending: Tensor  # the part of the distance that could be put off: a term's, not a lattice's
     begun: Tensor  # the bytes of the phrase under way, which the two above count as done
-    owes_boundary: Tensor  # above 0 if a phrase is written, and its last word has still to end
+    needs_boundary: Tensor  # above 0 if a phrase is written, and its last word has still to end
     remaining: Tensor  # in a lattice, the most bytes that are left to write
     to_reward: Tensor  # how many more bytes the best-scoring end takes than the nearest
     offer: Tensor  # in nats: what the phrase under way is expected to earn, or the word to cost

@@ -44,15 +44,15 @@ class Team:
     is_restarted: bool = False
 
     @property
-    def leads(self) -> bool:
+    def is_leader(self) -> bool:
         return self.rank == 0
 
-    def led(self, work: Callable[[], Value]) -> Value:
+    def on_leader(self, work: Callable[[], Value]) -> Value:
         """Runs `work` on the leader alone. Every process returns its result or raises its error."""
         if self.size == 1:
             return work()
         outcome: list[Any] = [None, None]
-        if self.leads:
+        if self.is_leader:
             try:
                 outcome = [work(), None]
             except (WfstdecError, OSError) as error:
@@ -72,7 +72,7 @@ class Team:
         return total.item()
 
 
-ALONE = Team()
+SINGLE_PROCESS = Team()
 
 
 @contextmanager

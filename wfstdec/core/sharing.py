@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 Value = TypeVar("Value")
 
 
-class Shared:
+class LoadCache:
     """A decoder has one such cache, and shares it with the decoders that `replace` returns."""
 
     def __init__(self) -> None:

@@ -88,7 +88,7 @@ def spans(starts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     return owners, torch.arange(len(owners), device=starts.device) + shifts[owners]
 
 
-def places_in_groups(sorted_groups: Tensor) -> Tensor:
+def ranks_in_groups(sorted_groups: Tensor) -> Tensor:
     """Counts from 0 within each run of equal values: [4, 4, 7, 7, 7] gives [0, 1, 0, 1, 2]."""
     firsts = torch.searchsorted(sorted_groups, sorted_groups)
     return torch.arange(len(firsts), device=firsts.device) - firsts
@@ -98,7 +98,7 @@ def best_in_groups(groups: Tensor, scores: Tensor, count: int) -> Tensor:
     """The indices of each group's `count` best rows, by group and then best first."""
     by_score = scores.argsort(descending=True, stable=True)
     sorted_groups, order = groups[by_score].sort(stable=True)
-    return by_score[order[places_in_groups(sorted_groups) < count]]
+    return by_score[order[ranks_in_groups(sorted_groups) < count]]
 
 
 def best_of_equals(columns: Sequence[Tensor], scores: Tensor) -> Tensor:
@@ -118,6 +118,6 @@ def group_maxima(groups: Tensor, scores: Tensor, size: int) -> Tensor:
     return scores.new_full((size,), -torch.inf).scatter_reduce_(0, groups, scores, "amax")
 
 
-def raise_rows(maxima: Tensor, groups: Tensor, rows: Tensor) -> None:
+def update_row_maxima(maxima: Tensor, groups: Tensor, rows: Tensor) -> None:
     """Raises each group's row of `maxima` to the largest of that group's rows, in place."""
     maxima.scatter_reduce_(0, groups[:, None].expand_as(rows), rows, "amax")

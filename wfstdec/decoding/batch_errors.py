@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from wfstdec.core.devices import is_out_of_memory
 from wfstdec.core.results import Result
-from wfstdec.decoding.tasks import Task
+from wfstdec.decoding.input_lines import Task
 from wfstdec.errors import WfstdecError
 
 # About this many other lines are tried, to tell a bad line from a bad predictor.

@@ -12,12 +12,12 @@ from wfstdec.decoding import guiding
 from wfstdec.decoding.constraints import Constraints
 from wfstdec.decoding.diagnosis import NO_OUTPUT
 from wfstdec.decoding.guiding import Constrained, Kind
+from wfstdec.decoding.input_lines import BatchLine
 from wfstdec.decoding.retries import MAX_OUTER_WIDENING, with_wider_beams
 from wfstdec.decoding.scheduling import chunks
 from wfstdec.decoding.search_setup import SearchSetup
-from wfstdec.decoding.tasks import Problem
 from wfstdec.fsts.build.explored import Step, explored_lattice
-from wfstdec.search.beam import BeamSearch, Visits
+from wfstdec.search.beam import BeamSearch, LiveHypotheses
 from wfstdec.search.constrained import ConstrainedPolicy
 from wfstdec.search.endings import Finished
 from wfstdec.search.plain import PlainPolicy
@@ -28,7 +28,7 @@ from wfstdec.search.push_forward import EXTRA_SLOTS, PushForwardPolicy
 _MAX_BEAM_FOR_NBEST = 32
 
 # It is called when a search ends, with its scorer, each step's beams, and what finished.
-Observer = Callable[[EnsembleScorer, list[Visits], list[list[Finished]]], None]
+Observer = Callable[[EnsembleScorer, list[LiveHypotheses], list[list[Finished]]], None]
 
 
 class BeamDecoder:
@@ -41,7 +41,7 @@ class BeamDecoder:
         self._observer = observer
         self._records_steps = setup.options.lattice or observer is not None
 
-    def decode(self, lines: list[Problem]) -> dict[int, Result]:
+    def decode(self, lines: list[BatchLine]) -> dict[int, Result]:
         """Returns the results by line number.
 
         If a line's constraints allow only a few texts, those are scored one by one, and the
@@ -64,7 +64,7 @@ class BeamDecoder:
             results[number] = replace(searched, error=None, hypotheses=hypotheses)
         return results
 
-    def _search(self, lines: list[Problem], widening: int) -> list[Result]:
+    def _search(self, lines: list[BatchLine], widening: int) -> list[Result]:
         """Searches the lines of each kind together, at the width which that kind needs."""
         options = self._options
         results = []
@@ -82,7 +82,7 @@ class BeamDecoder:
         return results
 
     def _run_beam_search(
-        self, lines: list[Problem], kind: Kind, width: int, widening: int
+        self, lines: list[BatchLine], kind: Kind, width: int, widening: int
     ) -> list[Result]:
         setup = self._setup
         options = self._options
@@ -91,7 +91,7 @@ class BeamDecoder:
         sources = [line.source for line in lines]
         scorer = space.ensemble.start(sources)
         policy = self._policy(scorer, space, lines, kind, width, is_retry=widening > 1)
-        visits: list[Visits] = []
+        visits: list[LiveHypotheses] = []
         search = BeamSearch(policy, sources, visits if self._records_steps else None)
 
         # Constraints have other tables in each batch, so a graph would seldom be replayed.
@@ -116,7 +116,7 @@ class BeamDecoder:
         self,
         scorer: EnsembleScorer,
         space: Constrained,
-        lines: list[Problem],
+        lines: list[BatchLine],
         kind: Kind,
         width: int,
         is_retry: bool,
@@ -129,7 +129,7 @@ class BeamDecoder:
         policy_class = PushForwardPolicy if kind.is_lattice else ConstrainedPolicy
         policy = policy_class(scorer, settings, is_constrained, space.usable)
         if isinstance(policy, ConstrainedPolicy):
-            policy.always_hurries = is_retry
+            policy.always_forces_finish = is_retry
         return policy
 
     def _stop_rule(self, kind: Kind) -> StopRule:
@@ -140,7 +140,7 @@ class BeamDecoder:
 
 
 def _lattices(
-    scorer: EnsembleScorer, visits: list[Visits], finished: list[list[Finished]]
+    scorer: EnsembleScorer, visits: list[LiveHypotheses], finished: list[list[Finished]]
 ) -> list[pynini.Fst]:
     """Returns, for each sentence, an FST of all the hypotheses that were ever in its beam."""
     steps_by_sentence: list[list[Step]] = [[] for _ in finished]

@@ -10,15 +10,15 @@ from typing import Any, Self, get_args
 import pynini
 
 from wfstdec.core.results import Result
-from wfstdec.core.sharing import Shared
+from wfstdec.core.sharing import LoadCache
+from wfstdec.decoding.batch_search import BatchSearcher
+from wfstdec.decoding.batching import Batcher, Line
 from wfstdec.decoding.constraints import Constraints
+from wfstdec.decoding.input_lines import Input, TaskMaker, source_of
 from wfstdec.decoding.loading import Given
-from wfstdec.decoding.solver import Solver
 from wfstdec.decoding.system import System
 from wfstdec.decoding.targets import TargetForm, TargetScorer
-from wfstdec.decoding.tasks import Input, TaskMaker, source_of
 from wfstdec.decoding.text_warnings import LostTextWarnings, UnknownTokenWarnings
-from wfstdec.decoding.windows import Batcher, Line
 from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import TranslationModel
 from wfstdec.options import Options
@@ -46,8 +46,8 @@ class Decoder:
     ) -> None:
         listed = predictors if isinstance(predictors, list | tuple) else [predictors]
         self._predictors: Sequence[Any] = list(listed)
-        self._assemble(weights, settings or {}, options, Shared())
-        beam = self._solver.beam
+        self._assemble(weights, settings or {}, options, LoadCache())
+        beam = self._searcher.beam
         nbest = self._options.nbest
         if nbest > beam and self._options.search in ("beam", "greedy"):
             _log.warning(f"warning: a beam of {beam} may find fewer than {nbest} outputs")
@@ -76,7 +76,7 @@ class Decoder:
         weights: Sequence[float] | None,
         settings: Mapping[str, Mapping[str, Any]],
         options: Mapping[str, Any],
-        shared: Shared,
+        shared: LoadCache,
     ) -> None:
         if isinstance(weights, int | float):
             raise WfstdecError("weights is a list, with a number for each predictor")
@@ -86,8 +86,8 @@ class Decoder:
         self._given_options = dict(options)
         self._options = Options.checked(options, "options")
         self._system = System(self._predictors, weights, settings, self._options, shared)
-        self._forced = TargetScorer(self._system)
-        self._solver = Solver(self._system, self._forced, self._options)
+        self._target_scorer = TargetScorer(self._system)
+        self._searcher = BatchSearcher(self._system, self._target_scorer, self._options)
         self._unknown_token_warnings = UnknownTokenWarnings(self._system)
         # Decoders that `replace` makes do not repeat the warnings that their parent has given.
         translators = self._system.translators().values()
@@ -130,7 +130,7 @@ class Decoder:
     ) -> Iterator[Result]:
         """Like `decode`, but holds only `window` lines at a time, which it sorts into batches."""
         numbered = (Line(number, line) for number, line in enumerate(lines, first_id))
-        return self._windows("plain", _per_line_lists(per_line), first_id).stream(numbered, window)
+        return self._batcher("plain", _per_line_lists(per_line), first_id).stream(numbered, window)
 
     def score(
         self,
@@ -152,7 +152,7 @@ class Decoder:
             first_id = 0
         require_equal_lengths({"the input": len(lines), "the target": len(targets)})
         numbered = map(Line, itertools.count(first_id), lines, targets)
-        return list(self._windows(form, given, first_id).stream(numbered))
+        return list(self._batcher(form, given, first_id).stream(numbered))
 
     def constraint_fst(self, source: Input = None, **values: Any) -> pynini.Fst:
         """Returns one line's text constraints as an acceptor of bytes with their weighted costs.
@@ -179,11 +179,11 @@ class Decoder:
         counts = {name: len(values) for name, values in given.items()}
         require_equal_lengths({"the input": count, **counts, **self._system.aligned_files(given)})
 
-    def _windows(self, form: TargetForm, given: Mapping[str, Any], first_id: int) -> Batcher:
+    def _batcher(self, form: TargetForm, given: Mapping[str, Any], first_id: int) -> Batcher:
         constraints = Constraints(self._system, given, first_id)
         return Batcher(
-            TaskMaker(self._system, constraints, self._forced, self._options),
-            self._solver,
+            TaskMaker(self._system, constraints, self._target_scorer, self._options),
+            self._searcher,
             constraints,
             self._unknown_token_warnings,
             self._lost_text_warnings,
@@ -215,4 +215,10 @@ def _per_line_lists(per_line: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
 def translate_greedily(model: TranslationModel, sources: Sequence[Input]) -> list[str]:
     """Makes the trainer's dev translations, on the device where the model is."""
     decoder = Decoder(Nmt(model), search="greedy", device=str(model.network.output_bias.device))
-    return [result.text for result in decoder.decode(sources)]
+    # The warnings advise flags of `decode`, and would come again at each checkpoint.
+    log, nothing = logging.getLogger("wfstdec"), logging.Filter("no such logger")
+    log.addFilter(nothing)
+    try:
+        return [result.text for result in decoder.decode(sources)]
+    finally:
+        log.removeFilter(nothing)

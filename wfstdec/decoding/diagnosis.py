@@ -11,8 +11,8 @@ from itertools import combinations, count, product
 from typing import Literal
 
 from wfstdec.core.protocol import FORBIDDEN
+from wfstdec.decoding.input_lines import BatchLine
 from wfstdec.decoding.system import System
-from wfstdec.decoding.tasks import Problem
 from wfstdec.fsts.runtime.automata.base import SPACE, Automaton, Node
 from wfstdec.fsts.runtime.automata.phrases import Ban, Term
 from wfstdec.predictors.text import stand_ins
@@ -28,7 +28,7 @@ _EVERY_BYTE = frozenset(range(0xF5)) - frozenset(b"\t\n\v\f\r\xc0\xc1")
 _Outcome = bytes | Literal["none", "unknown"]
 
 
-def banned_terms(lines: Sequence[Problem]) -> dict[int, str]:
+def banned_terms(lines: Sequence[BatchLine]) -> dict[int, str]:
     """Returns an error, by line number, for each line that bans a term which it requires.
 
     That is quick to see, and would otherwise take a search to its length limit.
@@ -49,7 +49,7 @@ def banned_terms(lines: Sequence[Problem]) -> dict[int, str]:
     return errors
 
 
-def cause(line: Problem, system: System) -> str:
+def cause(line: BatchLine, system: System) -> str:
     """Returns the error for a line whose search found nothing."""
     names = [name for name, automata in line.automata.items() if automata]
     if not names:
@@ -75,7 +75,7 @@ def _listed(names: Sequence[str]) -> str:
     return f"({', '.join(names)})"
 
 
-def _blame_constraints(line: Problem, names: Sequence[str], is_certain: bool) -> str:
+def _blame_constraints(line: BatchLine, names: Sequence[str], is_certain: bool) -> str:
     """Explains why no text met all the constraints. Unless `is_certain`, the search gave up."""
     culprits = _contradictory_subset(line, names)
     if culprits or is_certain:
@@ -94,7 +94,7 @@ def _blame_constraints(line: Problem, names: Sequence[str], is_certain: bool) ->
     )
 
 
-def _contradictory_subset(line: Problem, names: Sequence[str]) -> Sequence[str] | None:
+def _contradictory_subset(line: BatchLine, names: Sequence[str]) -> Sequence[str] | None:
     """Looks for one or two of the predictors that allow no text, since few are of most use."""
     for size in range(1, min(3, len(names))):
         for subset in combinations(names, size):
@@ -104,7 +104,7 @@ def _contradictory_subset(line: Problem, names: Sequence[str]) -> Sequence[str] 
     return None
 
 
-def _blame_length(line: Problem, system: System, example: str, names: Sequence[str]) -> str:
+def _blame_length(line: BatchLine, system: System, example: str, names: Sequence[str]) -> str:
     source = line.source
     tokens = system.members[0].predictor.encode(example) if system.has_model else None
     length = len(example.split()) if tokens is None else len(tokens)
@@ -123,7 +123,7 @@ def _blame_length(line: Problem, system: System, example: str, names: Sequence[s
     )
 
 
-def _all_spellings(line: Problem, system: System) -> bytes:
+def _all_spellings(line: BatchLine, system: System) -> bytes:
     """Joins the spellings of all the tokens that the line may use, with its stand-ins."""
     lacking = stand_ins.alphabet(system.vocabulary).lacking(line.every_automaton)
     return b" ".join([*system.vocabulary.spellings, *lacking])

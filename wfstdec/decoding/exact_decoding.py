@@ -12,9 +12,9 @@ from wfstdec.decoding.beam_decoding import BeamDecoder
 from wfstdec.decoding.constraints import Constraints
 from wfstdec.decoding.diagnosis import NO_OUTPUT
 from wfstdec.decoding.guiding import Kind
+from wfstdec.decoding.input_lines import BatchLine
 from wfstdec.decoding.scheduling import chunks
 from wfstdec.decoding.search_setup import SearchSetup
-from wfstdec.decoding.tasks import Problem
 from wfstdec.predictors.bridge.unfolding.assembly import unfold
 from wfstdec.predictors.bridge.unfolding.sums import Direct, Sum
 from wfstdec.search.best_first import TOLERANCE, BestFirstSearch
@@ -69,7 +69,7 @@ class ExactDecoder:
         self._constraints = constraints
         self._beam_decoder = beam_decoder
 
-    def decode(self, lines: list[Problem]) -> dict[int, Result]:
+    def decode(self, lines: list[BatchLine]) -> dict[int, Result]:
         """Returns the results by line number.
 
         `--search exact` runs a beam search first, whose scores let it prune. `--search best-first`
@@ -93,12 +93,12 @@ class ExactDecoder:
             self._add_beam_results(unproven, proofs)
         return {number: proof.result(number, options.nbest) for number, proof in proofs.items()}
 
-    def _add_beam_results(self, lines: list[Problem], proofs: dict[int, _Proof]) -> None:
+    def _add_beam_results(self, lines: list[BatchLine], proofs: dict[int, _Proof]) -> None:
         for number, result in self._beam_decoder.decode(lines).items():
             proofs[number] = proofs[number].merged(result.hypotheses, self._options.nbest)
 
     def _add_best_first_results(
-        self, lines: list[Problem], proofs: dict[int, _Proof], max_nodes: int
+        self, lines: list[BatchLine], proofs: dict[int, _Proof], max_nodes: int
     ) -> None:
         options = self._options
         space = self._setup.space(lines, self._constraints, options.inner_beam, Kind())

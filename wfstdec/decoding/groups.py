@@ -57,11 +57,11 @@ def group_predictors(
     members_by_key: dict[_GroupKey, list[Member]] = {}
     factories = []
     for item in loaded:
-        if isinstance(item.made, Predictor):
-            keys[item.name] = _group_key(item.made, item.keys)
-            members_by_key.setdefault(keys[item.name], []).append(item.member(item.made))
+        if isinstance(item.predictor, Predictor):
+            keys[item.name] = _group_key(item.predictor, item.keys)
+            members_by_key.setdefault(keys[item.name], []).append(item.member(item.predictor))
         else:
-            factories.append((item, item.made))
+            factories.append((item, item.predictor))
     external = _external_key(keys, options.external, has_text_predictors)
     external_members = members_by_key.pop(external, [])
     members_by_key = {external: external_members, **members_by_key}
@@ -71,7 +71,7 @@ def group_predictors(
         is_external = key == external
         syntax = _syntax(members)
         # A predictor with no vocabulary, such as `wellformed`, joins each group that it suits.
-        context = kinds.Host(key.vocabulary, syntax, is_external, device)
+        context = kinds.EnsembleContext(key.vocabulary, syntax, is_external, device)
         for item, factory in factories:
             predictor = factory(context)
             if predictor:

@@ -12,8 +12,8 @@ from torch import Tensor
 from wfstdec.core.capture import upload
 from wfstdec.core.ensemble import Ensemble, Member
 from wfstdec.core.guide import GuidingPredictor
+from wfstdec.decoding.input_lines import BatchLine
 from wfstdec.decoding.system import System
-from wfstdec.decoding.tasks import Problem
 from wfstdec.fsts.io.arrays import Array
 from wfstdec.fsts.runtime.automata.base import Automaton
 from wfstdec.fsts.runtime.automata.phrases import Ban
@@ -52,8 +52,8 @@ class Kind(NamedTuple):
     requires_text: bool = False
 
 
-def by_kind(system: System, lines: Sequence[Problem]) -> dict[Kind, list[Problem]]:
-    kinds: dict[Kind, list[Problem]] = {}
+def by_kind(system: System, lines: Sequence[BatchLine]) -> dict[Kind, list[BatchLine]]:
+    kinds: dict[Kind, list[BatchLine]] = {}
     free = []
     for line in lines:
         if line.every_automaton:
@@ -68,7 +68,7 @@ def by_kind(system: System, lines: Sequence[Problem]) -> dict[Kind, list[Problem
     return kinds
 
 
-def _kind(system: System, line: Problem) -> Kind:
+def _kind(system: System, line: BatchLine) -> Kind:
     tabulated = set()
     if system.has_model:
         for name, automata in line.automata.items():
@@ -93,11 +93,11 @@ def _has_table(vocabulary: Vocabulary, automaton: Automaton) -> bool:
     return table_of(automaton) is not None
 
 
-def has_stand_ins(system: System, line: Problem) -> bool:
+def has_stand_ins(system: System, line: BatchLine) -> bool:
     return not system.has_model or bool(_needed_stand_ins(system, line))
 
 
-def _needed_stand_ins(system: System, line: Problem) -> set[bytes]:
+def _needed_stand_ins(system: System, line: BatchLine) -> set[bytes]:
     if system.has_model:
         return stand_ins.alphabet(system.vocabulary).lacking(line.every_automaton)
     return stand_ins.words_of(line.every_automaton)
@@ -107,7 +107,7 @@ def join(
     system: System,
     models: Ensemble,
     texts: Sequence[TextMember],
-    lines: Sequence[Problem],
+    lines: Sequence[BatchLine],
     kind: Kind,
 ) -> Constrained:
     """Adds a guide for each text predictor to the models, and any stand-ins to their vocabulary."""
@@ -140,7 +140,7 @@ def _canonical_splits(system: System, kind: Kind) -> CanonicalSplits | None:
 
 def _guide(
     text: TextMember,
-    lines: Sequence[Problem],
+    lines: Sequence[BatchLine],
     kind: Kind,
     tokens: Tokens,
     stand_in_masks: dict[int, Array],

@@ -11,7 +11,7 @@ import pynini
 
 from wfstdec.core.ensemble import Member
 from wfstdec.core.protocol import Predictor
-from wfstdec.core.sharing import Shared
+from wfstdec.core.sharing import LoadCache
 from wfstdec.core.specs import Spec, assign_names, parse_specs, path_of
 from wfstdec.errors import WfstdecError
 from wfstdec.limits import LARGEST_SCORE
@@ -41,7 +41,7 @@ class Entry(NamedTuple):
 class Loaded(NamedTuple):
     name: str
     # It is a predictor or, for a kind with no vocabulary such as `wc`, a factory of predictors.
-    made: Predictor | kinds.Guest
+    predictor: Predictor | kinds.PredictorFactory
     weight: float
     keys: Keys
 
@@ -96,7 +96,7 @@ def _check_weights(weights: Sequence[float], names: Sequence[str]) -> None:
         raise WfstdecError(f"weights must lie within ±{LARGEST_SCORE:g}, not {list(weights)}")
 
 
-def load(entry: Entry, options: Options, shared: Shared | None = None) -> Loaded:
+def load(entry: Entry, options: Options, shared: LoadCache | None = None) -> Loaded:
     name, spec, instance, weight, values = entry
     if instance is None:
         predictor, keys = kinds.load(spec, name, values, options, shared)
@@ -106,15 +106,15 @@ def load(entry: Entry, options: Options, shared: Shared | None = None) -> Loaded
     return Loaded(name, predictor, weight, keys)
 
 
-def with_shared_tokenizers(loaded: Sequence[Loaded], shared: Shared) -> list[Loaded]:
+def with_shared_tokenizers(loaded: Sequence[Loaded], shared: LoadCache) -> list[Loaded]:
     """Gives all the models of one tokenizer the vocabulary of the first that reads the source.
 
     Their vocabularies differ only in where an output starts and stops, which needs no bridge.
     """
     models = {
-        item.name: item.made
+        item.name: item.predictor
         for item in loaded
-        if isinstance(item.made, Model) and item.keys.transducer is None
+        if isinstance(item.predictor, Model) and item.keys.transducer is None
     }
     source_readers = [model for model in models.values() if model.reads_source]
     followers = {}
@@ -124,7 +124,7 @@ def with_shared_tokenizers(loaded: Sequence[Loaded], shared: Shared) -> list[Loa
         if leader is model or (model.reads_source and model.vocabulary == leader.vocabulary):
             continue
         followers[name] = shared.get((model, leader), partial(_with_tokenizer_of, leader, model))
-    return [item._replace(made=followers.get(item.name, item.made)) for item in loaded]
+    return [item._replace(predictor=followers.get(item.name, item.predictor)) for item in loaded]
 
 
 def _have_same_tokens(model: Model, other: Model) -> bool:
@@ -154,7 +154,7 @@ def vocabulary_of(spec: str) -> Vocabulary:
         return Subwords.load(path_of(argument)).vocabulary
     first, *others = entries([spec], None, {})
     if not others and first.spec.kind not in TEXT_KINDS:
-        predictor = load(first, Options(device="cpu")).made
+        predictor = load(first, Options(device="cpu")).predictor
         if isinstance(predictor, Predictor):
             return predictor.vocabulary
     raise WfstdecError(f"{spec} has no tokens: name one model, spm:FILE, words:FILE or text")

@@ -11,10 +11,10 @@ from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.core.results import Hypothesis, PredictorScore
 from wfstdec.decoding.constraints import Constraints
 from wfstdec.decoding.hypotheses import HypothesisMaker
+from wfstdec.decoding.input_lines import BatchLine
 from wfstdec.decoding.scheduling import chunks
 from wfstdec.decoding.system import System
 from wfstdec.decoding.targets import Target, TargetScorer
-from wfstdec.decoding.tasks import Problem
 from wfstdec.errors import WfstdecError
 from wfstdec.options import Options
 
@@ -48,7 +48,7 @@ class Rescorer:
         self._options = options
 
     def score(
-        self, targets: Sequence[tuple[Problem, Target]], constraints: Constraints, inner_beam: int
+        self, targets: Sequence[tuple[BatchLine, Target]], constraints: Constraints, inner_beam: int
     ) -> list[Scored]:
         sources = [line.source for line, _ in targets]
         texts = [target for _, target in targets]
@@ -59,7 +59,7 @@ class Rescorer:
         ]
 
     def score_allowed_texts(
-        self, lines: Sequence[Problem], constraints: Constraints
+        self, lines: Sequence[BatchLine], constraints: Constraints
     ) -> dict[int, Enumeration]:
         """Scores all the texts of each line that has few enough. The keys are line numbers."""
         system = self._system
@@ -89,13 +89,13 @@ class Rescorer:
             for number, hypotheses in by_line.items()
         }
 
-    def needs_rescoring(self, line: Problem) -> bool:
+    def needs_rescoring(self, line: BatchLine) -> bool:
         has_lattice = any(automaton.is_rescored for automaton in line.every_automaton)
         return self._system.has_model and has_lattice
 
     def rescore(
         self,
-        lines: Sequence[Problem],
+        lines: Sequence[BatchLine],
         nbest_lists: Sequence[Sequence[Hypothesis]],
         constraints: Constraints,
         inner_beam: int,
@@ -140,7 +140,7 @@ class Rescorer:
         return hypothesis.score * self._length_divisor(hypothesis.text, hypothesis.predictors)
 
     def _score_in_batches(
-        self, targets: Sequence[tuple[Problem, Target]], constraints: Constraints, inner_beam: int
+        self, targets: Sequence[tuple[BatchLine, Target]], constraints: Constraints, inner_beam: int
     ) -> list[Scored]:
         """No batch has more rows than a search would."""
         scored = []
@@ -150,7 +150,7 @@ class Rescorer:
 
     def _with_constraints(
         self,
-        line: Problem,
+        line: BatchLine,
         text: str,
         total: float,
         scores: dict[str, PredictorScore],
@@ -169,7 +169,7 @@ class Rescorer:
         score = total / self._length_divisor(text, scores)
         return Scored(self._hypothesis_maker.make(text, score, scores))
 
-    def _target(self, line: Problem, text: str) -> Target | None:
+    def _target(self, line: BatchLine, text: str) -> Target | None:
         """Returns None if the models cannot be forced through the text, so it needs a search."""
         try:
             target = self._target_scorer.read(text, "plain")
@@ -199,7 +199,7 @@ class Rescorer:
         length_with_end = len(self._terminals(text, scores)) + 1
         return length_with_end**self._options.length_penalty
 
-    def _obeys_limits(self, line: Problem, hypothesis: Hypothesis) -> bool:
+    def _obeys_limits(self, line: BatchLine, hypothesis: Hypothesis) -> bool:
         """A search enforces the length limits and `--no-repeat-ngram`, and scoring does not."""
         tokens = self._terminals(hypothesis.text, hypothesis.predictors)
         if not line.source.min_length <= len(tokens) < line.source.max_length:
@@ -220,7 +220,7 @@ def _repeats_ngram(tokens: Sequence[str], order: int) -> bool:
     return len(set(ngrams)) < len(ngrams)
 
 
-def _allowed_texts(line: Problem) -> list[str]:
+def _allowed_texts(line: BatchLine) -> list[str]:
     """Returns the texts that all the line's automata accept, if one of them can list its texts."""
     automata = line.every_automaton
     lists = filter(None, (automaton.texts() for automaton in automata))

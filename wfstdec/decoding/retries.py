@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from wfstdec.core.results import Result
+from wfstdec.decoding.input_lines import BatchLine
 from wfstdec.decoding.scheduling import chunks
-from wfstdec.decoding.tasks import Problem
 from wfstdec.options import MAX_BEAM
 
 # The inner beams are multiplied by each of these in turn.
@@ -14,8 +14,8 @@ MAX_OUTER_WIDENING = 4
 
 
 def with_wider_beams(
-    attempt: Callable[[list[Problem], int], list[Result]],
-    lines: list[Problem],
+    attempt: Callable[[list[BatchLine], int], list[Result]],
+    lines: list[BatchLine],
     inner_beam: int | None,
 ) -> dict[int, Result]:
     """Returns the result of each line's last attempt, by line number.
@@ -34,7 +34,7 @@ def with_wider_beams(
     return results
 
 
-def _can_widen(line: Problem, widening: int, inner_beam: int | None) -> bool:
+def _can_widen(line: BatchLine, widening: int, inner_beam: int | None) -> bool:
     next_widening = 4 * widening
     if inner_beam is not None and inner_beam * next_widening <= MAX_BEAM:
         return True

@@ -7,9 +7,9 @@ from wfstdec.decoding import guiding
 from wfstdec.decoding.constraints import Constraints
 from wfstdec.decoding.diagnosis import NO_OUTPUT
 from wfstdec.decoding.guiding import Kind
+from wfstdec.decoding.input_lines import BatchLine
 from wfstdec.decoding.scheduling import chunks
 from wfstdec.decoding.search_setup import SearchSetup
-from wfstdec.decoding.tasks import Problem
 from wfstdec.search.beam import BeamSearch
 from wfstdec.search.policy import BeamSettings
 from wfstdec.search.sampling import Sampling, SamplingPolicy
@@ -33,7 +33,7 @@ class Sampler:
         self._options = setup.options
         self._constraints = constraints
 
-    def decode(self, lines: list[Problem]) -> dict[int, Result]:
+    def decode(self, lines: list[BatchLine]) -> dict[int, Result]:
         """Returns the results by line number, with the best draw first."""
         draws: dict[int, list[Hypothesis]] = {}
         for group in self._independent_groups(lines):
@@ -45,7 +45,7 @@ class Sampler:
             results[number] = Result(number, None if hypotheses else NO_OUTPUT, hypotheses)
         return results
 
-    def _independent_groups(self, lines: list[Problem]) -> list[list[Problem]]:
+    def _independent_groups(self, lines: list[BatchLine]) -> list[list[BatchLine]]:
         """Other lines' automata or stand-in tokens would change how a line's noise is used."""
         singletons = []
         unconstrained = []
@@ -59,14 +59,14 @@ class Sampler:
                 unconstrained.append(line)
         return [*singletons, unconstrained, constrained]
 
-    def _collect_draws(self, lines: list[Problem], kind: Kind) -> dict[int, list[Hypothesis]]:
+    def _collect_draws(self, lines: list[BatchLine], kind: Kind) -> dict[int, list[Hypothesis]]:
         options = self._options
         wanted = options.draws
         sampling = Sampling(options.seed, options.temperature, options.top_p, options.epsilon)
         draws: dict[int, list[Hypothesis]] = {line.number: [] for line in lines}
         for attempt in range(_MAX_ATTEMPTS):
             if attempt == _PLAIN_ATTEMPTS:
-                sampling = replace(sampling, hurries=True, top_p=1.0, epsilon=0.0)
+                sampling = replace(sampling, forces_finish=True, top_p=1.0, epsilon=0.0)
             remaining = wanted if attempt == 0 else max(wanted, _MIN_DRAWS_ON_RETRY)
             while remaining:
                 count = min(remaining, _MAX_DRAWS_PER_SEARCH)
@@ -82,7 +82,7 @@ class Sampler:
         return draws
 
     def _draw(
-        self, lines: list[Problem], kind: Kind, count: int, sampling: Sampling
+        self, lines: list[BatchLine], kind: Kind, count: int, sampling: Sampling
     ) -> list[list[Hypothesis]]:
         """Makes `count` draws for each line, and returns those that ended, in order."""
         setup = self._setup

@@ -8,10 +8,10 @@ from wfstdec.decoding import guiding
 from wfstdec.decoding.constraints import Constraints
 from wfstdec.decoding.guiding import Constrained, Kind
 from wfstdec.decoding.hypotheses import HypothesisMaker
+from wfstdec.decoding.input_lines import BatchLine
 from wfstdec.decoding.rescoring import Rescorer
 from wfstdec.decoding.system import System
 from wfstdec.decoding.targets import TargetScorer
-from wfstdec.decoding.tasks import Problem
 from wfstdec.options import Options
 from wfstdec.predictors.no_repeat import NoRepeat
 from wfstdec.search.token_rules import token_rules
@@ -30,7 +30,7 @@ class SearchSetup:
         self._rules = token_rules(system.vocabulary, system.device)
 
     def space(
-        self, lines: Sequence[Problem], constraints: Constraints, inner_beam: int, kind: Kind
+        self, lines: Sequence[BatchLine], constraints: Constraints, inner_beam: int, kind: Kind
     ) -> Constrained:
         """Returns the ensemble and the token rules for these lines, with their constraints."""
         models = self.system.ensemble(inner_beam)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from wfstdec.core.results import Hypothesis, Link, PredictorScore, Result
-from wfstdec.decoding.tasks import Task
+from wfstdec.decoding.input_lines import Task
 from wfstdec.options import Options
 from wfstdec.text.sentences import join_sentences
 

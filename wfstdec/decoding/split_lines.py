@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.core.results import Result
+from wfstdec.decoding.batch_search import BatchSearcher
 from wfstdec.decoding.constraints import Constraints, LineAutomata
+from wfstdec.decoding.input_lines import Skipped, Task
 from wfstdec.decoding.scheduling import batches_by_length
 from wfstdec.decoding.sentence_joining import join_results
-from wfstdec.decoding.solver import Solver
-from wfstdec.decoding.tasks import Skipped, Task
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.runtime.automata.markup import Copy
 from wfstdec.fsts.runtime.automata.phrases import Prefix, RequiredPhrases
@@ -34,7 +34,7 @@ class _SplitLine(NamedTuple):
 
 
 class SplitLineSearcher:
-    def __init__(self, searcher: Solver, constraints: Constraints, options: Options) -> None:
+    def __init__(self, searcher: BatchSearcher, constraints: Constraints, options: Options) -> None:
         self._searcher = searcher
         self._constraints = constraints
         self._options = options

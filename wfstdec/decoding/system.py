@@ -8,10 +8,9 @@ from typing import Any
 from wfstdec.core.devices import resolve_device
 from wfstdec.core.ensemble import Ensemble, Member
 from wfstdec.core.protocol import Predictor
-from wfstdec.core.sharing import Shared
+from wfstdec.core.sharing import LoadCache
 from wfstdec.decoding import loading, setup_warnings
-from wfstdec.decoding.groups import LEMMAS_ARE_NOT_TEXT, group_predictors
-from wfstdec.decoding.groups import Group as Group
+from wfstdec.decoding.groups import LEMMAS_ARE_NOT_TEXT, Group, group_predictors
 from wfstdec.decoding.loading import Entry, Given, Loaded
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.styles import Restyling
@@ -49,10 +48,10 @@ class System:
         weights: Sequence[float] | None,
         settings: Mapping[str, Mapping[str, Any]],
         options: Options,
-        shared: Shared | None = None,
+        shared: LoadCache | None = None,
     ) -> None:
         self._options = options
-        self.shared = shared or Shared()
+        self.shared = shared or LoadCache()
         self.device = resolve_device(options.device)
         entries = loading.entries(predictors, weights, settings)
         self.names = [entry.name for entry in entries]
@@ -63,7 +62,7 @@ class System:
 
         loaded = [loading.load(entry, options, self.shared) for entry in token_entries]
         loaded = loading.with_shared_tokenizers(loaded, self.shared)
-        self.has_model = any(isinstance(item.made, Predictor) for item in loaded)
+        self.has_model = any(isinstance(item.predictor, Predictor) for item in loaded)
         has_standalone = any(kind in _STANDALONE_KINDS for kind in self._kinds.values())
         if not self.has_model and not has_standalone:
             raise WfstdecError(
@@ -213,7 +212,9 @@ class System:
         declared = {item.name for item in loaded if item.keys.transducer is not None}
         unmapped = [group.ensemble for group in self.groups if group.mapping is None]
         mappings = [group.mapping for group in self.groups if group.mapping]
-        models = [item.member(item.made) for item in loaded if isinstance(item.made, Model)]
+        models = [
+            item.member(item.predictor) for item in loaded if isinstance(item.predictor, Model)
+        ]
         setup_warnings.warn_of_styles(unmapped, declared)
         setup_warnings.warn_of_negative_weights(unmapped[1:], self.vocabulary)
         setup_warnings.warn_of_negative_costs(mappings)

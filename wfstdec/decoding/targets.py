@@ -8,7 +8,8 @@ from wfstdec.core.capture import upload
 from wfstdec.core.ensemble import Ensemble
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.results import PredictorScore
-from wfstdec.decoding.system import Group, System
+from wfstdec.decoding.groups import Group
+from wfstdec.decoding.system import System
 from wfstdec.errors import WfstdecError
 from wfstdec.search.forced import force
 from wfstdec.syntax.delinearise import delinearise, read_symbols, split_tokens
@@ -88,7 +89,7 @@ class TargetScorer:
     def score(
         self, sources: Sequence[Source], targets: Sequence[Target], inner_beam: int
     ) -> list[tuple[float, dict[str, PredictorScore]]]:
-        """Each target's weighted sum, and each predictor's own score."""
+        """Returns each target's weighted sum, and each predictor's own score."""
         totals = [0.0] * len(sources)
         reports: list[dict[str, PredictorScore]] = [{} for _ in sources]
         for index in range(len(self._system.groups)):
@@ -118,7 +119,7 @@ class TargetScorer:
         return symbols, None if form == "pos" else delinearise(symbols, form)
 
     def _ensemble(self, index: int, vocabulary: Vocabulary, inner_beam: int) -> Ensemble:
-        """The group as a predictor of `vocabulary`, through a bridge if it needs one."""
+        """Returns the group as a predictor of `vocabulary`, through a bridge if it needs one."""
         group = self._system.groups[index]
         if vocabulary == group.ensemble.vocabulary and group.mapping is None:
             return group.combined
@@ -129,7 +130,7 @@ class TargetScorer:
         return self._ensembles[key]
 
     def _spelt(self, group: Group, text: str) -> Forced:
-        """The model's own split of the text, if it writes it as it stands; else its bytes."""
+        """Splits the text as the model does, if the model writes it unchanged, or else as bytes."""
         if group.writes_like(self._system.groups[0]):
             # The split has no non-terminals, so a syntax model's inner beam must add them.
             owner = group.syntax.subwords if group.syntax else group.ensemble
@@ -147,9 +148,9 @@ def _score(
     numbers = {source: number for number, source in enumerate(dict.fromkeys(sources))}
     scorer = ensemble.start(list(numbers))
     roots = scorer.roots[upload([numbers[source] for source in sources], ensemble.device)]
-    sequences = [[*each.ids, ensemble.vocabulary.eos] for each in forced]
+    sequences = [[*target.ids, ensemble.vocabulary.eos] for target in forced]
     scores, states = force(scorer, sequences, roots)
-    totals = [sum(each) for each in scores]
+    totals = [sum(steps) for steps in scores]
     reports = (report for _, report in scorer.reports(states, totals))
     return zip(totals, reports, strict=True)
 

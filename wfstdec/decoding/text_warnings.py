@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from wfstdec.core.results import Result
+from wfstdec.decoding.input_lines import Task
 from wfstdec.decoding.system import System
-from wfstdec.decoding.tasks import Task
 from wfstdec.options import Options
 from wfstdec.predictors.neural import Model
 from wfstdec.predictors.text.source import TextMember
@@ -91,8 +91,8 @@ class UnknownTokenWarnings:
                 name = group.ensemble.members[0].name
                 self._counters[name] = partial(_count_unknown, vocabulary.tokens[vocabulary.unk])
         for member in system.texts:
-            if member.source.unknown_share:
-                self._counters[member.name] = member.source.unknown_share
+            if member.source.count_unknown:
+                self._counters[member.name] = member.source.count_unknown
 
     def check(self, results: Sequence[Result]) -> None:
         best = [result.hypotheses[0] for result in results if result.hypotheses]

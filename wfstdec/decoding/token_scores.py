@@ -6,8 +6,8 @@ from dataclasses import replace
 from wfstdec.core.ensemble import Member
 from wfstdec.core.protocol import FORBIDDEN, UNLIMITED, Predictor, Source
 from wfstdec.core.results import Hypothesis, PredictorScore, Result
+from wfstdec.decoding.input_lines import BatchLine
 from wfstdec.decoding.scheduling import chunks
-from wfstdec.decoding.tasks import Problem
 from wfstdec.fsts.runtime.automata.base import Automaton
 from wfstdec.fsts.runtime.cascade import Cascade
 from wfstdec.predictors.bridge.scorer import Bridge
@@ -18,7 +18,7 @@ from wfstdec.text.vocabulary import piece_spelling
 
 
 def with_token_scores(
-    members: Sequence[Member], lines: Sequence[Problem], results: Sequence[Result], max_rows: int
+    members: Sequence[Member], lines: Sequence[BatchLine], results: Sequence[Result], max_rows: int
 ) -> list[Result]:
     """Fills in `token_scores` for every predictor of every hypothesis."""
     rows: list[tuple[Source, Hypothesis]] = []
@@ -28,9 +28,9 @@ def with_token_scores(
     model_scores = {}
     for member in members:
         reports = [(source, hypothesis.predictors[member.name]) for source, hypothesis in rows]
-        model_scores[member.name] = iter(by_model(member.predictor, reports, max_rows))
+        model_scores[member.name] = iter(model_token_scores(member.predictor, reports, max_rows))
 
-    def filled_in(line: Problem, hypothesis: Hypothesis) -> Hypothesis:
+    def filled_in(line: BatchLine, hypothesis: Hypothesis) -> Hypothesis:
         scores = {}
         for name, score in hypothesis.predictors.items():
             if name in model_scores:
@@ -47,7 +47,7 @@ def with_token_scores(
     return completed
 
 
-def by_model(
+def model_token_scores(
     predictor: Predictor, reports: Sequence[tuple[Source, PredictorScore]], max_rows: int
 ) -> list[list[float]]:
     """Returns, for each report, a score for each token and one for the end."""

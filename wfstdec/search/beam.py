@@ -36,7 +36,7 @@ from wfstdec.search.policy import Beam, Policy
 _STEPS_BETWEEN_CHECKS = 4
 
 
-class Visits(NamedTuple):
+class LiveHypotheses(NamedTuple):
     """The live hypotheses after one step. All are (N,)."""
 
     sentence: Tensor
@@ -48,7 +48,7 @@ class BeamSearch(Capturable):
     """The search of one batch. If `trail` is given, each step appends its hypotheses to it."""
 
     def __init__(
-        self, policy: Policy, sources: Sequence[Source], trail: list[Visits] | None = None
+        self, policy: Policy, sources: Sequence[Source], trail: list[LiveHypotheses] | None = None
     ) -> None:
         self._policy = policy
         self._scorer = policy.scorer
@@ -178,7 +178,9 @@ class BeamSearch(Capturable):
         )
         if self._trail is not None:
             sentence = beam.sentence.expand_as(is_live)
-            self._trail.append(Visits(sentence[is_live], beam.state[is_live], total[is_live]))
+            self._trail.append(
+                LiveHypotheses(sentence[is_live], beam.state[is_live], total[is_live])
+            )
         is_open = self._policy.should_continue(beam)
         return beam._replace(total=total.masked_fill(~is_open, FORBIDDEN))
 

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from wfstdec.core.protocol import FORBIDDEN, Source
-from wfstdec.core.tensors import best_in_groups, group_maxima, places_in_groups, where
+from wfstdec.core.tensors import best_in_groups, group_maxima, ranks_in_groups, where
 from wfstdec.core.unfolded import Moves, Unfolded
 from wfstdec.search.endings import Finished
 from wfstdec.search.nbest import NBestList
@@ -163,7 +163,7 @@ class _BatchSearch:
         viable = where(bounds > self._thresholds[queue.sentence])
         order = viable[best_in_groups(queue.sentence[viable], bounds[viable], len(bounds))]
         sentence = queue.sentence[order]
-        rank = places_in_groups(sentence)
+        rank = ranks_in_groups(sentence)
 
         # A path that ranks below the nodes left in the budget could never be expanded.
         is_pruned = rank >= (self._search.max_nodes - self._spent)[sentence]

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from wfstdec.core.ensemble import EnsembleScorer
-from wfstdec.core.kernels.logits import BLOCK, has_quick_top, quick_top, reduce_rows
+from wfstdec.core.kernels.logits import BLOCK, block_top_k, has_block_top_k, reduce_rows
 from wfstdec.core.protocol import FORBIDDEN
 
 
@@ -74,7 +74,7 @@ class NextScores:
         has_few_blocks = size // BLOCK * width < 4 * count
         if has_few_blocks:
             return (self.dense() + totals[:, :, None]).flatten(1).topk(min(count, width * size))
-        if has_quick_top(totals.device, count):
+        if has_block_top_k(totals.device, count):
             return self._top_through_rows(totals, count)
         return self._top_through_blocks(totals, count)
 
@@ -112,8 +112,8 @@ class NextScores:
         if size // BLOCK < 2 * count:
             return self.by_row().topk(min(count, size))
         maxima, normalisers = self._reduced
-        if has_quick_top(maxima.device, count):
-            best, tokens = quick_top(self.values, self.masks, self.mask_ids, maxima, count)
+        if has_block_top_k(maxima.device, count):
+            best, tokens = block_top_k(self.values, self.masks, self.mask_ids, maxima, count)
             return best.sub_(normalisers[:, None]), tokens
         blocks = maxima.topk(count, sorted=False).indices
         rows = torch.arange(len(blocks), device=blocks.device)
@@ -182,7 +182,7 @@ def add_costly_scores(
     """Completes (N, V) cheap scores in place. Any below its row's floor may become forbidden."""
     if scorer.ensemble.costly:
         needed = floors[:, None] - scores
-        may_reach = (scores > FORBIDDEN) & (needed <= scorer.ensemble.highest_costly_step)
+        may_reach = (scores > FORBIDDEN) & (needed <= scorer.ensemble.costly_step_upper_bound)
         rows, tokens = may_reach.nonzero().unbind(1)
         scores.masked_fill_(~may_reach, FORBIDDEN)
         scores[may_reach] += scorer.costly_scores(states[rows], tokens, needed[may_reach].float())

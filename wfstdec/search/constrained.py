@@ -44,7 +44,7 @@ class _Extra(NamedTuple):
 class ConstrainedPolicy(GuidedPolicy):
     # On a second try, one ranking heads for an end from the start. The first try may have put a
     # term off until a finished tree had no room for it.
-    always_hurries = False
+    always_forces_finish = False
 
     def __init__(
         self,
@@ -105,10 +105,10 @@ class ConstrainedPolicy(GuidedPolicy):
         # A sentence whose constraints are all met goes on as in the usual beam search.
         needs_more = (beam.is_live & (progress.distance > 0)).any(1, keepdim=True)
         needs_more |= self._has_rewards or self._has_bans
-        if self.may_have(needs_more):
+        if self.may_have_any(needs_more):
             more = torch.cat([expansion.best_of_each(1), expansion.advancing()], 1)
             proposals.append(more.where(needs_more, NO_CANDIDATE))
-        if self.may_have(progress.owes_boundary > 0):
+        if self.may_have_any(progress.needs_boundary > 0):
             proposals.append(expansion.boundaries())
         return proposals
 
@@ -119,9 +119,9 @@ class ConstrainedPolicy(GuidedPolicy):
         # Less than a byte is only a word boundary, which the end of sentence provides.
         has_pending = beam.is_live & (progress.pending >= 1)
         is_overdue = has_pending
-        if self.may_have(has_pending):
+        if self.may_have_any(has_pending):
             is_overdue = (has_pending & was_overdue) | expansion.would_end(has_pending)
-        if self.may_have(is_overdue):
+        if self.may_have_any(is_overdue):
             share = self._refund_share
             length_reward = length_reward.set_by(beam, is_overdue, progress.distance, share)
             self._save_length_reward(beam, length_reward)
@@ -169,7 +169,7 @@ class ConstrainedPolicy(GuidedPolicy):
         """Marks the sentences where a hypothesis cannot end yet, and is late or short of room."""
         is_late = beam.length + 1 >= beam.memory.extra.length_reward.deadline
         is_short_of_room = beam.max_length - 1 - beam.length <= distance
-        is_urgent = is_late | is_short_of_room | self.always_hurries
+        is_urgent = is_late | is_short_of_room | self.always_forces_finish
         return (beam.is_live & (distance > 0) & is_urgent).any(1, keepdim=True)
 
     def _is_misspelling(self, beam: Beam, expansion: Expansion, candidates: Candidates) -> Tensor:

@@ -147,7 +147,7 @@ class Expansion:
 
         A model might otherwise run the term on into a longer word, which would not count.
         """
-        rows = self._rows_where(self.progress.owes_boundary > 0)
+        rows = self._rows_where(self.progress.needs_boundary > 0)
         by_row = torch.full_like(self._row_numbers, NO_TOKEN)
         if not len(rows):
             return by_row

@@ -226,7 +226,7 @@ class GuidedPolicy(PlainPolicy):
         )
         parent = candidates.parent.gather(1, cut.ending)
         score = self.record_endings(beam, cut.is_end, parent, ended.total)
-        if not self.may_have(score > FORBIDDEN):
+        if not self.may_have_any(score > FORBIDDEN):
             return beam.finished_scores, memory.finished
 
         scores = torch.cat([beam.finished_scores, score], 1)

@@ -67,7 +67,7 @@ class PushForwardPolicy(GuidedPolicy):
     def _propose(self, beam: Beam, expansion: Expansion) -> list[Tensor]:
         count = min(self.slots, _TOKENS_PER_HYPOTHESIS + self.slots // 4)
         proposals = [expansion.best_of_each(count), expansion.endings()]
-        if self.may_have(expansion.progress.pending > 0):
+        if self.may_have_any(expansion.progress.pending > 0):
             proposals.append(expansion.advancing())
         return proposals
 

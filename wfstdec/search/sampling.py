@@ -43,7 +43,7 @@ class Sampling:
     epsilon: float = 0.0
     first_draw: int = 0  # Each draw of a line has a number, and its noise depends on that.
     # For draws that replace failed ones: near the length limit they head for an end.
-    hurries: bool = False
+    forces_finish: bool = False
 
 
 class _Memory(NamedTuple):
@@ -121,7 +121,7 @@ class SamplingPolicy(Policy):
         """Draws a token from each of (D,) rows. Returns them, their scores, and overdue flags."""
         steering = None
         if self._is_guided:
-            steering = Steering(self, beam, scores, self._usable, self._sampling.hurries)
+            steering = Steering(self, beam, scores, self._usable, self._sampling.forces_finish)
         dense = steering.weights if steering else scores.by_row()
         weights = self._reshaped(dense)
         if self.scorer.ensemble.costly:

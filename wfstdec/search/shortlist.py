@@ -80,7 +80,7 @@ class _Shortlist:
         # A token's score is at most its entry in `_bounds` plus `_constant_bound`, which stands
         # for the costly predictors that have given no bounds of their own.
         self._bounds = scores
-        self._constant_bound = scorer.ensemble.highest_costly_step
+        self._constant_bound = scorer.ensemble.costly_step_upper_bound
         self._member_bounds: dict[int, Tensor] = {}
 
     def score(self, width: int, is_first: bool) -> None:
@@ -127,7 +127,7 @@ class _Shortlist:
                 self._member_bounds[index] = bounds.view(len(self.open), -1)
                 self._bounds = self._bounds + bounds.view_as(self._bounds)
             else:
-                self._constant_bound += member.highest_costly
+                self._constant_bound += member.costly_upper_bound
         return bool(self._member_bounds)
 
     def _full_totals(self, rows: Tensor, candidates: Tensor, floors: Tensor) -> Tensor:

@@ -25,12 +25,17 @@ class Steering:
     """Gives the (N, V) `weights` to draw by, and then corrects the draws.
 
     The weights include the costly predictors' scores only at the (N, C) `exact_tokens`: the end
-    of sentence, and the tokens that lead towards it. With `hurries`, a draw that is short of room
-    is made to finish a pattern too, and not only a term.
+    of sentence, and the tokens that lead towards it. With `forces_finish`, a draw that is short
+    of room is made to finish a pattern too, and not only a term.
     """
 
     def __init__(
-        self, policy: Policy, beam: Beam, scores: NextScores, usable: Tensor | None, hurries: bool
+        self,
+        policy: Policy,
+        beam: Beam,
+        scores: NextScores,
+        usable: Tensor | None,
+        forces_finish: bool,
     ) -> None:
         expansion = Expansion(policy, beam, scores, usable, credit=None)
         self._expansion = expansion
@@ -39,7 +44,7 @@ class Steering:
         distance = expansion.progress.distance.take(scores.slots)
         room = (beam.max_length - 2 - beam.length).take(scores.slots)
         self._has_pending = (distance > 0) & has_terms
-        self._is_short_of_room = (distance > room) & (has_terms or hurries)
+        self._is_short_of_room = (distance > room) & (has_terms or forces_finish)
 
         eos = torch.full_like(scores.slots[:, None], self._eos)
         tokens = torch.cat([eos, expansion.advancing_tokens(), expansion.boundary_tokens()], 1)

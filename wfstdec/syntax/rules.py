@@ -26,7 +26,8 @@ def read_rules(line: str, tags: Collection[str] = PENN_TAGS) -> Tree:
     for number, (label, right) in enumerate(rules, 1):
         if not pending:
             raise TreeError(f"rule {number} follows the end of the tree")
-        if label != (expected := pending.pop()):
+        expected = pending.pop()
+        if label != expected:
             raise TreeError(f"rule {number} expands {label}, but {expected} comes next")
         is_word = len(right) == 1 and (number == len(rules) or rules[number][0] != right[0])
         if len(right) == 1 and not is_word and pending[-1:] == right:

@@ -45,7 +45,7 @@ class _LineError(Exception):
 
 
 def format_of(path: Path | str | None) -> InputFormat:
-    """What a file's name says that it holds."""
+    """Guesses a format from a file's name."""
     return _ENDINGS.get(Path(str(path or "").lower().removesuffix(".gz")).suffix, "text")
 
 
@@ -56,7 +56,8 @@ def read_sentences(
 
     Text comes as lines. A sentence that cannot be read has an `error` with its file and line.
     """
-    path, format = None if path is None else Path(path), format or format_of(path)
+    path = None if path is None else Path(path)
+    format = format or format_of(path)
     if format == "text":
         yield from read_lines(path, keep_invalid=True)
         return
@@ -73,7 +74,7 @@ def read_sentences(
 
 
 def records(path: Path | None, format: str) -> Iterator[Record]:
-    """Each sentence's lines. For text, that is one."""
+    """Yields each sentence's lines. For text, that is one."""
     lines: Iterator[tuple[int, str]] = enumerate(read_lines(path, keep_invalid=True), 1)
     if format == "text":
         return ([line] for line in lines)
@@ -112,7 +113,7 @@ def is_comment(line: str) -> bool:
 def _bracketed(
     lines: Iterable[tuple[int, str]], start: re.Pattern[str] = _TREE_START
 ) -> Iterator[Record]:
-    """Trees and blank lines. A tree ends where its brackets balance, or where the next starts."""
+    """Yields trees and blank lines. A tree ends where its brackets balance, or the next starts."""
 
     def unclosed() -> Iterator[Record]:
         if start is _TREE_START:
@@ -145,7 +146,7 @@ def _without_separators(found: Iterator[Record]) -> Iterator[Record]:
         if not (_is_filled(record) or span_lines or is_decided):
             waiting += itertools.islice(found, _LOOKAHEAD)
             is_decided = True
-        span_lines |= any(len(each) > 1 for each in waiting)
+        span_lines |= any(len(lines) > 1 for lines in waiting)
         yield from filter(_is_filled, waiting) if span_lines else waiting
 
 
@@ -173,34 +174,9 @@ def _of_conllu(record: Record) -> Sentence:
         if any(_TEXT_COMMENT.match(line) and line.partition("=")[2].strip() for _, line in record):
             raise _LineError(record[0][0], "the sentence has a text, and no words")
         return Sentence(())
-    for number, line in rows:
-        # Runs of spaces part columns only in a line that has no tabs.
-        count = len(re.split(r"\t" if "\t" in line.strip() else r" {2,}", line.strip()))
-        if count != _FIELDS:
-            raise _LineError(number, f"CoNLL-U has {_FIELDS} columns parted by tabs, not {count}")
-        if not _ID.fullmatch(first := line.split()[0]):
-            hint = ": a spreadsheet may have made a date of a range" * bool(_DATE.fullmatch(first))
-            raise _LineError(number, f"{first[:20]!r} is not a word's number{hint}")
+    _check_columns(rows)
     parsed = _parsed(record)
-    words: list[Any] = []
-    lines: list[int] = []
-    surface, covered = "", 0
-    for (number, _), token in zip(rows, parsed, strict=True):
-        if isinstance(place := token["id"], tuple):
-            if place[1] == ".":  # an empty node
-                continue
-            covered = place[2]
-        elif place != len(words) + 1:
-            hint = ": a blank line must part sentences" * (place == 1)
-            raise _LineError(number, f"expected word {len(words) + 1}, not {place}{hint}")
-        else:
-            words.append(token)
-            lines.append(number)
-        if isinstance(place, tuple) or place > covered:
-            is_glued = "SpaceAfter=No" in map(str.strip, token["misc"].split("|"))
-            surface += token["form"] if is_glued else token["form"] + " "
-    if not words or covered > len(words):
-        raise _LineError(rows[0][0], "the sentence lacks some of its words")
+    words, lines, surface = _words(rows, parsed)
     if surface.strip() == "_":  # stands for a blank line, since the format has no empty sentence
         return Sentence(())
     text = parsed.metadata.get("text") or surface.strip()
@@ -215,6 +191,46 @@ def _of_conllu(record: Record) -> Sentence:
         return Sentence(forms, columns, None if None in heads else heads, text=text)
     except HeadError as error:
         raise _LineError(lines[error.word], str(error)) from None
+
+
+def _check_columns(rows: Record) -> None:
+    for number, line in rows:
+        # Runs of spaces part columns only in a line that has no tabs.
+        count = len(re.split(r"\t" if "\t" in line.strip() else r" {2,}", line.strip()))
+        if count != _FIELDS:
+            raise _LineError(number, f"CoNLL-U has {_FIELDS} columns parted by tabs, not {count}")
+        first = line.split()[0]
+        if not _ID.fullmatch(first):
+            is_date = _DATE.fullmatch(first)
+            hint = ": a spreadsheet may have made a date of a range" if is_date else ""
+            raise _LineError(number, f"{first[:20]!r} is not a word's number{hint}")
+
+
+def _words(rows: Record, parsed: Any) -> tuple[list[Any], list[int], str]:
+    """Returns the syntactic words, the line of each, and the text that the tokens spell."""
+    words: list[Any] = []
+    lines: list[int] = []
+    surface = ""
+    covered = 0  # The last word that a multiword token, such as `1-2 zum`, has spelt.
+    for (number, _), token in zip(rows, parsed, strict=True):
+        word_id = token["id"]
+        is_multiword = isinstance(word_id, tuple)
+        if is_multiword and word_id[1] == ".":  # an empty node
+            continue
+        if is_multiword:
+            covered = word_id[2]
+        elif word_id != len(words) + 1:
+            hint = ": a blank line must part sentences" if word_id == 1 else ""
+            raise _LineError(number, f"expected word {len(words) + 1}, not {word_id}{hint}")
+        else:
+            words.append(token)
+            lines.append(number)
+        if is_multiword or word_id > covered:
+            is_glued = "SpaceAfter=No" in map(str.strip, token["misc"].split("|"))
+            surface += token["form"] if is_glued else token["form"] + " "
+    if not words or covered > len(words):
+        raise _LineError(rows[0][0], "the sentence lacks some of its words")
+    return words, lines, surface
 
 
 def _parsed(record: Record) -> Any:
@@ -235,6 +251,6 @@ def _parsed(record: Record) -> Any:
 
 
 def same_text(first: str, second: str) -> bool:
-    """But for spaces and compatibility forms, which a parser's tokenizer may change."""
+    """Compares texts without their spaces and compatibility forms, which a parser may change."""
     one, other = ("".join(unicodedata.normalize("NFKC", text).split()) for text in (first, second))
     return one == other

@@ -39,7 +39,7 @@ class Tree:
     word: str | None = None
 
     def nodes(self) -> Iterator["Tree"]:
-        """All nodes, parents first, from left to right."""
+        """Yields all nodes, parents first, from left to right."""
         stack = [self]
         while stack:
             node = stack.pop()
@@ -47,10 +47,11 @@ class Tree:
             stack.extend(reversed(node.children))
 
     def brackets(self) -> Iterator["Tree | None"]:
-        """Each node where it opens, and None where one closes."""
+        """Yields each node where it opens, and None where one closes."""
         stack: list[Tree | None] = [self]
         while stack:
-            yield (node := stack.pop())
+            node = stack.pop()
+            yield node
             if node is not None:
                 stack += [None, *reversed(node.children)]
 
@@ -182,7 +183,7 @@ def _is_historical(tree: Tree) -> bool:
 
 
 def _is_unspoken(node: Tree) -> bool:
-    """For a historical tree, where `0` is an omitted word unless it is tagged as a number."""
+    """In a historical tree, `0` is an omitted word unless it is tagged as a number."""
     if node.word == "0" and not node.label.startswith("NUM"):
         return True
     return node.label in _METADATA_LABELS or bool(_HISTORICAL_TRACE.fullmatch(node.word or ""))

@@ -11,7 +11,7 @@ from wfstdec.text.files import read_lines
 # What a line holds: one text, any number of cells, or columns that white space may also part.
 Layout = Literal["line", "cells", "columns"]
 
-QUOTES_COUNT = "has quotes round lines, as a spreadsheet adds: they are taken as text"
+QUOTED_LINES_WARNING = "has quotes round lines, as a spreadsheet adds: they are taken as text"
 _QUOTED = re.compile(r'"(?:[^"]++|"")*+"')
 _NEEDS_QUOTES = re.compile('[",;]')
 _NUMBER = re.compile(r"[-+\d.eE]*")

@@ -14,7 +14,7 @@ from tqdm import tqdm
 from wfstdec.commands.metrics import WantedTerms, measure_of
 from wfstdec.core.results import Result
 from wfstdec.decoding.decoder import Decoder
-from wfstdec.decoding.tasks import Input, source_of
+from wfstdec.decoding.input_lines import Input, source_of
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.io.arrays import Array
 from wfstdec.options import MAX_BEAM, Job, Width

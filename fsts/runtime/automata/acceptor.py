@@ -26,7 +26,7 @@ from wfstdec.fsts.runtime.automata.subsets import add_epsilon_closure, follow
 _Item = tuple[bytes, int]
 _Arcs = dict[int, list[tuple[_Item, float]]]  # by their first byte
 # Up to this many texts are scored one by one, and not searched.
-MAX_LISTED = 256
+MAX_LISTED_TEXTS = 256
 # Pushed costs below this are rounding.
 _ZERO_COST = 1e-4
 # An FST is dense if it has more arcs than this, in all and for each state.
@@ -72,7 +72,7 @@ class Acceptor(Automaton):
 
     prescribes_text = is_rescored = True
 
-    def __init__(self, fst: pynini.Fst, labels: Labels, max_listed: int = MAX_LISTED) -> None:
+    def __init__(self, fst: pynini.Fst, labels: Labels, max_listed: int = MAX_LISTED_TEXTS) -> None:
         self._max_listed = max_listed
         self._labels = labels
         self._tidies = labels.tidy or labels.are_symbols

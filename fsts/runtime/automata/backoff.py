@@ -23,7 +23,7 @@ class BackoffModel(NGramModel):
             max_words = math.inf if "tokenised" in styles else 2
             self.space_range = -math.inf, max_words * fst.highest_score
 
-    def unknown_share(self, written: Sequence[str]) -> tuple[int, int]:
+    def count_unknown(self, written: Sequence[str]) -> tuple[int, int]:
         labels = list(map(self._label, chain.from_iterable(map(self._model_words, written))))
         return labels.count(self._unknown), len(labels)
 

@@ -22,7 +22,7 @@ class Automaton(ABC):
     # These bound the finite scores of a space or the end, and those of any other byte.
     space_range = byte_range = (0.0, 0.0)
     # Only the end can be forbidden, and only a space or the end can score.
-    is_flat = False
+    scores_only_word_ends = False
     # It gives all of the text, and not only a condition on it.
     prescribes_text = False
     # It accepts few enough texts to list, so there is no need to steer towards an end.
@@ -61,7 +61,7 @@ class Automaton(ABC):
         """How much the distance would rise if the phrase that is under way were abandoned."""
         return 0.0
 
-    def owes_boundary(self, key: Any) -> bool:
+    def needs_boundary(self, key: Any) -> bool:
         """Whether the distance counts the end of a word, before its phrase can start."""
         return False
 
@@ -81,7 +81,7 @@ class Automaton(ABC):
         """The bytes that lead towards an end, or a reward."""
         return ()
 
-    def with_same_ways(self, key: Any) -> Sequence[Hashable]:
+    def split_for_advancing(self, key: Any) -> Sequence[Hashable]:
         """Simpler states whose advancing tokens, which are cached, together are this one's."""
         return [key]
 
@@ -135,7 +135,7 @@ class Node:
         self.key = key
         self._nodes = nodes
         self._arcs: dict[int, tuple[Node, float] | None] = {}
-        self.notes: dict[Hashable, Any] = {}  # a cache for the predictors that read it
+        self.cache: dict[Hashable, Any] = {}  # for the predictors that read it
 
     def at(self, key: Hashable) -> "Node":
         """Returns the node of another state of the same automaton."""

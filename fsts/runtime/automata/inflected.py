@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.runtime.automata.phrases import RequiredPhrases
-from wfstdec.fsts.runtime.byte_table import ByteTable, Notes
+from wfstdec.fsts.runtime.byte_table import ByteTable, StateInfo
 from wfstdec.fsts.runtime.marks import symbols_of
 from wfstdec.fsts.runtime.phrase_tables import Forms, term_table
 
@@ -18,11 +18,11 @@ class InflectedTerm(RequiredPhrases):
     """Its table defines it. The methods here walk that table, for a search on the host."""
 
     def __init__(self, forms: Forms, count: int = 1) -> None:
-        self.phrases = forms.urged
+        self.phrases = forms.proposed
         self.count = count
         self.table = _table(forms, count)
         self.start_key = self.table.start, b""
-        self.room = count * (max(len(form.encode()) for form in forms.urged) + 1)
+        self.room = count * (max(len(form.encode()) for form in forms.proposed) + 1)
         self._forms = forms
 
     def times(self, count: int) -> "InflectedTerm":
@@ -38,13 +38,13 @@ class InflectedTerm(RequiredPhrases):
         return (target, b"" if character else partial[-3:]), 0.0
 
     def final(self, key: _Key) -> float:
-        return self._notes(key).final
+        return self._info(key).final
 
     def distance(self, key: _Key) -> float:
-        return self._notes(key).distance
+        return self._info(key).distance
 
     def begun(self, key: _Key) -> float:
-        return self._notes(key).begun
+        return self._info(key).begun
 
     def advancing(self, key: _Key) -> Collection[int]:
         state, _ = key
@@ -54,22 +54,22 @@ class InflectedTerm(RequiredPhrases):
     def accepted(self) -> Collection[str]:
         return self._forms.every
 
-    def _notes(self, key: _Key) -> Notes:
+    def _info(self, key: _Key) -> StateInfo:
         state, _ = key
-        return Notes(*self.table.notes[state].tolist())
+        return StateInfo(*self.table.info[state].tolist())
 
 
 @lru_cache(maxsize=1024)
 def _table(forms: Forms, count: int) -> ByteTable:
     table = term_table(forms, count)
     if table is None:
-        raise WfstdecError(f"{min(forms.urged)[:30]!r}... is too long to inflect: shorten it")
+        raise WfstdecError(f"{min(forms.proposed)[:30]!r}... is too long to inflect: shorten it")
     return table
 
 
 @lru_cache(maxsize=1024)
 def _first_bytes(table: ByteTable) -> dict[int, set[int]]:
     bytes_by_state = defaultdict(set)
-    for way in table.ways or ():
-        bytes_by_state[way.state].add(way.text[0])
+    for completion in table.completions or ():
+        bytes_by_state[completion.state].add(completion.text[0])
     return bytes_by_state

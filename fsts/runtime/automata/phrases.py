@@ -27,7 +27,7 @@ _PrefixKey = tuple[int, bytes] | None
 class RequiredPhrases(Automaton):
     """The text holds a term `count` times. A search is led towards the `phrases`."""
 
-    is_flat = requires_text = True
+    scores_only_word_ends = requires_text = True
     phrases: frozenset[str]
     count: int
 
@@ -88,7 +88,7 @@ class Term(RequiredPhrases):
     def begun(self, key: _TermKey) -> float:
         return max(self._distance_at_boundary(key) - self.distance(key), 0.0)
 
-    def owes_boundary(self, key: _TermKey) -> bool:
+    def needs_boundary(self, key: _TermKey) -> bool:
         return self.distance(key) > self._distance_at_boundary(key)
 
     def advancing(self, key: _TermKey) -> Collection[int]:
@@ -158,7 +158,7 @@ class Prefix(Automaton):
 
     def __init__(self, text: str, whole_words: bool) -> None:
         self.text = text
-        self.needs_boundary = whole_words and joins(text[-1])
+        self.ends_word = whole_words and joins(text[-1])
         self._bytes = text.encode()
         self.start_key = len(self._bytes), b""
         self.room = len(self._bytes)
@@ -170,7 +170,7 @@ class Prefix(Automaton):
         if bytes_left:
             if byte != self._bytes[-bytes_left]:
                 return None
-            if bytes_left == 1 and not self.needs_boundary:
+            if bytes_left == 1 and not self.ends_word:
                 return None, 0.0
             return (bytes_left - 1, b""), 0.0
         partial += bytes([byte])

@@ -130,7 +130,7 @@ class Boost(Automaton):
             prefixes.append(index.look_up(b""))
         return frozenset().union(*(prefix.next_bytes for prefix in prefixes if prefix))
 
-    def with_same_ways(self, key: _Key) -> list[_Key]:
+    def split_for_advancing(self, key: _Key) -> list[_Key]:
         """The many tokens that start a phrase are found once, apart from those that go on."""
         scan, _ = key
         continuing = _Scan(scan.in_word, scan.partial, scan.begun)

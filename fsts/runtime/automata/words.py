@@ -75,7 +75,7 @@ class Bag(Automaton):
 class _WordScores(Automaton):
     """Scores each word where it ends."""
 
-    is_flat = only_scores = True
+    scores_only_word_ends = only_scores = True
 
     @abstractmethod
     def _after(self, history: Any, word: str | None) -> tuple[Hashable, float]:
@@ -162,7 +162,7 @@ class NGramModel(_WordScores):
         model.BeginSentenceWrite(history)
         self.start_key = history, b""
 
-    def unknown_share(self, written: Sequence[str]) -> tuple[int, int]:
+    def count_unknown(self, written: Sequence[str]) -> tuple[int, int]:
         """Splits these words as the model would, and counts the unknown parts and all parts."""
         tokens = list(chain.from_iterable(map(self._model_words, written)))
         return sum(token not in self._model for token in tokens), len(tokens)

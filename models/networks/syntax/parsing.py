@@ -13,8 +13,8 @@ from torch.nn import functional as F
 from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import TranslationModel
 from wfstdec.models.networks.sources import PaddedSources
-from wfstdec.models.networks.syntax.attentive import PARENT_HEAD, SyntaxTransformer, log_attention
 from wfstdec.models.networks.syntax.features import require
+from wfstdec.models.networks.syntax.transformer import PARENT_HEAD, SyntaxTransformer, log_attention
 from wfstdec.models.networks.transformer import Transformer
 from wfstdec.syntax.sentences import Sentence
 

@@ -20,9 +20,9 @@ from wfstdec.commands.jobs.outputs import Entry, Output, opened_output
 from wfstdec.core import processes
 from wfstdec.core.processes import Team
 from wfstdec.core.results import Result
+from wfstdec.decoding.batching import Line
 from wfstdec.decoding.decoder import Decoder
 from wfstdec.decoding.targets import TargetForm
-from wfstdec.decoding.windows import Line
 from wfstdec.errors import WfstdecError
 from wfstdec.options import Job
 from wfstdec.text.files import require_writable
@@ -63,7 +63,7 @@ def _run(
         if team.size > 1 and not (journal and all(map(can_reread, inputs))):
             raise WfstdecError("several processes need files to share: give -i FILE and -o FILE")
         if journal and not resume:
-            team.led(journal.require_no_work)
+            team.on_leader(journal.require_no_work)
         run = _Run(job, config, targets, form)
         if not journal:
             failures = run.to_stream()
@@ -86,7 +86,7 @@ class _Run:
         self._job = job
         self._decoder = Decoder(job.predictors, **job.options())
         self._inputs = Inputs(job, self._decoder, targets)
-        self._windows = self._decoder._windows(form, {}, job.range[0])
+        self._batcher = self._decoder._batcher(form, {}, job.range[0])
         self._format = job.format or ("nbest" if targets else "text")
         if job.token_scores or job.alignment:
             self._format = "jsonl"
@@ -105,8 +105,8 @@ class _Run:
 
     def to_stream(self) -> int:
         with self._open_output() as output:
-            for window in self._inputs.windows(self._windows.size):
-                for entry in self._entries(self._windows.in_order(window), window):
+            for window in self._inputs.windows(self._batcher.size):
+                for entry in self._entries(self._batcher.in_order(window), window):
                     output.write(entry)
         return output.failures
 
@@ -126,8 +126,8 @@ class _Run:
                 identity.update(identify(self._job, self._description, paths, self._decoder_files))
                 return journal.begin(identity, resume, self._input_checksum)
 
-            earlier_failures = team.led(begin)
-            if not team.leads:
+            earlier_failures = team.on_leader(begin)
+            if not team.is_leader:
                 if earlier_failures is None:
                     self._decode_share(journal, team, None)
                 return 0
@@ -150,13 +150,13 @@ class _Run:
         return opened_output(self._job, self._format, self._files_read, self._inputs.total)
 
     def _input_checksum(self) -> int:
-        lines = itertools.chain.from_iterable(self._inputs.windows(self._windows.size))
+        lines = itertools.chain.from_iterable(self._inputs.windows(self._batcher.size))
         return reduce(chain_checksum, map(checksum, lines), 0)
 
     def _decode_share(self, journal: Journal, team: Team, output: Output | None) -> int:
         """Does this process's part, and waits for the others. Returns the id after the last."""
         end = self._job.range[0]
-        for number, window in enumerate(self._inputs.windows(self._windows.size)):
+        for number, window in enumerate(self._inputs.windows(self._batcher.size)):
             self._decode_window(journal, team, number, window)
             end = window[-1].id + 1
             _copy_to_output(journal, output, end)
@@ -166,7 +166,7 @@ class _Run:
 
     def _decode_window(self, journal: Journal, team: Team, number: int, window: list[Line]) -> None:
         """Decodes this process's batches of a window, except the lines that the journal has."""
-        min_lines = _MIN_WINDOWS_PER_PROCESS * team.size * self._windows.size
+        min_lines = _MIN_WINDOWS_PER_PROCESS * team.size * self._batcher.size
         takes_whole_windows = (self._inputs.total or 0) >= min_lines
         if takes_whole_windows and number % team.size != team.rank:
             return
@@ -179,7 +179,7 @@ class _Run:
         def is_mine(batch: int) -> bool:
             return takes_whole_windows or (number + batch) % team.size == team.rank
 
-        for results in self._windows.batches(window, done, is_mine):
+        for results in self._batcher.batches(window, done, is_mine):
             journal.add(list(self._entries(results, window)), team.rank)
 
     def _entries(self, results: Iterable[Result], window: list[Line]) -> Iterator[Entry]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from wfstdec.decoding import loading
-from wfstdec.decoding.windows import Line
+from wfstdec.decoding.batching import Line
 from wfstdec.options import Job
 from wfstdec.syntax.sentences import Sentence
 

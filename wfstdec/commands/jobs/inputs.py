@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from wfstdec.commands.jobs.arrivals import arrived_windows, full_windows, is_live
+from wfstdec.decoding.batching import Line
 from wfstdec.decoding.decoder import Decoder
-from wfstdec.decoding.windows import Line
 from wfstdec.errors import WfstdecError
 from wfstdec.options import Job
 from wfstdec.syntax.sentence_files import InputFormat, format_of, read_sentences, records

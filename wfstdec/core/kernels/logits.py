@@ -46,12 +46,12 @@ def reduce_rows(
     return portable_reduce_rows(values, masks, mask_ids, normalise)
 
 
-def has_quick_top(device: torch.device, count: int) -> bool:
-    """Whether `quick_top` may be called. It sorts by insertion, which suits only short lists."""
+def has_block_top_k(device: torch.device, count: int) -> bool:
+    """Whether `block_top_k` may be called. It sorts by insertion, which suits only short lists."""
     return count <= _MAX_QUICK_TOP and kernels_for(device) is not None
 
 
-def quick_top(
+def block_top_k(
     values: Tensor, masks: Tensor | None, mask_ids: Tensor | None, maxima: Tensor, count: int
 ) -> tuple[Tensor, Tensor]:
     """The (N, count) highest allowed values, and their tokens, given `reduce_rows`'s maxima."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wfstdec.core.tensors import places_in_groups
+from wfstdec.core.tensors import ranks_in_groups
 
 
 class BlockTable(NamedTuple):
@@ -79,7 +79,7 @@ class GatherByList(_Gather):
         # The rows go into a (G, Q) grid. A row's group is its list among those in use, and its rank
         # is its number among the rows of that list.
         lists, order = table.rows.sort(stable=True)
-        sorted_ranks = places_in_groups(lists)
+        sorted_ranks = ranks_in_groups(lists)
         ranks = torch.empty_like(order).index_copy_(0, order, sorted_ranks)
         sorted_groups = (sorted_ranks == 0).cumsum(0) - 1
         groups = torch.empty_like(order).index_copy_(0, order, sorted_groups)

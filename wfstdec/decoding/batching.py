@@ -10,12 +10,12 @@ import torch
 
 from wfstdec.core.results import Result
 from wfstdec.decoding.batch_errors import BatchBisector
+from wfstdec.decoding.batch_search import BatchSearcher
 from wfstdec.decoding.constraints import Constraints
+from wfstdec.decoding.input_lines import Input, Skipped, Task, TaskMaker
 from wfstdec.decoding.scheduling import batches_by_length, run_in_parallel
-from wfstdec.decoding.solver import Solver
 from wfstdec.decoding.split_lines import SplitLineSearcher
 from wfstdec.decoding.targets import TargetForm
-from wfstdec.decoding.tasks import Input, Skipped, Task, TaskMaker
 from wfstdec.decoding.text_warnings import LostTextWarnings, UnknownTokenWarnings
 from wfstdec.options import Options
 
@@ -36,7 +36,7 @@ class Batcher:
     def __init__(
         self,
         task_maker: TaskMaker,
-        searcher: Solver,
+        searcher: BatchSearcher,
         constraints: Constraints,
         unknown_token_warnings: UnknownTokenWarnings,
         lost_text_warnings: LostTextWarnings,

@@ -10,7 +10,7 @@ from wfstdec.syntax.sentences import Sentence
 from wfstdec.text.files import read_lines
 
 
-class OwnSource:
+class SourceFile:
     """Holds a sentence for each input line.
 
     If the file `annotates` the input, it must spell the same text. Otherwise it may be in any

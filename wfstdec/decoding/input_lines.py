@@ -1,7 +1,7 @@
 """Checks each input line, and sets the limits of its search.
 
 `TaskMaker` turns a line into a `Task`, or into a `Skipped` if it is blank or bad. When a task's
-batch is searched, it gets its automata and becomes a `Problem`.
+batch is searched, it gets its automata and becomes a `BatchLine`.
 """
 
 from collections.abc import Callable, Sequence
@@ -46,7 +46,7 @@ class Task(NamedTuple):
     automata: LineAutomata | None = None
 
 
-class Problem(NamedTuple):
+class BatchLine(NamedTuple):
     """A task with its number in a batch, and its automata."""
 
     number: int

@@ -31,14 +31,14 @@ class TokenList(NamedTuple):
 
 def allowed(node: Node, trie: Trie, at_any_cost: bool) -> TokenList | None:
     """Lists the tokens that can be read from here with their scores, unless that takes too long."""
-    if trie not in node.notes or (at_any_cost and node.notes[trie] is None):
-        node.notes[trie] = _list_allowed(node, trie, at_any_cost)
-    return node.notes[trie]
+    if trie not in node.cache or (at_any_cost and node.info[trie] is None):
+        node.cache[trie] = _list_allowed(node, trie, at_any_cost)
+    return node.cache[trie]
 
 
 def advancing(node: Node, trie: Trie) -> TokenList:
     """Lists the tokens that lead towards an end or a reward, with `bytes_to_goal` after each."""
-    keys = node.automaton.with_same_ways(node.key)
+    keys = node.automaton.split_for_advancing(node.key)
     lists = [_advancing_from(node.at(key), trie) for key in keys]
     if len(lists) == 1:
         return lists[0]

@@ -10,13 +10,13 @@ from wfstdec.decoding.alignment import Aligner
 from wfstdec.decoding.beam_decoding import BeamDecoder, Observer
 from wfstdec.decoding.constraints import Constraints, with_stage_scores
 from wfstdec.decoding.exact_decoding import ExactDecoder
+from wfstdec.decoding.input_lines import BatchLine, Skipped, Task
 from wfstdec.decoding.mbr import by_expected_chrf
 from wfstdec.decoding.retries import with_wider_beams
 from wfstdec.decoding.sampling import Sampler
 from wfstdec.decoding.search_setup import SearchSetup
 from wfstdec.decoding.system import System
 from wfstdec.decoding.targets import TargetScorer
-from wfstdec.decoding.tasks import Problem, Skipped, Task
 from wfstdec.decoding.token_scores import with_token_scores
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.explored import explored_lattice
@@ -24,7 +24,7 @@ from wfstdec.options import Options
 from wfstdec.predictors.bridge.unfolding.assembly import require_no_gains
 
 
-class Solver:
+class BatchSearcher:
     # `wfstdec explain` sets this to watch the beam search.
     observer: Observer | None = None
 
@@ -51,7 +51,7 @@ class Solver:
         for number, task in enumerate(tasks):
             try:
                 automata = task.automata or constraints.automata(task.source)
-                lines.append(Problem.with_room(number, task, automata))
+                lines.append(BatchLine.with_room(number, task, automata))
             except WfstdecError as error:
                 errors[number] = str(error)
 
@@ -88,7 +88,7 @@ class Solver:
             lattice = explored_lattice(0, [], final_totals, self._system.vocabulary)
         return Result(line.line, line.error, hypotheses, lattice)
 
-    def _decode(self, lines: list[Problem], constraints: Constraints) -> dict[int, Result]:
+    def _decode(self, lines: list[BatchLine], constraints: Constraints) -> dict[int, Result]:
         self._require_searchable(lines, constraints)
         beam_decoder = BeamDecoder(self._setup, constraints, self.observer)
         if self._options.is_exact:
@@ -106,7 +106,7 @@ class Solver:
                 results[line.number] = replace(results[line.number], error=cause)
         return results
 
-    def _require_searchable(self, lines: list[Problem], constraints: Constraints) -> None:
+    def _require_searchable(self, lines: list[BatchLine], constraints: Constraints) -> None:
         """What this raises fails only its line if other lines work, and the job if none does."""
         if lines and not self._system.has_model:
             automata = (automaton for line in lines for automaton in line.every_automaton)
@@ -116,7 +116,9 @@ class Solver:
             for line in lines:
                 constraints.require_no_gains(line.automata)
 
-    def _score(self, constraints: Constraints, lines: list[Problem], widening: int) -> list[Result]:
+    def _score(
+        self, constraints: Constraints, lines: list[BatchLine], widening: int
+    ) -> list[Result]:
         targets = [(line, line.task.target) for line in lines if line.task.target]
         inner_beam = self._options.inner_beam * widening
         scored = self._setup.rescorer.score(targets, constraints, inner_beam)
@@ -128,7 +130,7 @@ class Solver:
                 results.append(Result(line.number, None, [hypothesis]))
         return results
 
-    def _select(self, line: Problem, result: Result) -> Result:
+    def _select(self, line: BatchLine, result: Result) -> Result:
         """Keeps the best hypotheses, by their scores or by MBR."""
         hypotheses = result.hypotheses
         if self._options.select == "mbr":
@@ -141,7 +143,7 @@ class Solver:
         result = replace(result, hypotheses=hypotheses[: self._options.nbest])
         return with_stage_scores(result, line.automata)
 
-    def _with_optional_fields(self, lines: list[Problem], results: list[Result]) -> list[Result]:
+    def _with_optional_fields(self, lines: list[BatchLine], results: list[Result]) -> list[Result]:
         if self._options.token_scores:
             max_rows = self._options.batch_size * self._options.beam
             results = with_token_scores(self._system.members, lines, results, max_rows)
