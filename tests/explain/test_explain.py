@@ -1,141 +1,27 @@
-"""The page shows the search that `decode` runs, and its verdicts agree with `score`."""
+"""The page shows the search that `decode` runs, with the scores that `score` gives."""
 
-import base64
 import itertools
-import json
-import math
+import re
 from functools import cache
-from html.parser import HTMLParser
 
 import pytest
 import torch
 import toy
-from torch.nn import functional as F
+from explaining import GARDEN_PATH, OUTPUT, PLAIN, SOURCE, SYNTAX, Listed, Parsed, decoder_of
 
-from wfstdec import Decoder, PrefixPredictor, Vocabulary
-from wfstdec.core.protocol import Source
+from wfstdec import Decoder, Vocabulary
 from wfstdec.errors import WfstdecError
-from wfstdec.explain import alignment, tree_drawing
-from wfstdec.explain.attention_view import attention_view
+from wfstdec.explain import alignment, trees
 from wfstdec.explain.beam_view import Detail, beam_view
+from wfstdec.explain.finished_view import finished_rows
 from wfstdec.explain.page import explain
 from wfstdec.explain.recording import record
-from wfstdec.explain.reference import follow
-from wfstdec.explain.verdict import judge
-from wfstdec.models.folder import TranslationModel
-from wfstdec.models.recipe import RnnShape
-from wfstdec.predictors.attention_maps import CROSS, DECODER, ENCODER, AttentionReader, Maps
-from wfstdec.predictors.nmt import Nmt
 from wfstdec.syntax.trees import parse_tree
-
-SOURCE, OUTPUT = "彼は医者です。", "he is a doctor ."
-PLAIN, SYNTAX = "plain=nmt:demo-plain", "syntax=nmt:demo-derivation"
-
-
-class Parsed(HTMLParser):
-    """A page's elements, the text of those that have an id, and its data."""
-
-    def __init__(self, html):
-        super().__init__()
-        self.elements, self.texts, self._open = [], {}, None
-        self.feed(html)
-        self.data = json.loads(self.texts["data"])
-        self.steps = [step["nodes"] for step in self.data["beam"]["steps"]]
-
-    def handle_starttag(self, tag, attributes):
-        self.elements.append((tag, dict(attributes)))
-        self._open = dict(attributes).get("id")
-
-    def handle_endtag(self, tag):
-        self._open = None
-
-    def handle_data(self, text):
-        self.texts[self._open] = self.texts.get(self._open, "") + text
-
-    def marked(self, mark):
-        return [node for step in self.steps for node in step if mark in node["marks"]]
-
-
-class Listed(PrefixPredictor):
-    """Gives the next word's probabilities after each prefix, and otherwise ends."""
-
-    def __init__(self, table):
-        self.vocabulary, self._table = Vocabulary.of_words(["a", "b", "c", "<b>"]), table
-
-    def log_probs(self, source, prefix):
-        own = self._table.get(" ".join(self.vocabulary.tokens[t] for t in prefix), {"</s>": 1})
-        return [math.log(own.get(token, 1e-9)) for token in self.vocabulary.tokens]
-
-    def encode(self, text):
-        return [self.vocabulary.ids.get(word, self.vocabulary.unk) for word in text.split()]
-
-
-# The best output is `b`, and a greedy search takes `a`.
-GARDEN_PATH = {"": {"a": 0.5, "b": 0.4, "c": 0.1}, "a": {"a": 0.4, "b": 0.35, "c": 0.25}}
-
-
-def verdict_of(reference, table=GARDEN_PATH, others=(), **options):
-    decoder = Decoder([Listed(table), *others], **{"length_penalty": 0, "beam": 1} | options)
-    return explain(decoder, "x", reference=reference).verdict
-
-
-@cache
-def decoder_of(predictors):
-    return Decoder(predictors, beam=2, inner_beam=2, max_length=8, max_nonterminals=8)
 
 
 @cache
 def recorded():
     return record(decoder_of(f"{PLAIN},{SYNTAX},wellformed"), SOURCE)
-
-
-def test_a_search_error_gives_the_step_and_the_margin():
-    verdict = verdict_of("b")
-    assert (verdict.kind, verdict.fall.step, verdict.fall.cause) == ("search", 1, "pruned")
-    assert verdict.fall.margin == pytest.approx(math.log(0.5 / 0.4), abs=1e-5)
-    assert f"{math.log(0.4 / (0.5 * 0.4)):.3f} more" in verdict.summary
-    assert verdict_of("b", beam=2).kind == "match"
-
-
-def test_a_model_error_is_told_wherever_the_reference_got_to():
-    lost, kept = verdict_of("a c", beam=2), verdict_of("a a", beam=2)
-    assert (lost.kind, lost.fall.step) == ("model", 2)
-    assert (kept.kind, kept.fall) == ("model", None)
-    assert "finished in place 2" in kept.details[0]
-
-
-def test_a_search_that_stops_too_soon_is_a_search_error():
-    table = {"": {"</s>": 0.6, "a": 0.4}, "a": {"b": 1}, "a b": {"c": 1}}
-    verdict = verdict_of("a b c", table, length_penalty=1)
-    assert (verdict.kind, verdict.fall.cause) == ("search", "stopped")
-    assert verdict_of("a b c", table, length_penalty=1, stop="safe").kind == "match"
-
-
-@pytest.mark.parametrize(
-    ("reference", "table", "options", "reason"),
-    [
-        ("b", GARDEN_PATH, {"min_length": 2}, "--min-length 2"),
-        ("a b", {"": {"a": 1}, "a": {"b": 1}}, {"max_length": 2}, "--max-length"),
-        ("zebra", {"": {"<unk>": 0.9, "a": 0.1}}, {}, "cannot spell"),
-    ],
-)
-def test_what_no_beam_could_output_is_no_search_error(reference, table, options, reason):
-    verdict = verdict_of(reference, table, **options)
-    assert verdict.kind == "unreachable"
-    assert reason in verdict.details[-1]
-
-
-def test_a_constraint_that_forbids_the_reference_is_named():
-    verdict = verdict_of("a c", others=["regex:a [ab]"])
-    assert (verdict.kind, verdict.fall.step, verdict.fall.cause) == ("unscored", 2, "forbidden")
-    assert "regex" in verdict.summary
-
-
-def test_a_reference_is_followed_through_stand_ins():
-    table = {"": {"a": 1}, "a": {"b": 0.6, "<unk>": 0.4}}
-    verdict = verdict_of("a é", table, ["regex:a (é|b)"], beam=4)
-    assert (verdict.kind, verdict.fall) == ("model", None)
-    assert verdict_of("a éé b ö", table, ["regex:a (éé b .|b)"], beam=4).kind == "model"
 
 
 def test_a_list_is_explained_with_no_model(tmp_path):
@@ -176,7 +62,7 @@ def test_the_page_shows_what_decode_and_score_give(predictors):
 @torch.inference_mode()
 def test_an_inner_path_has_the_score_that_its_model_gives_it():
     decoder = decoder_of(f"{PLAIN},{SYNTAX},wellformed")
-    view = beam_view(recorded(), None, None, Detail(places=1, paths=8))
+    view = beam_view(recorded(), None, None, Detail(hypotheses=1, paths=8))
     node = view["steps"][1]["nodes"][0]
     model = decoder._system.groups[1].ensemble.members[0].predictor
     (beam,) = node["inner"]
@@ -188,17 +74,6 @@ def test_an_inner_path_has_the_score_that_its_model_gives_it():
         states = network(read, read >= 0, torch.tensor([[model.vocabulary.eos, *ids[:-1]]]))
         own = network.logits(states)[0].log_softmax(1)[range(len(ids)), ids].sum().item()
         assert path["score"] == pytest.approx(own, abs=0.01)
-
-
-def test_with_syntax_outside_another_tree_is_not_the_reference():
-    decoder = decoder_of(f"{SYNTAX},{PLAIN},wellformed,wc")
-    tree = "(ROOT (S (NP (NN he)) (VP (VBZ is) (NP (DT a) (NN doctor))) (. .)))"
-    with torch.inference_mode():
-        search = record(decoder, SOURCE)
-        as_tree = judge(search, follow(search, tree, "ptb"))
-        as_text = judge(search, follow(search, OUTPUT, "plain"))
-    assert (as_tree.kind, as_text.kind) == ("model", "match")
-    assert "another tree" in as_tree.details[1]
 
 
 @torch.inference_mode()
@@ -229,7 +104,7 @@ def test_tokens_stand_under_the_text_that_they_spell():
 
 def test_a_drawn_tree_has_its_words_in_order_and_no_labels_that_touch():
     tree = parse_tree("(S (A-VERY-LONG (X a)) (LONGLONGLONG (Y 医者医者) (Z c)) (. .))")
-    drawing = tree_drawing.draw(tree)
+    drawing = trees.draw(tree)
     labels = sorted(drawing.labels, key=lambda label: (label.y, label.x))
     assert [label.text for label in labels if label.kind == "word"] == tree.words()
     assert len(drawing.edges) == len(labels) - 1
@@ -237,63 +112,56 @@ def test_a_drawn_tree_has_its_words_in_order_and_no_labels_that_touch():
         assert left.y < right.y or right.x - left.x > 4 * (len(left.text) + len(right.text))
 
 
-def test_transformer_maps_are_the_weights_that_pytorch_mixes_by(monkeypatch):
-    model = decoder_of(f"{PLAIN},{SYNTAX},wellformed")._system.members[0].predictor
-    expected, attend = [], F.scaled_dot_product_attention
+def test_the_page_names_its_models_its_terms_and_who_has_met_them(tmp_path):
+    (tmp_path / "terms").write_text("doctor\tgood|fine\n")
+    (tmp_path / "ban").write_text("teacher\n")
+    decoder = Decoder(f"nmt:demo-plain,terms:{tmp_path / 'terms'},ban:{tmp_path / 'ban'}")
+    parsed = Parsed(explain(decoder, SOURCE, attention=False).html)
+    assert "nmt:demo-plain" in parsed.text_of('<table id="predictors"', "</table>")
+    assert parsed.text_of('<dd id="required"', "</dd>") == "doctor fine | good"
+    assert parsed.text_of('<dd id="banned"', "</dd>") == "teacher"
+    assert "constraints" in parsed.texts["ranking"]
 
-    def spy(query, key, value, *others, **keys):
-        identity = torch.eye(key.shape[2]).expand(*key.shape[:2], -1, -1)
-        expected.append(attend(query, key, identity, *others, **keys)[0])
-        return attend(query, key, value, *others, **keys)
-
-    monkeypatch.setattr(F, "scaled_dot_product_attention", spy)
-    maps = {m.kind: m for m in AttentionReader(model).maps(Source(SOURCE), model.encode(OUTPUT))}
-    pairs = zip(maps[DECODER].layers, maps[CROSS].layers, strict=True)
-    torch.testing.assert_close([*maps[ENCODER].layers, *(w for p in pairs for w in p)], expected)
-    assert all(m.layers[0].shape[1:] == (len(m.rows), len(m.columns)) for m in maps.values())
-
-
-def test_rnn_maps_mix_the_context_that_the_decoder_reads():
-    demo = decoder_of(f"{PLAIN},{SYNTAX},wellformed")._system.members[0].predictor.model
-    torch.manual_seed(0)
-    config = demo.config.model_copy(update={"model": RnnShape(kind="rnn", embedding=8, hidden=8)})
-    model = Nmt(TranslationModel(config, demo.source, demo.target.subwords))
-    network, ids, contexts = model.model.network.eval(), model.encode(OUTPUT), []
-    (maps,) = AttentionReader(model).maps(Source(SOURCE), ids)
-    network.read_context.register_forward_pre_hook(lambda _, inputs: contexts.append(inputs[0]))
-    read = torch.tensor([demo.encode_annotated(SOURCE).ids])
-    network(read, read >= 0, torch.tensor([[model.vocabulary.eos, *ids]]))
-    values = network.encode(read, read >= 0)[0].values[0]
-    torch.testing.assert_close(maps.layers[0][0] @ values, torch.cat(contexts))
+    terms = [{"doctor"}, {"fine", "good"}]
+    texts = [""]
+    seen = set()
+    for step in parsed.steps:
+        texts = [texts[node["parent"] or 0] + node["token"].replace("▁", " ") for node in step]
+        for node, text in zip(step, texts, strict=True):
+            words = set(re.findall(r"\w+", text.removesuffix("</s>")))
+            assert node["met"] == [index for index, term in enumerate(terms) if term & words]
+            seen.add(len(node["met"]))
+    assert seen == {0, 1, 2}
 
 
-@pytest.mark.parametrize("name", ["t5", "gpt2", "mamba"])
-@pytest.mark.slow
-def test_a_pretrained_model_with_another_tokenizer(name, tmp_path):
-    import checkpoints
+@pytest.mark.parametrize("predictors", [f"{PLAIN},{SYNTAX}", f"{SYNTAX},{PLAIN}"])
+def test_a_tree_has_the_characters_that_its_model_lacks(predictors):
+    decoder = Decoder(f"{predictors},wellformed,regex:Tom is \\.", beam=2, inner_beam=2)
+    html = explain(decoder, SOURCE, reference="Tom is .", attention=False).html
+    words = re.findall(r'<text class="word"[^>]*>(.*?)<', html[html.index('id="trees"') :])
+    assert words[:3] == ["Tom", "is", "."]
 
-    tokenizer = checkpoints.tokenizer("byte_level")
-    network = checkpoints.save(tmp_path, name, tokenizer)
-    decoder = Decoder([Listed(GARDEN_PATH), f"hf:{tmp_path}"], weights=[1, 0.01], beam=2)
-    html = explain(decoder, "a cat", reference="a c").html
+
+@torch.inference_mode()
+def test_finished_hypotheses_with_one_text_show_how_their_trees_differ():
+    decoder = Decoder(f"{SYNTAX},wellformed,regex:he is a doctor \\.", search="beam", beam=4)
+    first, *others = finished_rows(record(decoder, SOURCE), 4)
+    assert others and not first.note
+    for row in others:
+        assert row.note == "the text of #1, with another tree"
+        assert row.trees[0].drawing.brackets != first.trees[0].drawing.brackets
+        assert {token.differs for token in row.tokens["syntax"]} == {True, False}
+
+
+def test_an_output_that_was_scored_outside_the_beam_has_its_own_tokens(tmp_path):
+    toy.write_lines(tmp_path / "list", ["0 ||| a c ||| x ||| 0", "0 ||| b ||| x ||| 0"])
+    predictors = [Listed(GARDEN_PATH), f"nbest:{tmp_path / 'list'}"]
+    decoder = Decoder(predictors, search="greedy", length_penalty=0)
+    html = explain(decoder, "x").html
     parsed = Parsed(html)
-    assert parsed.marked("output")[0]["inner"][0]["paths"]
-    if name == "mamba":
-        assert "gives no attention weights for a mamba model" in html
-        return
-    tokens = decoder.decode(["a cat"])[0].hypotheses[0].predictors["hf"].tokens
-    ids = tokenizer.convert_tokens_to_ids(tokens)
-    network = type(network).from_pretrained(tmp_path, attn_implementation="eager")
-    if name == "t5":
-        inputs = tokenizer("a cat", return_tensors="pt").input_ids, None, torch.tensor([[1, *ids]])
-        expected = network(*inputs, output_attentions=True).cross_attentions
-    else:
-        expected = network(torch.tensor([[0, *ids]]), output_attentions=True).attentions
-    view = parsed.data["attention"][0]
-    assert view["rows"] == [*tokens, "</s>"]
-    for layer, weights in zip(view["layers"], expected, strict=True):
-        levels = torch.tensor(list(base64.b64decode(layer["weights"])))
-        torch.testing.assert_close((levels / 255) ** 2, weights.flatten(), atol=0.005, rtol=0)
+    assert parsed.texts["output"] == "b"
+    assert re.findall(r'class="token h\d">(.*?)<', html) == ["b", "&lt;/s&gt;"]
+    assert "not this beam's best" in html
 
 
 def test_markup_in_the_input_stays_text():
@@ -324,16 +192,6 @@ def test_a_page_gives_up_detail_to_fit_its_size():
     ]
     with pytest.raises(WfstdecError, match="raise --max-size"):
         explain(decoder, "x", max_bytes=1000)
-
-
-@pytest.mark.parametrize(
-    ("room", "note"), [(10**5, ""), (10**4, "heads, to"), (3500, "layer 3 on"), (900, "left out")]
-)
-def test_attention_is_averaged_and_then_cut_to_fit(room, note):
-    maps = Maps(CROSS, ["a"] * 30, ["b"] * 30, [torch.full((8, 30, 30), 1 / 30)] * 4)
-    views, notes = attention_view({"nmt": [maps]}, room)
-    assert len(json.dumps(views)) <= room
-    assert note in "".join(notes) and bool(note) == bool(notes)
 
 
 @pytest.fixture
@@ -381,3 +239,15 @@ def test_bad_input_is_refused(refused, files, arguments, message):
     before = {path: path.read_bytes() for path in files.iterdir()}
     assert message in refused("explain", "--predictors", PLAIN, *arguments)
     assert {path: path.read_bytes() for path in files.iterdir()} == before
+
+
+def test_a_line_that_split_sentences_would_split_is_refused(run, refused, files):
+    toy.write_lines(files / "job.toml", [f'predictors = "{PLAIN}"', 'split_sentences = "ja"'])
+    assert "makes 2 searches" in refused("explain", "--config", "job.toml", f"猫です。{SOURCE}")
+    assert Parsed(run("explain", "--config", "job.toml", SOURCE).stdout).texts["output"] == OUTPUT
+
+
+def test_a_configs_mbr_is_not_ignored_in_silence(run, files, caplog):
+    toy.write_lines(files / "job.toml", [f'predictors = "{PLAIN}"', 'select = "mbr"'])
+    run("explain", "--config", "job.toml", SOURCE)
+    assert "select=mbr" in caplog.text

@@ -14,7 +14,8 @@ from wfstdec.cli.decode import (
 )
 from wfstdec.cli.options import PATH, TARGET_FORM
 
-_OWN = "sentence", "line", "reference", "reference_file", "form", "attention", "max_size"
+# These go into the request. All other values are those of a job, as for `decode`.
+_REQUESTED = "sentence", "line", "reference", "reference_file", "form", "attention", "max_size"
 
 
 @click.command()
@@ -56,13 +57,13 @@ def explain(config: Path | None, **values: Any) -> None:
     The sentence is SENTENCE, or a line of the input. Exit status 3 means that the page shows a
     search that found no output.
     """
-    own = {name: values.pop(name) for name in _OWN}
-    if own["sentence"] is not None and values["input_path"]:
+    request = {name: values.pop(name) for name in _REQUESTED}
+    if request["sentence"] is not None and values["input_path"]:
         raise click.UsageError("give a SENTENCE or --input, not both")
     job = job_of(config, values)
     from wfstdec.explain.job import Request, explain_to_file
 
-    if not explain_to_file(job, config, Request(**own, output=values["output_path"])):
+    if not explain_to_file(job, config, Request(**request, output=values["output_path"])):
         raise SystemExit(SOME_LINES_FAILED)
 
 

@@ -1,5 +1,7 @@
 """`wfstdec explain`: one HTML page that shows how a sentence was decoded.
 
-`recording` runs the search, `verdict` judges a reference, `page` gathers the views that the other
-modules make, and `job` reads and writes the files.
+Start at `page.explain`. It has `recording` run the search, `reference` score the reference, and
+`verdict` say why that is not the output. The `*_view` modules, `alignment` and `trees` make the
+parts of the page, and `job` reads and writes the files. `page.html` is a Jinja template, and the
+scripts draw the beam and the attention maps.
 """

@@ -1,19 +1,13 @@
-"""The outer beam, and the inner beams of its hypotheses, as the data that the page draws."""
+"""The outer beam, as the data that `lattice.js` and `beam.js` draw."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from torch import Tensor
-
-from wfstdec.core.ensemble import EnsembleScorer, InnerItems
+from wfstdec.explain.constraints import Progress, requirements
+from wfstdec.explain.inner_beam_view import inner_beam_views, rounded
+from wfstdec.explain.pruning import Fall
 from wfstdec.explain.recording import Key, Node, Recording
-from wfstdec.explain.reference import Reference, with_its_words
-from wfstdec.explain.verdict import Fall
-from wfstdec.text.vocabulary import Vocabulary
-
-# Paths in one inner beam differ near their ends, and whole ones would grow as the length squared.
-_TAIL = 24
+from wfstdec.explain.reference import Reference, steps_on_way_to
 
 
 class Detail(NamedTuple):
@@ -22,141 +16,108 @@ class Detail(NamedTuple):
     The output, the reference, and the ancestors of all that is shown are shown as well.
     """
 
-    places: int
+    hypotheses: int
     paths: int
 
+    @property
+    def finished(self) -> int:
+        return max(self.hypotheses, 1)
 
-class _Path(NamedTuple):
-    score: float
-    vocabulary: Vocabulary
-    ids: list[int]
+
+class _Marker:
+    """Knows the part that each hypothesis plays. The marks are the page's CSS classes too."""
+
+    def __init__(self, search: Recording, reference: Reference | None, fall: Fall | None) -> None:
+        self._nonterminals = search.vocabulary.nonterminals
+        self.output = {node.key for node in search.winner.path} if search.winner else set()
+        path = reference.path if reference else []
+        if fall:
+            path = path[: fall.step]
+        self.reference = {node.key for node in path}
+        self._on_way = steps_on_way_to(search, reference.text) if reference else {}
+        # The beam never held the reference's last node, which is drawn where it would have been.
+        self.lost = path[-1] if fall and fall.cause != "stopped" else None
+
+    def marks(self, node: Node) -> list[str]:
+        holds = {
+            "output": node.key in self.output,
+            "reference": node.key in self.reference,
+            "words": node.key in self._on_way and node.key not in self.reference,
+            "lost": node is self.lost,
+            "ended": node.score is not None and node is not self.lost,
+            "nonterminal": node.token in self._nonterminals,
+        }
+        return [mark for mark in holds if holds[mark]]
 
 
 def beam_view(
     search: Recording, reference: Reference | None, fall: Fall | None, detail: Detail
 ) -> dict[str, Any]:
-    """A node's `parent` is an index into the step before. Its `parts` are weighted."""
-    output = {node.key for node in search.winner.path} if search.winner else set()
-    followed = reference.path[: fall.step if fall else None] if reference else []
-    own = {node.key for node in followed}
-    words = with_its_words(search, reference.text) if reference else {}
-    steps = [list(step) for step in search.steps]
-    lost = followed[-1] if fall and fall.cause != "stopped" else None
-    if lost:
-        steps[len(followed) - 1].append(lost)
+    """A node's `parent` is an index into the step before, and its `parts` are weighted scores.
 
-    scorer, vocabulary = search.scorer, search.vocabulary
-    shown, rows = [], dict[int | None, int]()
-    for step, nodes in zip(steps, _chosen(steps, output | own, detail.places), strict=True):
+    Its `met` has indices into `required`. One that ended has its row among the `finished`, from 1.
+    """
+    marker = _Marker(search, reference, fall)
+    steps = [list(step) for step in search.steps]
+    if fall and marker.lost:
+        steps[fall.step - 1].append(marker.lost)
+    finished_ranks = {
+        (end.state, search.vocabulary.eos): rank
+        for rank, end in enumerate(search.finished[: detail.finished], 1)
+    }
+    wanted = marker.output | marker.reference | finished_ranks.keys()
+    required = requirements(search)
+    progress = Progress(search, required)
+
+    step_views = []
+    row_of_state: dict[int | None, int] = {}
+    for step, nodes in zip(steps, _shown(steps, wanted, detail.hypotheses), strict=True):
         if not nodes:
             break
         ranks = {node.key: rank for rank, node in enumerate(step, 1)}
+        weighted = _weighted_scores(search, nodes)
+        inner_beams = inner_beam_views(search, nodes, detail.paths)
         views = []
-        for node, parts, inner in zip(
-            nodes, _parts(search, nodes), _inner_beams(search, nodes, detail.paths), strict=True
-        ):
-            marks = {
-                "output": node.key in output,
-                "reference": node.key in own,
-                "words": node.key in words and node.key not in own,
-                "lost": node is lost,
-                "ended": node.score is not None and node is not lost,
-                "nonterminal": node.token in vocabulary.nonterminals,
-            }
+        for node, parts, inner in zip(nodes, weighted, inner_beams, strict=True):
+            marks = marker.marks(node)
             view = {
-                "token": vocabulary.tokens[node.token],
-                "parent": rows.get(node.parent),
-                "total": _rounded(node.total),
-                "parts": list(map(_rounded, parts)),
-                "marks": [mark for mark, holds in marks.items() if holds],
+                "token": search.vocabulary.tokens[node.token],
+                "parent": row_of_state.get(node.parent),
+                "total": rounded(node.total),
+                "parts": list(map(rounded, parts)),
+                "marks": marks,
+                "met": progress.met(node),
                 "inner": inner,
             }
-            if marks["ended"]:
-                view["score"] = node.score
-            elif node is not lost:
+            if "ended" in marks:
+                view |= {"score": node.score, "finished": finished_ranks.get(node.key)}
+            elif "lost" not in marks:
                 view["rank"] = ranks[node.key]
             views.append(view)
-        shown.append({"nodes": views, "hidden": len(step) - len(nodes)})
-        rows = {node.state: row for row, node in enumerate(nodes)}
-        scorer.retain(scorer.roots.new_tensor([node.parent for node in nodes]))
-    return {"members": search.member_names, "steps": shown}
+        step_views.append({"nodes": views, "hidden": len(step) - len(nodes)})
+        row_of_state = {node.state: row for row, node in enumerate(nodes)}
+        # Scoring the nodes again refills the models' caches, which need only their ancestors.
+        search.scorer.retain(search.scorer.roots.new_tensor([node.parent for node in nodes]))
+    labels = [requirement.label for requirement in required]
+    return {"members": search.member_names, "required": labels, "steps": step_views}
 
 
-def _chosen(steps: list[list[Node]], wanted: set[Key], places: int) -> list[list[Node]]:
-    chosen, parents = [], set[int | None]()
+def _shown(steps: list[list[Node]], wanted: set[Key], count: int) -> list[list[Node]]:
+    """Takes from each step its first live and ended nodes, the wanted, and all their ancestors."""
+    shown = []
+    parents: set[int | None] = set()
     for step in reversed(steps):
         live = [node for node in step if node.state is not None]
         ended = [node for node in step if node.state is None]
-        keys = {node.key for node in live[:places] + ended[:places]}
-        chosen.append([n for n in step if n.key in keys or n.key in wanted or n.state in parents])
-        parents = {node.parent for node in chosen[-1]}
-    return chosen[::-1]
+        keys = wanted | {node.key for node in live[:count] + ended[:count]}
+        shown.append([node for node in step if node.key in keys or node.state in parents])
+        parents = {node.parent for node in shown[-1]}
+    return shown[::-1]
 
 
-def _parts(search: Recording, nodes: Sequence[Node]) -> list[list[float]]:
-    states, tokens = search.scorer.roots.new_tensor([node.key for node in nodes]).T.contiguous()
-    scores = search.scorer.member_scores(states, tokens)
+def _weighted_scores(search: Recording, nodes: Sequence[Node]) -> list[list[float]]:
+    scores = search.member_scores(nodes)
+    tokens = search.scorer.roots.new_tensor([node.token for node in nodes])
     for column, weighting in enumerate(search.scorer.ensemble.weightings):
         scores[:, column] = weighting.apply(scores[:, column], tokens)
     return scores.tolist()
-
-
-def _inner_beams(search: Recording, nodes: Sequence[Node], most: int) -> list[list[dict[str, Any]]]:
-    """For each node, a view of each member's inner beam. A node that has ended has none."""
-    found: list[list[dict[str, Any]]] = [[] for _ in nodes]
-    live = [row for row, node in enumerate(nodes) if node.state is not None]
-    if not live or not most:
-        return found
-    states = search.scorer.roots.new_tensor([nodes[row].state for row in live])
-    texts = [_bare(search.vocabulary, ids) for ids in search.scorer.prefixes(states)]
-    for member, items in enumerate(search.scorer.member_items(states)):
-        beams = _beams(items, len(live)) if items else []
-        for row, text, paths in zip(live, texts, beams, strict=False):
-            views = [_path_view(path, text) for path in paths[:most]]
-            found[row].append({"member": member, "paths": views, "hidden": len(paths) - len(views)})
-    return found
-
-
-def _beams(items: InnerItems, count: int) -> list[list[_Path]]:
-    """Each owner's paths, best first."""
-    beams: list[list[_Path]] = [[] for _ in range(count)]
-    assert isinstance(items.scorer, EnsembleScorer)
-    histories = _histories(items.scorer, items.history)
-    for owner, score, own in zip(
-        items.owner.tolist(), items.score.tolist(), histories, strict=True
-    ):
-        beams[owner].append(_Path(score, *own))
-    return [sorted(paths, key=lambda path: -path.score) for paths in beams]
-
-
-def _histories(scorer: EnsembleScorer, states: Tensor) -> list[tuple[Vocabulary, list[int]]]:
-    """A syntax model with other subwords is behind two bridges: its best tree stands for each."""
-    own = [(scorer.ensemble.vocabulary, ids) for ids in scorer.prefixes(states)]
-    if scorer.ensemble.members[0].name or not (deeper := scorer.member_items(states)[0]):
-        return own
-    return [
-        (paths[0].vocabulary, paths[0].ids) if paths else outer
-        for paths, outer in zip(_beams(deeper, len(states)), own, strict=True)
-    ]
-
-
-def _path_view(path: _Path, text: bytes) -> dict[str, Any]:
-    """`pending` is the text of a token that the path is still inside, and has not paid for."""
-    vocabulary, tail, spelled = path.vocabulary, path.ids[-_TAIL:], _bare(path.vocabulary, path.ids)
-    pending = text[len(spelled) :] if text.lower().startswith(spelled.lower()) else b""
-    return {
-        "score": _rounded(path.score),
-        "skipped": len(path.ids) - len(tail),
-        "tokens": [vocabulary.tokens[token] for token in tail],
-        "nonterminals": "".join("01"[token in vocabulary.nonterminals] for token in tail),
-        "pending": pending.decode(errors="replace"),
-    }
-
-
-def _bare(vocabulary: Vocabulary, ids: Sequence[int]) -> bytes:
-    return b"".join(b"".join(vocabulary.spellings[token] for token in ids).split())
-
-
-def _rounded(score: float) -> float | None:
-    """JSON has no minus infinity."""
-    return round(score, 3) if math.isfinite(score) else None

@@ -4,17 +4,25 @@ import logging
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
 from wfstdec.commands.jobs.identity import predictor_files
 from wfstdec.decoding.decoder import Decoder
 from wfstdec.decoding.targets import TargetForm
+from wfstdec.decoding.tasks import Input
 from wfstdec.errors import WfstdecError
 from wfstdec.explain.page import explain
 from wfstdec.options import Job
 from wfstdec.syntax.sentence_files import read_sentences
-from wfstdec.text.files import byte_writer, display_name, read_lines, require_equal_lengths
+from wfstdec.text.files import (
+    byte_writer,
+    display_name,
+    is_valid_text,
+    read_lines,
+    require_equal_lengths,
+)
 
 _log = logging.getLogger("wfstdec")
 
@@ -33,34 +41,34 @@ class Request:
     output: Path | None
 
 
-def explain_to_file(job: Job, config: Path | None, request: Request) -> bool:
-    """Returns whether the search found an output. What a config says of the results of `decode`
-    is ignored, so that the page never replaces them."""
-    _check(job, request)
-    options = job.options()
-    options.update(nbest=1, tree=False, lattice=False, select="score", split_sentences=None)
-    decoder = Decoder(job.predictors, **options)
-    lengths = dict(decoder.aligned_files)
-    lines = None
-    if request.sentence is None and not job.no_source:
-        lines = list(read_sentences(job.input, job.input_format))
-        lengths = {display_name(job.input): len(lines)} | lengths
-    references = None
-    if request.reference_file:
-        references = list(read_lines(request.reference_file, keep_invalid=True))
-        lengths[str(request.reference_file)] = len(references)
-    number = _line_number(request.line, lengths)
-    reference = references[number] if references else request.reference
-    if reference is not None and reference.encode(errors="replace").decode() != reference:
-        raise WfstdecError("the reference is not valid UTF-8")
+class _Inputs(NamedTuple):
+    number: int  # of the line, from 0
+    source: Input
+    reference: str | None
 
-    inputs = [config, job.input, request.reference_file, *decoder._files(), *predictor_files(job)]
-    with byte_writer(request.output, inputs) as stream:
+
+def explain_to_file(job: Job, config: Path | None, request: Request) -> bool:
+    """Writes the page, prints the verdict, and returns whether the search found an output.
+
+    A config's `output` is ignored, so that the page never replaces the results of `decode`.
+    """
+    _check(job, request)
+    if job.select != "score":
+        _log.warning(
+            f"warning: the page shows the best by score, and select={job.select} may take another"
+        )
+    options = job.options()
+    options.update(nbest=1, tree=False, lattice=False, select="score")
+    decoder = Decoder(job.predictors, **options)
+    number, source, reference = _read_inputs(job, request, decoder.aligned_files)
+
+    read = [config, job.input, request.reference_file, *decoder._files(), *predictor_files(job)]
+    with byte_writer(request.output, read) as stream:
         if job.threads:
             torch.set_num_threads(job.threads)
         page = explain(
             decoder,
-            lines[number] if lines else request.sentence,
+            source,
             number,
             reference=reference,
             form=request.form,
@@ -71,10 +79,26 @@ def explain_to_file(job: Job, config: Path | None, request: Request) -> bool:
     if page.error:
         print(f"line {number + 1}: {page.error}", file=sys.stderr)
     if page.verdict:
-        print(
-            f"{page.verdict.title}.", page.verdict.summary, *page.verdict.details, file=sys.stderr
-        )
+        headline = f"{page.verdict.title}. {page.verdict.summary}"
+        print(headline, *page.verdict.details, sep="\n", file=sys.stderr)
     return page.error is None
+
+
+def _read_inputs(job: Job, request: Request, aligned_files: dict[str, int]) -> _Inputs:
+    lengths = dict(aligned_files)
+    lines = None
+    if request.sentence is None and not job.no_source:
+        lines = list(read_sentences(job.input, job.input_format))
+        lengths = {display_name(job.input): len(lines)} | lengths
+    references = None
+    if request.reference_file:
+        references = list(read_lines(request.reference_file, keep_invalid=True))
+        lengths[str(request.reference_file)] = len(references)
+    number = _line_number(request.line, lengths)
+    reference = references[number] if references else request.reference
+    if reference is not None and not is_valid_text(reference):
+        raise WfstdecError("the reference is not valid UTF-8")
+    return _Inputs(number, lines[number] if lines else request.sentence, reference)
 
 
 def _check(job: Job, request: Request) -> None:
@@ -106,7 +130,7 @@ def _is_file(text: str) -> bool:
 
 
 def _line_number(line: int | None, lengths: dict[str, int]) -> int:
-    """0-based, in all the files that have a line for each sentence."""
+    """Returns the 0-based line, which each file with a line for each sentence must have."""
     require_equal_lengths(lengths)
     for name, count in lengths.items():
         if line is None and count > 1:
