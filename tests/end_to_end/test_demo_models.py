@@ -6,12 +6,16 @@ import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from statistics import median
 
 import pytest
 import sacrebleu
+from rapidfuzz import process
+from rapidfuzz.distance import Levenshtein
 
 from wfstdec import Decoder, WfstdecError
 from wfstdec.syntax.trees import parse_tree
+from wfstdec.text.files import read_lines
 
 pytestmark = pytest.mark.slow
 
@@ -33,6 +37,18 @@ def test_a_tree_keeps_the_characters_that_its_model_lacks(models):
     for result in (decoded, scored):
         assert "Tom" in result.text
         assert parse_tree(result.hypotheses[0].tree).words() == result.text.split()
+
+
+def test_the_demo_lines_are_further_from_training_than_most_test_lines(shared_data):
+    def lines(path):
+        return ["".join(line.split()) for line in read_lines(path)]
+
+    def distance(line):
+        return process.extractOne(line, training, scorer=Levenshtein.normalized_distance)[1]
+
+    training = lines(shared_data / "enja" / "train.ja.gz")
+    usual = median(map(distance, lines(shared_data / "enja" / "test.ja")[:200]))
+    assert min(map(distance, lines(ROOT / "examples" / "demo.ja"))) > usual
 
 
 def test_misplaced_options_and_huge_weights_are_named():

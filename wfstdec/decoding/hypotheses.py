@@ -1,6 +1,5 @@
 """Turns what a search found into hypotheses: text, trees, and an n-best list."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,11 +9,8 @@ from wfstdec.core.results import Hypothesis, PredictorScore
 from wfstdec.decoding.system import System
 from wfstdec.errors import WfstdecError
 from wfstdec.search.endings import Finished
-from wfstdec.syntax.delinearise import delinearise
-from wfstdec.syntax.linearise import Symbol
-from wfstdec.syntax.trees import ROOT, Tree, TreeError, escape
-
-_UNKNOWN = "\N{REPLACEMENT CHARACTER}"
+from wfstdec.syntax.output_trees import tree_of
+from wfstdec.syntax.trees import TreeError
 
 
 class HypothesisMaker:
@@ -60,45 +56,8 @@ class HypothesisMaker:
     def _tree(self, text: str, scores: dict[str, PredictorScore]) -> str | None:
         if not self._tree_group or not self._tree_group.syntax:
             return None
-        syntax = self._tree_group.syntax
         tokens = scores[self._tree_group.ensemble.members[0].name].tokens
-        ids = [syntax.vocabulary.ids[token] for token in tokens]
-        symbols = syntax.decode(ids, unknown=_UNKNOWN)
-        symbols = _respelt(symbols, syntax.spell(ids, unknown=_UNKNOWN), text)
-        if syntax.form != "pos":
-            try:
-                return str(delinearise(symbols, syntax.form))
-            except TreeError:
-                return None
-        if [symbol.is_word for symbol in symbols] != [False, True] * max(len(symbols) // 2, 1):
+        try:
+            return str(tree_of(self._tree_group.syntax, tokens, text))
+        except TreeError:
             return None
-        pairs = zip(symbols[::2], symbols[1::2], strict=True)
-        # A supertag may hold brackets.
-        return str(Tree(ROOT, [Tree(escape(tag.text), word=word.text) for tag, word in pairs]))
-
-
-def _respelt(symbols: list[Symbol], read: str, output: str) -> list[Symbol]:
-    """Takes from the output the characters that the syntax model has `read` as `<unk>`."""
-    if _UNKNOWN not in read or read.count(" ") != output.count(" "):
-        return symbols
-    missing: list[str] = []
-    for read_word, output_word in zip(read.split(" "), output.split(" "), strict=True):
-        missing += _unknown_parts(read_word, output_word)
-    parts = iter(missing)
-    return [
-        Symbol(re.sub(_UNKNOWN, lambda _: next(parts), text) or _UNKNOWN, True)
-        if is_word
-        else Symbol(text)
-        for text, is_word in symbols
-    ]
-
-
-def _unknown_parts(read: str, output: str) -> Sequence[str]:
-    """Finds what each `<unk>` stands for: "?om?" and "Tomáš" give "T" and "áš"."""
-    first, *later = map(re.escape, read.split(_UNKNOWN))
-    if not later:
-        return []
-    # Atomic groups keep the match linear, however many parts are unknown.
-    middle = "".join(f"(?>(.*?){known})" for known in later[:-1])
-    match = re.fullmatch(f"{first}{middle}(.*){later[-1]}", output, re.IGNORECASE)
-    return match.groups() if match else [_UNKNOWN] * len(later)

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
-from wfstdec.decoding.token_scores import by_model
+from wfstdec.decoding.token_scores import model_token_scores
 from wfstdec.explain.recording import Recording, Translation, is_complete
 from wfstdec.syntax.linearise import CLOSE
 from wfstdec.text.offsets import UNKNOWN, Span, bare_spans
@@ -56,7 +56,7 @@ def rows_of(search: Recording, translation: Translation) -> list[Row]:
         # A user's wrapper may report the tokens of what it wraps.
         if set(report.tokens) <= vocabulary.ids.keys():
             ids = [vocabulary.ids[name] for name in report.tokens]
-            (scores,) = by_model(member.predictor, [(search.source, report)], 1)
+            (scores,) = model_token_scores(member.predictor, [(search.source, report)], 1)
             rows[member.name] = Row(member.name, vocabulary, [*ids, vocabulary.eos], scores)
     ordered = [rows[name] for name in search.system.names if name in rows]
     return [row for row in ordered if any(row.scores)] or ordered[:1]

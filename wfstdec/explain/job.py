@@ -10,8 +10,8 @@ import torch
 
 from wfstdec.commands.jobs.identity import predictor_files
 from wfstdec.decoding.decoder import Decoder
+from wfstdec.decoding.input_lines import Input
 from wfstdec.decoding.targets import TargetForm
-from wfstdec.decoding.tasks import Input
 from wfstdec.errors import WfstdecError
 from wfstdec.explain.page import explain
 from wfstdec.options import Job

@@ -12,8 +12,8 @@ import torch
 from markupsafe import Markup
 
 from wfstdec.decoding.decoder import Decoder
+from wfstdec.decoding.input_lines import Input
 from wfstdec.decoding.targets import TargetForm
-from wfstdec.decoding.tasks import Input
 from wfstdec.errors import WfstdecError
 from wfstdec.explain import alignment, constraints, summary_view
 from wfstdec.explain.attention_view import attention_maps, attention_view

@@ -12,10 +12,10 @@ from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.core.results import Hypothesis
 from wfstdec.decoding.constraints import Constraints
 from wfstdec.decoding.decoder import Decoder
-from wfstdec.decoding.tasks import Input
+from wfstdec.decoding.input_lines import Input
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.runtime.automata.base import Automaton
-from wfstdec.search.beam import Visits
+from wfstdec.search.beam import LiveHypotheses
 from wfstdec.search.endings import Finished
 from wfstdec.search.forced import forced_steps
 from wfstdec.text.sentences import split_sentences
@@ -72,7 +72,7 @@ class Recording:
         self.vocabulary = self.scorer.ensemble.vocabulary
         self.system = self.decoder._system
         self.options = self.decoder._options
-        self.width = self.decoder._solver.beam
+        self.width = self.decoder._searcher.beam
         nodes = (node for step in self.steps for node in step)
         self._by_state = {node.state: node for node in nodes if node.state is not None}
 
@@ -158,12 +158,12 @@ class Recording:
 def record(decoder: Decoder, line: Input, number: int = 0) -> Recording:
     """Decodes input line `number` (0-based). If the search is tried again, the last try stands."""
     _require_one_search(decoder, line, number)
-    tries: list[tuple[EnsembleScorer, list[Visits], list[Finished]]] = []
-    decoder._solver.observer = lambda scorer, trail, ends: tries.append((scorer, trail, ends[0]))
+    tries: list[tuple[EnsembleScorer, list[LiveHypotheses], list[Finished]]] = []
+    decoder._searcher.observer = lambda scorer, trail, ends: tries.append((scorer, trail, ends[0]))
     try:
         (result,) = decoder.stream([line], first_id=number)
     finally:
-        decoder._solver.observer = None
+        decoder._searcher.observer = None
     if not tries:
         raise WfstdecError(f"line {number + 1}: {result.error or 'a blank line is not searched'}")
     scorer, trail, finished = tries[-1]
@@ -185,7 +185,7 @@ def _require_one_search(decoder: Decoder, line: Input, number: int) -> None:
 
 
 def _steps(
-    scorer: EnsembleScorer, trail: list[Visits], finished: list[Finished]
+    scorer: EnsembleScorer, trail: list[LiveHypotheses], finished: list[Finished]
 ) -> list[list[Node]]:
     steps = []
     depth_of_state = {int(scorer.roots[0]): 0}

@@ -37,7 +37,7 @@ def follow(search: Recording, line: str, form: TargetForm) -> Reference:
     decoder = search.decoder
     is_text_only = form == "plain"
     with naming("the reference"):
-        target = decoder._forced.read(line, form)
+        target = decoder._target_scorer.read(line, form)
     (scored,) = decoder.score([search.line], [line], form=form, first_id=search.source.line)
     forced = next(iter(scored.hypotheses), None)
 

@@ -1,17 +1,12 @@
 """Finds the trees in the syntax models' tokens, and lays each out with its words on one line."""
 
 import unicodedata
-from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from wfstdec.core.results import Hypothesis
 from wfstdec.decoding.system import System
-from wfstdec.syntax.delinearise import delinearise
-from wfstdec.syntax.linearise import Symbol
-from wfstdec.syntax.representation import Representation
-from wfstdec.syntax.trees import ROOT, Tree, TreeError
-
-_UNKNOWN = "\N{REPLACEMENT CHARACTER}"
+from wfstdec.syntax.output_trees import tree_of
+from wfstdec.syntax.trees import Tree, TreeError
 
 # These are in pixels. The page sets labels in a monospaced font.
 _CHARACTER_WIDTH = 8.0
@@ -55,31 +50,6 @@ def tree_views(system: System, hypothesis: Hypothesis) -> list[TreeView]:
         except TreeError as error:
             views.append(TreeView(name, None, str(error)))
     return views
-
-
-def tree_of(syntax: Representation, tokens: Sequence[str], text: str) -> Tree:
-    """Raises TreeError if the tokens are not one tree, or tagged words."""
-    ids = [syntax.vocabulary.ids[token] for token in tokens]
-    symbols = _with_unknown_words(syntax.decode(ids, unknown=_UNKNOWN), text)
-    if syntax.form != "pos":
-        return delinearise(symbols, syntax.form)
-    if [symbol.is_word for symbol in symbols] != [False, True] * max(len(symbols) // 2, 1):
-        raise TreeError("tags and words do not alternate")
-    pairs = zip(symbols[::2], symbols[1::2], strict=True)
-    return Tree(ROOT, [Tree(tag.text, word=word.text) for tag, word in pairs])
-
-
-def _with_unknown_words(symbols: list[Symbol], text: str) -> list[Symbol]:
-    """Takes from the text each word that the model read with `<unk>`, as `--tree` does."""
-    words = text.split(" ")
-    positions = [index for index, symbol in enumerate(symbols) if symbol.is_word]
-    if len(positions) != len(words):
-        return symbols
-    symbols = list(symbols)
-    for position, word in zip(positions, words, strict=True):
-        if _UNKNOWN in symbols[position].text:
-            symbols[position] = Symbol(word, is_word=True)
-    return symbols
 
 
 def draw(tree: Tree) -> Drawing:

@@ -126,7 +126,7 @@ def _unknown_text(vocabulary: Vocabulary, tokens: list[str], text: str) -> list[
 def _is_known_in_lower_case(search: Recording, text: str) -> bool:
     if text == text.lower():
         return False
-    target = search.decoder._forced.read(text.lower(), "plain")
+    target = search.decoder._target_scorer.read(text.lower(), "plain")
     return all(forced.vocabulary.unk not in forced.ids for forced in target.groups)
 
 
