@@ -31,7 +31,7 @@ class TokenList(NamedTuple):
 
 def allowed(node: Node, trie: Trie, at_any_cost: bool) -> TokenList | None:
     """Lists the tokens that can be read from here with their scores, unless that takes too long."""
-    if trie not in node.cache or (at_any_cost and node.info[trie] is None):
+    if trie not in node.cache or (at_any_cost and node.cache[trie] is None):
         node.cache[trie] = _list_allowed(node, trie, at_any_cost)
     return node.cache[trie]
 

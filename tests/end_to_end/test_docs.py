@@ -50,7 +50,7 @@ def test_python_examples_run(block, tmp_path, monkeypatch):
 
 
 def typed(command, run):
-    """Runs a pipeline. Its plain `wfstdec` commands run in this process, which saves the imports."""
+    """Runs a pipeline. Its plain `wfstdec` commands run in this process, to save the imports."""
     command, output = command.replace("\\\n", ""), ""
     for stage in re.findall(r"""(?:'[^']*'|"[^"]*"|[^|])+""", command):
         unquoted = re.sub(r"""'[^']*'|"[^"$]*\"""", "", stage)

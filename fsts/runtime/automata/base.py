@@ -128,7 +128,7 @@ class Node:
     Threads may share one: at worst, two of them compute the same move.
     """
 
-    __slots__ = ("_arcs", "_nodes", "automaton", "key", "notes")
+    __slots__ = ("_arcs", "_nodes", "automaton", "cache", "key")
 
     def __init__(self, automaton: Automaton, nodes: dict[Hashable, "Node"], key: Hashable) -> None:
         self.automaton = automaton
