@@ -5,6 +5,7 @@ import importlib
 import inspect
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -156,15 +157,12 @@ def test_the_plug_in_example_decodes(tmp_path):
     assert shell(command, tmp_path) == "he is a doctor .\n"
 
 
-def test_the_reference_has_every_flag():
-    page = (ROOT / "docs" / "commands.md").read_text()
-    for name, command in main.commands.items():
-        assert f"`{name}`" in page
-        options = [
-            o for own in [command, *getattr(command, "commands", {}).values()] for o in own.params
-        ]
-        for flag in (each for option in options for each in option.opts if "--" in each):
-            assert flag in page, f"{name} {flag}"
+def test_the_reference_is_what_the_commands_say():
+    written = runpy.run_path(str(ROOT / "docs" / "generate.py"))["page"]()
+    assert (ROOT / "docs" / "commands.md").read_text() == written, "run python docs/generate.py"
+    for command in [*main.commands.values(), *main.commands["fst"].commands.values()]:
+        for option in command.params:
+            assert all(flag in written for flag in option.opts if flag.startswith("--"))
 
 
 @pytest.mark.parametrize("name", ["wfstdec", "wfstdec.fsts", "wfstdec.testing"])

@@ -81,6 +81,10 @@ def evaluate(
     Each SYSTEM is a file, gzipped or not, with one translation for each line of the references.
     With no SYSTEM, or for -, standard input is read. Each metric's signature follows the scores.
 
+    BLEU, chrF and TER are sacreBLEU's, and its TER ignores case. WER counts edits of the words
+    between spaces, against the reference that needs the fewest. The metric py:FILE:NAME is the
+    mean of your function NAME(output, references) over the lines, and higher is better.
+
     Given several systems, the first is the baseline, and each other is compared with it by
     sacreBLEU's paired bootstrap. A score is then followed by its mean over the resamples, with a
     95% confidence interval, and by the p-value of its difference from the baseline, in either
