@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 import toy
 
+from wfstdec import Decoder
+from wfstdec.annotation.folder import read_manifest
+
 VERSIONS = {
     path.parent: json.loads(path.read_text())
     for path in sorted(Path(__file__).parents[1].glob("formats/*/expected.json"))
@@ -17,6 +20,8 @@ DECODINGS = [
     for name, own in expected["decodings"].items()
 ]
 FIRST = Path(__file__).parents[1] / "formats" / "v1"
+# These parts of version 1 came after its first examples.
+RAW_TEXT = FIRST.with_name("v1-raw-text")
 
 
 @pytest.fixture
@@ -59,6 +64,22 @@ def test_an_experiment_goes_on(run, enter, folder):
     enter(folder)
     run(*VERSIONS[folder]["experiment"].split())
     assert Path("experiment", "results.md").is_file()
+
+
+def test_a_model_of_raw_text_with_learned_positions_stays_the_same():
+    expected = json.loads((RAW_TEXT / "outputs.json").read_text())
+    decoder = Decoder(f"nmt:{RAW_TEXT / 'model'},wellformed", tree=True)
+    for result, (text, tree, score) in zip(
+        decoder.decode(list(expected)), expected.values(), strict=True
+    ):
+        best = result.hypotheses[0]
+        assert (best.text, best.tree, best.score) == (text, tree, pytest.approx(score, abs=1e-3))
+
+
+def test_an_annotated_corpus_says_what_it_holds():
+    manifest = read_manifest(RAW_TEXT)
+    assert manifest.is_complete
+    assert (manifest.request.languages, manifest.request.bleu_tokenizer) == (("ja", "en"), "13a")
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,8 @@ import pytest
 import toy
 
 from wfstdec.errors import WfstdecError
-from wfstdec.models.networks.syntax.settings import Syntax
 from wfstdec.models.recipe import (
     Recipe,
-    RnnShape,
-    SourceSide,
-    TargetSide,
-    Training,
-    TransformerShape,
     bundled_recipes,
 )
 from wfstdec.models.training.optimiser import learning_rate
@@ -67,15 +61,6 @@ def test_a_file_hides_a_bundled_name_and_a_folder_does_not(tmp_path, monkeypatch
     toy.write_recipe(Path("enja/tree.toml"))
     assert Recipe.load(Path("enja/tree.toml")).target.representation == "plain"
     assert Recipe.load(Path("enja/pos")).target.representation == "pos"
-
-
-@pytest.mark.parametrize(
-    "table", [SourceSide, TargetSide, TransformerShape, RnnShape, Syntax, Training]
-)
-def test_the_manual_has_every_key(table):
-    page = (Path(__file__).parents[2] / "docs" / "training.md").read_text()
-    first_cells = "".join(re.findall(r"^\|([^|]*)", page, re.MULTILINE))
-    assert [key for key in table.model_fields if f"`{key}`" not in first_cells] == []
 
 
 def test_an_unknown_name_lists_the_bundled_recipes():

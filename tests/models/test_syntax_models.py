@@ -116,7 +116,9 @@ def behaves_as_a_predictor(folder, sentences):
     check_predictor(f"nmt:{folder}", sentences[:3])
     model = TranslationModel.load(folder)
     vocabulary = model.target.vocabulary
-    results = Decoder(f"nmt:{folder}", nbest=2).decode(sentences[:4])
+    # Summed tags score more than the network gives any one of them.
+    decoder = Decoder(f"nmt:{folder}", nbest=2, settings={"nmt": {"sum_tags": False}})
+    results = decoder.decode(sentences[:4])
     for sentence, result in zip(sentences, results, strict=False):
         reported = result.hypotheses[-1].predictors["nmt"]
         ids = [*(vocabulary.ids[token] for token in reported.tokens), vocabulary.eos]

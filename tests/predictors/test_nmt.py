@@ -68,11 +68,14 @@ def test_learned_positions_are_trained_and_decoded(toy_data, toy_lines, tmp_path
 def test_random_tags_are_summed_unless_a_key_says_otherwise(toy_data, toy_lines, tmp_path):
     changes = {"syntax": {"control": "random"}, "training": {"updates": 150}}
     spec = f"nmt:{toy.train(toy_data, tmp_path / 'random', 'pos', **changes)}"
-    scores = [
-        Decoder(spec, settings={"nmt": keys}).decode(toy_lines[:1])[0].hypotheses[0].score
-        for keys in ({}, {"sum_tags": True}, {"sum_tags": False})
-    ]
-    assert scores[0] == scores[1] > scores[2] + 1
+
+    def gain_over_the_network(**keys):
+        decoder = Decoder([spec, "wellformed"], settings={"nmt": keys}, min_length=3)
+        reported = decoder.decode(toy_lines[:1])[0].hypotheses[0].predictors["nmt"]
+        return reported.score - own_score(load(spec), toy_lines[0], reported.tokens)
+
+    assert gain_over_the_network() == gain_over_the_network(sum_tags=True) > 1
+    assert gain_over_the_network(sum_tags=False) == pytest.approx(0, abs=1e-3)
 
 
 SYSTEMS = [

@@ -77,6 +77,6 @@ def _drop_unwritable_output() -> None:
     ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
 )
-@click.version_option(package_name="wfstdec")
+@click.version_option(package_name="wfstdec", prog_name="wfstdec")
 def main() -> None:
     """Decode with ensembles of predictors whose representations are joined by transducers."""
