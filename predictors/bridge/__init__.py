@@ -4,8 +4,9 @@ It does so through a transducer from inner tokens to *labels*. An outer token st
 of labels: itself in `Transduced`, and its bytes in `Spelled`, which joins two tokenizers.
 `joining.py` chooses between them when a decoder is built.
 
-To follow one step of the nested search, start at `BridgeScorer.score_above` in `scorer.py`. Say the
-outer beam asks for the score of `▁cats`, and the inner model has `▁cat`, `s` and `▁catsup`:
+In one step of the nested search, `Policy.select` calls `search.shortlist.best_candidates`. That
+asks for the scores of the outer beam's likeliest candidates, through `BridgeScorer.score_above`
+in `scorer.py`. Say it asks about `▁cats`, and the inner model has `▁cat`, `s` and `▁catsup`:
 
 1. `labels.py` gives the token's labels, here the bytes of " cats".
 2. `InnerBeam.advance`, in `inner_beam.py`, moves the hypothesis's paths over those labels, by one

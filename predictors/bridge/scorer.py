@@ -79,7 +79,7 @@ class BridgeScorer(Scorer):
         children = self._known_children(states, tokens)
         rows = where(children == _NO_STATE)
         if len(rows):
-            paths, best = self._advance(states[rows], tokens[rows])
+            paths, best = self._move_paths(states[rows], tokens[rows])
             children[rows] = self._store(states[rows], tokens[rows], paths, best)
         return children
 
@@ -89,7 +89,7 @@ class BridgeScorer(Scorer):
             candidates = tokens.expand(len(states), -1)
         states = states.repeat_interleave(candidates.shape[1])
         chunks = zip(states.split(_MAX_PAIRS), candidates.flatten().split(_MAX_PAIRS), strict=True)
-        best = torch.cat([self._advance(*chunk)[1] for chunk in chunks])
+        best = torch.cat([self._move_paths(*chunk)[1] for chunk in chunks])
         return self._token_scores(states, best).view(candidates.shape)
 
     def score_above(self, states: Tensor, tokens: Tensor, floors: Tensor) -> Tensor:
@@ -103,7 +103,7 @@ class BridgeScorer(Scorer):
         for rows in where(known == _NO_STATE).split(_MAX_PAIRS):
             if not len(rows):
                 continue
-            paths, best[rows] = self._advance(states[rows], tokens[rows], floors[rows])
+            paths, best[rows] = self._move_paths(states[rows], tokens[rows], floors[rows])
             is_alive = best[rows] > FORBIDDEN
             # Only the rows that are alive get states, so the owners are numbered among those.
             paths = paths._replace(owner=(is_alive.cumsum(0) - 1)[paths.owner])
@@ -146,7 +146,7 @@ class BridgeScorer(Scorer):
         self._inner.retain(self._beam.with_token_read(self._paths(states)).history)
 
     def inner_scores(self, states: Tensor) -> list[dict[str, PredictorScore]]:
-        ended, _ = self._advance(states, torch.full_like(states, self._bridge.vocabulary.eos))
+        ended, _ = self._move_paths(states, torch.full_like(states, self._bridge.vocabulary.eos))
         best = ended.take(best_in_groups(ended.owner, ended.score, 1))
         reports: list[dict[str, PredictorScore]] = [{} for _ in range(len(states))]
         inner_reports = self._inner.inner_scores(best.history) or []
@@ -158,7 +158,7 @@ class BridgeScorer(Scorer):
         paths = self._beam.with_token_read(self._paths(states))
         return InnerItems(self._inner, paths.owner, paths.history, paths.score)
 
-    def _advance(
+    def _move_paths(
         self, states: Tensor, tokens: Tensor, floors: Tensor | None = None
     ) -> tuple[Paths, Tensor]:
         """Runs the inner beam over one token for each state. Returns the paths and the best scores.

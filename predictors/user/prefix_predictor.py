@@ -18,7 +18,8 @@ _MAX_CACHED_SCORES = 2**24
 class PrefixPredictor(Predictor):
     """Set `vocabulary`, and write `log_probs` or, for many prefixes at once, `batch_log_probs`.
 
-    They are never called from two threads at once, and must depend on their arguments alone.
+    Any vocabulary will do, such as `Vocabulary.of_words(...)`, since it is bridged to the others.
+    The methods are never called from two threads at once, and must depend on their arguments alone.
     """
 
     step_range = (-math.inf, 0.0)

@@ -22,11 +22,15 @@ from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.explored import explored_lattice
 from wfstdec.options import Options
 from wfstdec.predictors.bridge.unfolding.assembly import require_no_gains
+from wfstdec.search.plain import PlainPolicy
+from wfstdec.search.policy import Policy
 
 
 class BatchSearcher:
     # `wfstdec explain` sets this to watch the beam search.
     observer: Observer | None = None
+    # This is the policy of a beam search with no text constraints. `with_policy` sets it.
+    free_policy: type[Policy] = PlainPolicy
 
     def __init__(self, system: System, target_scorer: TargetScorer, options: Options) -> None:
         self._system = system
@@ -90,7 +94,7 @@ class BatchSearcher:
 
     def _decode(self, lines: list[BatchLine], constraints: Constraints) -> dict[int, Result]:
         self._require_searchable(lines, constraints)
-        beam_decoder = BeamDecoder(self._setup, constraints, self.observer)
+        beam_decoder = BeamDecoder(self._setup, constraints, self.observer, self.free_policy)
         if self._options.is_exact:
             results = ExactDecoder(self._setup, constraints, beam_decoder).decode(lines)
         elif self._options.search == "sample":

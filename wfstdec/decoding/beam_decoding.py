@@ -20,7 +20,6 @@ from wfstdec.fsts.build.explored import Step, explored_lattice
 from wfstdec.search.beam import BeamSearch, LiveHypotheses
 from wfstdec.search.constrained import ConstrainedPolicy
 from wfstdec.search.endings import Finished
-from wfstdec.search.plain import PlainPolicy
 from wfstdec.search.policy import BeamSettings, Policy, StopRule
 from wfstdec.search.push_forward import EXTRA_SLOTS, PushForwardPolicy
 
@@ -33,8 +32,13 @@ Observer = Callable[[EnsembleScorer, list[LiveHypotheses], list[list[Finished]]]
 
 class BeamDecoder:
     def __init__(
-        self, setup: SearchSetup, constraints: Constraints, observer: Observer | None
+        self,
+        setup: SearchSetup,
+        constraints: Constraints,
+        observer: Observer | None,
+        free_policy: type[Policy],
     ) -> None:
+        self._free_policy = free_policy
         self._setup = setup
         self._options = setup.options
         self._constraints = constraints
@@ -124,7 +128,7 @@ class BeamDecoder:
         stop = self._stop_rule(kind)
         settings = BeamSettings(space.rules, width, self._options.length_penalty, stop)
         if not self._constraints.members:
-            return PlainPolicy(scorer, settings)
+            return self._free_policy(scorer, settings)
         is_constrained = [line.is_constrained for line in lines]
         policy_class = PushForwardPolicy if kind.is_lattice else ConstrainedPolicy
         policy = policy_class(scorer, settings, is_constrained, space.usable)

@@ -23,6 +23,7 @@ from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import TranslationModel
 from wfstdec.options import Options
 from wfstdec.predictors.nmt import Nmt
+from wfstdec.search.policy import Policy
 from wfstdec.text.files import require_equal_lengths
 
 _log = logging.getLogger("wfstdec")
@@ -210,6 +211,15 @@ def _per_line_lists(per_line: Mapping[str, Iterable[Any]]) -> dict[str, Any]:
         if is_option and isinstance(values, str | int | float | Mapping):
             raise WfstdecError(f"{name} is an option of the decoder: use replace({name}=...) first")
     return {name: _as_list(values) for name, values in per_line.items() if values is not None}
+
+
+def with_policy(decoder: Decoder, policy: type[Policy]) -> Decoder:
+    """Returns a decoder whose beam search selects by this policy. `replace` does not keep it."""
+    if decoder._options.search not in ("beam", "greedy") or decoder._system.texts:
+        raise WfstdecError("a policy takes the place of the beam search without text constraints")
+    other = decoder.replace()
+    other._searcher.free_policy = policy
+    return other
 
 
 def translate_greedily(model: TranslationModel, sources: Sequence[Input]) -> list[str]:

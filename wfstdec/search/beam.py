@@ -54,6 +54,8 @@ class BeamSearch(Capturable):
         self._scorer = policy.scorer
         self._rules = policy.settings.rules
         self._trail = trail
+        # This is only for a syntax model inside that shares the outer subwords. Any other bridge
+        # is a costly predictor, whose inner beam runs when `shortlist` asks it for a score.
         self._inner_search = self._scorer.last_search if policy.selects_top_k else None
         self._initial_beam = self._start(sources)
         if devices.keeps_shapes(self._scorer.ensemble.device) and can_capture(self):
@@ -139,7 +141,7 @@ class BeamSearch(Capturable):
         return self._advance(beam, NextScores.of_dense(scores))
 
     def _score(self, beam: Beam) -> NextScores:
-        """Scores all next tokens by the cheap predictors, and applies the token rules."""
+        """Scores all next tokens by the predictors that the policy leaves to the search."""
         rows = self.live_rows(beam.is_live.flatten())
         states = self._live_states(beam).flatten()[rows]
         mask_ids = self._rules.mask_ids(
@@ -157,7 +159,8 @@ class BeamSearch(Capturable):
             masks = self._rules.masks_suppressing(suppressed)
             logits = self._scorer.logits(states)
             return NextScores(logits, rows, beam.total.shape, masks, mask_ids, are_logits=True)
-        scores = self._scorer.score(states, cheap_only=True, without=self._inner_search)
+        cheap_only = self._policy.uses_shortlist
+        scores = self._scorer.score(states, cheap_only=cheap_only, without=self._inner_search)
         self._rules.apply(scores, mask_ids, may_wait=not self.is_fixed)
         return NextScores(scores, rows, beam.total.shape)
 

@@ -17,6 +17,7 @@ class PlainPolicy(Policy):
 
     selects_top_k = True
     reads_logits = True
+    uses_shortlist = True
 
     def select(self, beam: Beam, scores: NextScores) -> Selection:
         width = self.settings.width

@@ -22,7 +22,7 @@ candidates, and goes on until all of them have ended:
         def should_continue(self, beam):
             return beam.is_live.any(1, keepdim=True)
 
-It is run as `BeamSearch(TopKPolicy(ensemble.start(sources), settings), sources).run()`.
+It is run by `with_policy(Decoder(...), TopKPolicy).decode(lines)`, from `decoding.decoder`.
 
 A *candidate* is a hypothesis with one more token. A *total* is a sum of weighted log-probabilities,
 and the *score* of a finished hypothesis is its total after the length penalty.
@@ -105,6 +105,9 @@ class Policy(Capturable, ABC):
     # True if `select` neither reads `NextScores.values` as scores nor writes to them. They may then
     # be a lone model's logits, so that its log-probabilities need never be written.
     reads_logits = False
+    # True if `select` adds the costly predictors' scores itself, as `shortlist.best_candidates`
+    # does for only the candidates that could be kept. Otherwise they score every token, slowly.
+    uses_shortlist = False
     # If this is true, the end of sentence is the only token allowed at the length limit.
     # Otherwise `should_continue` must stop the hypotheses that reach it.
     forces_ending = True
@@ -123,9 +126,8 @@ class Policy(Capturable, ABC):
         A candidate that ends the sentence must not stay live. It becomes a result only if it is
         passed to `record_endings`.
 
-        `scores` leave out two kinds of predictor. If `scorer.ensemble.costly` is true, pick the
-        candidates with `shortlist.best_candidates`, which adds the costly predictors' scores.
-        For text constraints, subclass `GuidedPolicy`, which adds theirs.
+        With `uses_shortlist`, `scores` leave out the costly predictors, such as bridges, and any
+        text constraints. `GuidedPolicy` adds the scores of those.
         """
 
     @abstractmethod

@@ -58,6 +58,8 @@ class _Memory(NamedTuple):
 class SamplingPolicy(Policy):
     """The beam's width is the number of draws. `usable` is as in `GuidedPolicy`."""
 
+    uses_shortlist = True
+
     def __init__(
         self,
         scorer: EnsembleScorer,

@@ -32,6 +32,7 @@ class SlotKeepingPolicy(Policy):
     """
 
     forces_ending = False
+    uses_shortlist = True
 
     def __init__(
         self,
