@@ -1,5 +1,6 @@
 """Checks a predictor against the protocol."""
 
+import logging
 import random
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -14,6 +15,7 @@ from wfstdec.errors import WfstdecError
 from wfstdec.options import Options
 from wfstdec.predictors.user.guarded import Guarded, blaming
 from wfstdec.syntax.sentences import Sentence
+from wfstdec.text.vocabulary import Vocabulary
 
 __all__ = ["check_predictor"]
 
@@ -46,11 +48,24 @@ def check_predictor(
     named = _named_predictors(predictor)
     lines = [source_of(text, line, Source.max_nonterminals) for line, text in enumerate(sources)]
     for name, subject in named:
+        _warn_of_words_without_spaces(name, subject)
         try:
             with torch.inference_mode():
                 _Check(subject, name, tolerance, random.Random(seed)).run(lines, steps)
         except WfstdecError as error:
             raise AssertionError(str(error)) from error
+
+
+def _warn_of_words_without_spaces(name: str, predictor: Predictor) -> None:
+    """This breaks no rule, but such a predictor could write only one long word."""
+    vocabulary = getattr(predictor, "vocabulary", None)
+    spellings = vocabulary.spellings if isinstance(vocabulary, Vocabulary) else ()
+    has_words = any(len(spelling) > 2 and spelling.isalpha() for spelling in spellings)
+    if has_words and not any(b" " in spelling for spelling in spellings):
+        logging.getLogger("wfstdec").warning(
+            f"warning: no token of {name} spells a space: spell a word as b' cat', or use "
+            "Vocabulary.of_words"
+        )
 
 
 def _named_predictors(predictor: Predictor | str) -> list[tuple[str, Predictor]]:

@@ -200,3 +200,17 @@ def test_a_vocabulary_that_cannot_work_is_refused():
         Vocabulary(("</s>", "a"), ("", "a"), eos=0)
     with pytest.raises(WfstdecError, match="has no vocabulary"):
         Decoder([PrefixPredictor()])
+
+
+def test_the_check_warns_of_words_that_spell_no_space(caplog):
+    class Uniform(PrefixPredictor):
+        def log_probs(self, source, prefix):
+            return [-1.0] * len(self.vocabulary)
+
+    model = Uniform()
+    model.vocabulary = Vocabulary.of_words(["cat"])
+    check_predictor(model)
+    assert not caplog.records
+    model.vocabulary = Vocabulary.of_characters(["cat"])
+    check_predictor(model)
+    assert "no token of Uniform spells a space" in caplog.text
