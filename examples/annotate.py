@@ -34,9 +34,10 @@ def print_records(annotator, form):
 @click.argument("tool", type=click.Choice(["stanza", "spacy"]))
 @click.argument("model")
 @click.argument("form", type=click.Choice(["ptb", "conllu"]))
-def main(tool, model, form):
+@click.option("--raw", is_flag=True, help="Tokenise the lines too.")
+def main(tool, model, form, raw):
     try:
-        print_records(Annotator(load_parser(f"{tool}:{model}"), "upos", tokenised=True), form)
+        print_records(Annotator(load_parser(f"{tool}:{model}"), "upos", tokenised=not raw), form)
     except WfstdecError as error:
         raise click.ClickException(str(error)) from None
 

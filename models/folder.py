@@ -46,7 +46,7 @@ class ModelConfig(Settings):
     phrases: tuple[str, ...]
     syntax: Syntax = Syntax()
     inventories: dict[str, tuple[str, ...]] = Field(default_factory=dict)
-    # The model writes detokenised text. `contractions` is None where they are too many to list.
+    # The model writes detokenised text. `contractions` is None if no list of them will do.
     attaches_words: bool = False
     contractions: tuple[Contraction, ...] | None = ()
 

@@ -151,6 +151,6 @@ def standard(fst: pynini.Fst) -> pynini.Fst:
 
 
 def read_bytes(path: Path, size: int = -1) -> bytes:
-    opener = gzip.open if path.suffix == ".gz" else open
+    opener = gzip.open if path.suffix.lower() == ".gz" else open
     with naming_read_errors(path), opener(path, "rb") as stream:
         return stream.read(size)

@@ -12,14 +12,17 @@ from wfstdec.models.networks.syntax.features import learn_inventories
 from wfstdec.models.networks.syntax.tags import TAGS
 from wfstdec.models.recipe import Preprocessing, Recipe, Side
 from wfstdec.models.training.sides import ParallelFiles, Target
-from wfstdec.syntax.representation import SeenForm
+from wfstdec.syntax.linearise import Labels, Symbol
+from wfstdec.syntax.representation import Representation, SeenForm
 from wfstdec.syntax.sentences import Sentence, as_sentence
 from wfstdec.syntax.spacing import Contraction
 from wfstdec.text.files import gzipped_or_not, read_lines
 from wfstdec.text.subwords import BOUNDARY, Subwords
 
 _DUMMY_TAG = "X"
-# A language with more than this is written without spaces, and no list would cover it.
+# Contractions are collected from so many lines, and must give the splits of nearly all of those.
+_CONTRACTION_SAMPLE = 50_000
+_MAX_MISSED_SHARE = 0.005
 _MAX_CONTRACTIONS = 2000
 
 
@@ -108,17 +111,27 @@ def _word_forms(files: ParallelFiles, config: ModelConfig) -> list[SeenForm]:
 
 
 def _contractions(files: ParallelFiles, subwords: Subwords) -> tuple[Contraction, ...] | None:
-    """Lists the pairs of attached words that SentencePiece would split otherwise in raw text."""
+    """Lists the pairs of attached words that SentencePiece would split otherwise in raw text.
+
+    Returns None if no such list gives the splits of training, as in a language without spaces.
+    """
+    sample = list(itertools.islice(filter(None, files.targets()), _CONTRACTION_SAMPLE))
     contractions: set[Contraction] = set()
-    for target in filter(None, files.targets()):
+    for target in sample:
         pairs = itertools.compress(itertools.pairwise(target.words), target.attached[1:])
         for first, second in pairs:
             apart = subwords.encode(first) + subwords.encode_attached(second)
             if subwords.encode(first + second) != apart:
                 contractions.add((first, second))
-        if len(contractions) > _MAX_CONTRACTIONS:
-            return None
-    return tuple(sorted(contractions))
+    if len(contractions) > _MAX_CONTRACTIONS:
+        return None
+
+    plain = Representation("plain", subwords, Labels(), contractions=contractions)
+    misses = 0
+    for target in sample:
+        words = [Symbol(word, is_word=True) for word in target.words]
+        misses += plain.encode_text(target.text()) != plain.encode(words, target.attached)
+    return None if misses > _MAX_MISSED_SHARE * len(sample) else tuple(sorted(contractions))
 
 
 def _subword_text(side: Side, data: Path, default: Iterable[str]) -> Iterable[str]:

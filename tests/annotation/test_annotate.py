@@ -13,6 +13,8 @@ import toy
 from wfstdec import read_sentences
 from wfstdec.annotation import job
 from wfstdec.annotation.folder import CorpusFolder, read_manifest
+from wfstdec.annotation.overlap import letters
+from wfstdec.annotation.parsers import Word, sentence_of
 from wfstdec.syntax.trees import escape, parse_tree, unescape
 
 SIZES = "--dev-size", 4, "--test-size", 5
@@ -117,9 +119,10 @@ def test_every_pair_lands_in_one_split_with_its_parses(run, tmp_path):
 
 def test_a_bad_pair_is_dropped_from_training_and_kept_in_a_test_set(run, tmp_path):
     sources, targets = numbered(20)
-    bad = {2: "", 5: "a BOOM b", 6: "word " * 101, 9: "a LOST b", 13: "a -LRB- b", 15: "a," * 60}
+    bad = {2: "", 5: "a BOOM b", 6: "word " * 101, 9: "a LOST b", 13: "LOST", 15: "a," * 60}
     for line, text in bad.items():
         targets[line - 1] = text
+    targets[0] = "a -LRB- b"
     train = write_pair(tmp_path, sources, targets)
     test = write_pair(tmp_path, sources, targets, "test")
     train[0].write_bytes(train[0].read_bytes().replace(b"Phrase 17,", b"\xe9"))
@@ -140,6 +143,29 @@ def test_a_bad_pair_is_dropped_from_training_and_kept_in_a_test_set(run, tmp_pat
     assert "1 dropped (not UTF-8)" in said
 
 
+def test_a_parser_that_fails_on_every_line_stops_the_job_and_loses_none(
+    run, refused, tmp_path, monkeypatch
+):
+    out = tmp_path / "out"
+    command = "annotate", *write_pair(tmp_path, *numbered()), *SIZES, *STAND_IN, "--out", out
+    monkeypatch.setattr(job, "CHUNK", 30)
+    with monkeypatch.context() as broken:
+        broken.setattr(Pipeline, "_sentence", None)
+        assert "failed on 30 lines in a row" in refused(*command)
+    assert "no pair was dropped" in run(*command).stderr
+
+
+def test_a_word_with_spaces_is_split_and_the_heads_follow():
+    rows = [("to", 2), ("New York", 3), ("go", 0), ("now", 3)]
+    sentence = sentence_of([Word(form, None, "X", None, None, head, "dep") for form, head in rows])
+    assert (sentence.words, sentence.heads) == (["to", "New", "York", "go", "now"], [2, 4, 2, 0, 4])
+
+
+def test_vowel_signs_tell_lines_apart():
+    assert letters("वह आया") != letters("वह आयी")
+    assert letters("ข้าว!") == letters("ข้าว") != letters("ขาว")
+
+
 def test_test_lines_that_training_has_are_listed(run, tmp_path):
     train = write_pair(tmp_path, *numbered())
     test = write_pair(tmp_path, ["Neuf.", "Autre."], ["New.", "line 7s END"], "test")
@@ -152,7 +178,7 @@ def test_test_lines_that_training_has_are_listed(run, tmp_path):
 
 def test_files_as_users_save_them_give_the_same_corpus(run, tmp_path):
     clean = write_pair(tmp_path, *numbered())
-    messy = tmp_path / "messy.FR.gz", tmp_path / "messy.en"
+    messy = tmp_path / "messy.FR.GZ", tmp_path / "messy.en"
     messy[0].write_bytes(gzip.compress(clean[0].read_bytes().replace(b" ", b"\t ")))
     messy[1].write_bytes(b"\xef\xbb\xbf" + clean[1].read_bytes().replace(b"\n", b" \r\n"))
     for name, files in ("a", clean), ("b", messy):
@@ -263,7 +289,7 @@ def test_experiment_takes_the_folder(
 
 
 REAL = {
-    "ja_ginza": ("ja", "彼は(新しい)本を読んだ。 それは Python の本だ。", "読ん"),
+    "ja_ginza": ("ja", "彼は(新しい)本を読んだ。 それは New York の本だ。", "読ん"),
     "de_core_news_sm": ("de", "Der Hund (ein Dackel) läuft zum Haus. Geht's gut?", "läuft"),
     "en_core_web_sm": ("en", "The dog (a terrier) doesn't bark. Why not?", "bark"),
 }

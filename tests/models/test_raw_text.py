@@ -9,10 +9,9 @@ import toy
 
 from wfstdec import Decoder, WfstdecError
 from wfstdec.models.folder import TranslationModel
-from wfstdec.models.training import new_model
 from wfstdec.syntax.linearise import Symbol, linearise
 from wfstdec.syntax.spacing import attached_words, joined
-from wfstdec.syntax.trees import parse_tree
+from wfstdec.syntax.trees import parse_tree, unescape
 
 TEXT = {"train_text": "train.raw", "dev_text": "dev.raw", "subword_text": ""}
 FORMS = "plain", "pos", "tree", "derivation"
@@ -47,6 +46,7 @@ def trained(data, tmp_path_factory):
     ("words", "text", "expected"),
     [
         ("I do n't .", " I\N{NO-BREAK SPACE} don't.", [False, False, True, True]),
+        ("( a", "-LRB- a", [False, False]),
         ("a a", "aa", [False, True]),
         ("aa", "a a", None),
         ("a", "a b", None),
@@ -56,7 +56,7 @@ def trained(data, tmp_path_factory):
 def test_words_are_found_in_their_text(words, text, expected):
     assert attached_words(words.split(), text) == expected
     if expected:
-        assert joined(words.split(), expected) == " ".join(text.split())
+        assert joined(words.split(), expected) == " ".join(unescape(text).split())
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -71,7 +71,7 @@ def test_tokens_spell_the_text_and_keep_the_words_apart(trained, form):
             assert target.decode(ids) == symbols
 
 
-def test_a_contraction_is_split_in_raw_text_as_in_training(tmp_path, monkeypatch):
+def test_a_contraction_is_split_in_raw_text_as_in_training(tmp_path):
     for split in ("train", "dev"):
         toy.write_lines(tmp_path / f"{split}.src", ["x"] * 9)
         toy.write_lines(tmp_path / f"{split}.tgt", ["do n't", "don", "don"] * 3)
@@ -82,8 +82,10 @@ def test_a_contraction_is_split_in_raw_text_as_in_training(tmp_path, monkeypatch
     assert target.encode_text("don't") == in_training != target.subwords.encode("don't")
     assert target.encode_text("don") == target.subwords.encode("don")
 
-    # With too many to list, `score` searches for the split.
-    monkeypatch.setattr(new_model, "_MAX_CONTRACTIONS", 0)
+    # In text without spaces, no list finds the words, so `score` searches for the split.
+    for split in ("train", "dev"):
+        toy.write_lines(tmp_path / f"{split}.tgt", ["x do n't x", "don", "don"] * 3)
+        toy.write_lines(tmp_path / f"{split}.raw", ["xdon'tx", "don", "don"] * 3)
     model = toy.train(tmp_path, tmp_path / "b", **changes)
     assert TranslationModel.load(model).config.contractions is None
     assert Decoder(f"nmt:{model}").score(["x"], ["don't"])[0].hypotheses

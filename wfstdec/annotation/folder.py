@@ -14,7 +14,7 @@ from wfstdec.annotation.records import TagColumn
 from wfstdec.errors import WfstdecError
 from wfstdec.models.recipe import BleuTokenizer
 from wfstdec.text.files import write_atomically
-from wfstdec.text.languages import base_language
+from wfstdec.text.languages import base_language, tag_of_code
 from wfstdec.text.settings import Settings, read_json
 
 MANIFEST = "corpus.json"
@@ -37,7 +37,7 @@ class Request(Settings):
     @property
     def bleu_tokenizer(self) -> BleuTokenizer:
         """Names the tokenizer of sacreBLEU that suits the target text."""
-        language = base_language(self.languages[1].lower().replace("_", "-"))
+        language = base_language(tag_of_code(self.languages[1]) or "")
         if self.tokenised:
             return "none"
         if language == "zh":

@@ -4,12 +4,15 @@ import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
+import regex
+
 from wfstdec.text.files import read_lines
 
 
 def letters(text: str) -> str:
     """Keeps what is left of a sentence if case, spaces and punctuation do not count."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", text).casefold()))
+    # Many scripts write their vowels as marks.
+    return regex.sub(r"[^\p{L}\p{M}\p{N}]", "", unicodedata.normalize("NFKC", text).casefold())
 
 
 def seen_in_training(lines: Iterable[str], training: Path) -> dict[int, int]:

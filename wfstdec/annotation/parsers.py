@@ -1,5 +1,6 @@
 """The interface of a parser, and the choice of one by its name."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -66,8 +67,8 @@ def load_parser(name: str) -> Parser:
 
 def sentence_of(words: Sequence[Word], tree: Tree | None = None) -> Sentence:
     """Makes one sentence of a line. If the parser saw several, later roots hang from the first."""
+    words = _split_at_spaces(words)
     roots = [number for number, word in enumerate(words, 1) if not word.head]
-    words = list(words)
     for root in roots[1:]:
         words[root - 1] = words[root - 1]._replace(head=roots[0], deprel="parataxis")
     columns = {
@@ -75,3 +76,16 @@ def sentence_of(words: Sequence[Word], tree: Tree | None = None) -> Sentence:
         for name in ("lemma", "upos", "xpos", "feats", "deprel")
     }
     return Sentence([word.form for word in words], columns, [word.head for word in words], tree)
+
+
+def _split_at_spaces(words: Sequence[Word]) -> list[Word]:
+    """GiNZA has "New York" as one word, which a file of tokens cannot hold."""
+    # This maps a head's old number to its new one.
+    numbers = [0, *itertools.accumulate((len(word.form.split()) for word in words), initial=1)]
+    result = []
+    for number, word in enumerate(words, 1):
+        first, *rest = word.form.split()
+        result.append(word._replace(form=first, head=numbers[word.head]))
+        for part in rest:
+            result.append(word._replace(form=part, lemma=None, head=numbers[number], deprel="flat"))
+    return result

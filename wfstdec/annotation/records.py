@@ -15,6 +15,7 @@ TagColumn = Literal["upos", "xpos"]
 # CoNLL-U has no empty sentence, so the one word `_` stands for a blank line.
 _BLANK_CONLLU = "1\t_\t_\t_\t_\t_\t0\t_\t_\t_\n"
 _NO_TREE = "(())"
+_MOST_FAILURES = 20
 
 
 class Records(NamedTuple):
@@ -38,19 +39,24 @@ class Annotator:
 
     def annotate(self, lines: Sequence[str]) -> list[Records | str]:
         """Returns each line's records, or else why it has none. No line may be blank."""
-        if not lines:
-            return []
+        outcomes = self._annotate(lines) if lines else []
+        # The fault is then the parser's or the machine's, and the lines must be tried again.
+        if len(lines) >= _MOST_FAILURES and all(isinstance(each, str) for each in outcomes):
+            raise WfstdecError(f"the parser failed on {len(lines)} lines in a row: {outcomes[0]}")
+        return outcomes
+
+    def _annotate(self, lines: Sequence[str]) -> list[Records | str]:
         try:
             pairs = zip(self._parse(lines), lines, strict=True)
             return [self._records(sentence, line) for sentence, line in pairs]
-        except MemoryError:
+        except (MemoryError, OSError):
             raise
         except Exception as error:  # A parser may raise anything.
             if len(lines) == 1:
                 return [" ".join(str(error).split()) or type(error).__name__]
         # Halving finds the line at fault, and keeps the others.
         half = len(lines) // 2
-        return self.annotate(lines[:half]) + self.annotate(lines[half:])
+        return self._annotate(lines[:half]) + self._annotate(lines[half:])
 
     def unparsed(self, line: str) -> Records:
         """Makes records for a line that must stay although it has no parse: a chain of `X`."""
@@ -75,8 +81,7 @@ class Annotator:
         if attached is None or tokens.split() != list(sentence.words):
             raise WfstdecError("the parser's words do not spell the line")
         tree = str(sentence.tree or projected_tree(sentence, sentence.columns[self._tags]))
-        # A word such as "-LRB-" would be read back as another.
-        if parse_tree(tree).words() != list(sentence.words):
+        if attached_words(parse_tree(tree).words(), line) != attached:
             raise WfstdecError("a bracketed tree cannot hold its words")
         return Records(tokens, _conllu(sentence, line, attached), tree)
 

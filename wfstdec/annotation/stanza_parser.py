@@ -1,7 +1,6 @@
 """Stanza's dependency parsers, with its constituency parser where a language has one."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import stanza
@@ -21,6 +20,7 @@ class StanzaParser(Parser):
 
     def __init__(self, language: str) -> None:
         self._language = language
+        self._tokenizer = self._load("tokenize", tokenize_no_ssplit=True)
         try:
             self._parser = self._load(f"{_DEPENDENCIES},constituency", tokenize_pretokenized=True)
             self.has_trees = True
@@ -41,11 +41,9 @@ class StanzaParser(Parser):
         document = self._parser([list(words) for words in lines])
         return [self._sentence(sentence) for sentence in document.sentences]
 
-    @cached_property
-    def _tokenizer(self) -> Any:
-        return self._load("tokenize", tokenize_no_ssplit=True)
-
-    def _load(self, processors: str, **options: bool) -> Any:
+    def _load(self, processors: str, **options: object) -> Any:
+        # Once its models are there, it then needs no network.
+        options["download_method"] = "reuse_resources"
         try:
             return stanza.Pipeline(self._language, processors=processors, verbose=False, **options)
         except (OSError, ValueError) as error:
@@ -56,4 +54,11 @@ class StanzaParser(Parser):
             Word(word.text, word.lemma, word.upos, word.xpos, word.feats, word.head, word.deprel)
             for word in parsed.words
         ]
-        return sentence_of(words, parse_tree(str(parsed.constituency)) if self.has_trees else None)
+        if not self.has_trees:
+            return sentence_of(words)
+        tree = parse_tree(str(parsed.constituency))
+        # Reading the tree has made a bracket of any word "-LRB-".
+        leaves = [node for node in tree.nodes() if node.word is not None]
+        for leaf, word in zip(leaves, words, strict=True):
+            leaf.word = word.form
+        return sentence_of(words, tree)

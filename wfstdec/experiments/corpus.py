@@ -147,7 +147,7 @@ class Corpus:
         paths = [self.folder / name, self.folder / f"{name}.gz"]
         path = next(filter(Path.is_file, paths), None)
         if path is None:
-            raise WfstdecError(
-                f"{self.folder} has no {name} or {name}.gz; --languages sets how the names end"
-            )
+            has_text = (self.folder / name.rpartition(".")[0]).is_file()
+            hint = "that side needs a parse" if has_text else "--languages sets how the names end"
+            raise WfstdecError(f"{self.folder} has no {name} or {name}.gz; {hint}")
         return self._used.setdefault(name, path)

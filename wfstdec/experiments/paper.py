@@ -7,7 +7,7 @@ from typing import Any
 from wfstdec.experiments.corpus import Bundled
 from wfstdec.experiments.paper_search import inner_beams, penalty_and_wellformedness, search_errors
 from wfstdec.experiments.scoring import MISSING, UNSEEN, Cells, Replicas, literal, table
-from wfstdec.experiments.seeds import seeded, verdict
+from wfstdec.experiments.seeds import seeded
 from wfstdec.experiments.workspace import System, Workspace, say
 from wfstdec.options import Job
 from wfstdec.tuning.tuner import TuningOptions, tune
@@ -57,7 +57,7 @@ def _claims(cells: Cells) -> str:
         columns = [name, control]
         for split in ("test", UNSEEN):
             gains = cells.gains(systems, controls, split)
-            columns += [cells.summary(gains, "+z.1f"), verdict(gains) if gains else MISSING]
+            columns += [cells.summary(gains, "+z.1f"), cells.verdict(gains)]
         by_seed = " ".join(f"{gain:+z.1f}" for gain in cells.gains(systems, controls))
         return [*columns, by_seed]
 
@@ -172,6 +172,8 @@ def _ensembles(cells: Cells) -> str:
     header = ["External", "Internal", "Dev", "Test", "Against plain"]
     header += ["Against as many plain seeds", "Paper"]
     note = "Equal weights and no non-terminal penalty, but for the row that `tune` fitted on dev."
+    if len(cells.seeds) > 1:
+        note += " The ensembles of four plain seeds share members, so a † comes easily there."
     return table("Table 5: ensembles", note, header, rows)
 
 

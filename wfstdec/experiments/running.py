@@ -60,7 +60,9 @@ def _runs_to_train(setup: Setup, runs: Mapping[str, Bundled]) -> list[str]:
         return []
     if not setup.only:
         return list(runs)
-    named = [seeded(run, seed) for seed in range(1, setup.seeds + 1) for run in setup.only]
+    # Two seeds make only one pair, so the second's control needs a third.
+    last = 3 if setup.seeds == 2 else setup.seeds
+    named = [seeded(run, seed) for seed in range(1, last + 1) for run in setup.only]
     return [run for run in named if run in runs]
 
 

@@ -67,8 +67,12 @@ class Cells:
         if len(self.seeds) == 1:
             return self._bootstrapped(systems[0], baselines[0])
         gains = self.gains(systems, baselines)
-        dagger = "" if verdict(gains) == "undecided" else "†"
+        dagger = "†" if self.verdict(gains) in ("holds", "reversed") else ""
         return self.summary(gains, "+z.1f") + dagger
+
+    def verdict(self, gains: Sequence[float]) -> str:
+        """Waits for every seed, since a verdict that may come early is wrong more often."""
+        return verdict(gains) if len(gains) == len(self.seeds) else MISSING
 
     def summary(self, values: Sequence[float], form: str = ".1f") -> str:
         """Prints one value for each seed, and says so if some seeds are still missing."""

@@ -7,8 +7,6 @@ from statistics import fmean, stdev
 # Student's t at one-sided p = 0.05, for 2, 3, 4, ... seeds. For more, the last is on the safe side.
 _CRITICAL_T = 6.314, 2.920, 2.353, 2.132, 2.015, 1.943, 1.895, 1.860, 1.833
 
-HOLDS = "holds"
-
 
 def seeded(run: str, seed: int) -> str:
     """Names a run's repetition: `plain`, `plain-seed2`, and so on."""
@@ -34,7 +32,7 @@ def mean_and_spread(values: Sequence[float], form: str = ".1f") -> str:
 def verdict(gains: Sequence[float]) -> str:
     """Judges a claimed gain, given its size in each seed."""
     if _is_reliably_positive(gains):
-        return HOLDS
+        return "holds"
     if _is_reliably_positive([-gain for gain in gains]):
         return "reversed"
     return "undecided"

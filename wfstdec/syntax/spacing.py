@@ -6,12 +6,20 @@ A word is *attached* if no space stands before it, as with the `n't` and the `.`
 import re
 from collections.abc import Collection, Sequence
 
+from wfstdec.syntax.trees import unescape
+
 # Two words that are written as one, and that a subword could straddle: ("do", "n't").
 Contraction = tuple[str, str]
 
 
 def attached_words(words: Sequence[str], text: str) -> list[bool] | None:
     """Says for each word whether it is attached. Returns None unless the words spell the text."""
+    attached = _attached_words(words, text)
+    # A bracketed tree gives "(" for a word that the text spells "-LRB-".
+    return _attached_words(words, unescape(text)) if attached is None else attached
+
+
+def _attached_words(words: Sequence[str], text: str) -> list[bool] | None:
     text = " ".join(text.split())
     attached = []
     offset = 0

@@ -34,7 +34,7 @@ def read_lines(path: Path | None, *, keep_invalid: bool = False) -> Iterator[str
     can fail that line alone.
     """
     errors = "surrogateescape" if keep_invalid else "strict"
-    opener = gzip.open if path and path.suffix == ".gz" else open
+    opener = gzip.open if path and path.suffix.lower() == ".gz" else open
     number = 0
     try:
         with opener(path, "rb") if path else nullcontext(sys.stdin.buffer) as stream:
@@ -59,7 +59,7 @@ def read_lines(path: Path | None, *, keep_invalid: bool = False) -> Iterator[str
 
 def gzipped_or_not(path: Path) -> Path:
     """Returns the path or, if that is missing, its twin with or without `.gz`."""
-    twin = path.with_suffix("") if path.suffix == ".gz" else Path(f"{path}.gz")
+    twin = path.with_suffix("") if path.suffix.lower() == ".gz" else Path(f"{path}.gz")
     return twin if twin.is_file() and not path.exists() else path
 
 
@@ -100,7 +100,7 @@ def byte_writer(
         def stream() -> BinaryIO:
             if path is None:
                 return sys.stdout.buffer
-            opener: Any = gzip.open if path.suffix == ".gz" else open
+            opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
             return closing.enter_context(opener(path, "wb"))
 
         yield stream
