@@ -1,7 +1,9 @@
-"""Measures long jobs from the shell: growth with the input, two processes, and a large corpus."""
+"""Measures long jobs from the shell: growth with the input, two processes, and large corpora."""
 
+import filecmp
 import itertools
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -13,17 +15,24 @@ from measuring import device, device_option, peak_megabytes, print_header, print
 
 TORCHRUN = ["-m", "torch.distributed.run", "--nnodes=1", "--nproc-per-node=2"]
 LOOPBACK = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-data_option = click.option("--data", required=True, type=Path, help="Holds enja/.")
+data_option = click.option("--data", required=True, type=Path, help="Holds enja/ and multi30k/.")
+
+
+def started(*arguments: object, launcher: tuple[str, ...] = ()) -> subprocess.Popen[bytes]:
+    return subprocess.Popen([sys.executable, *launcher, "-m", "wfstdec", *map(str, arguments)])
+
+
+def usage_of(process: subprocess.Popen[bytes]) -> resource.struct_rusage:
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise click.ClickException("the command failed")
+    return usage
 
 
 def timed(*arguments: object, launcher: tuple[str, ...] = ()) -> tuple[float, int]:
     """Runs a wfstdec command, and returns its seconds with loading and its peak memory in MB."""
-    command = [sys.executable, *launcher, "-m", "wfstdec", *arguments, "--device", device()]
     start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)))
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise click.ClickException("the command failed")
+    usage = usage_of(started(*arguments, "--device", device(), launcher=launcher))
     return time.perf_counter() - start, int(peak_megabytes(usage))
 
 
@@ -78,6 +87,58 @@ def corpus(data: Path, pairs: int) -> None:
                 keys += ["--set", f"{side}.train={path}"]
             run = "--data", enja, "--out", Path(name) / "run", "--max-updates", 10, "--threads", 1
             print_row(count, *timed("train", "enja/lecture-transformer", *run, *keys))
+
+
+@main.command()
+@data_option
+@click.option("--times", default=10, help="The copies of Multi30k in the large corpus.")
+def annotation(data: Path, times: int) -> None:
+    """Parses Multi30k's German whole, then with a kill half way, and then many times over."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+
+        def annotate(copies: int, out: str) -> subprocess.Popen[bytes]:
+            files = [numbered_copies(data, language, copies, folder) for language in ("en", "de")]
+            return started("annotate", *files, "--out", folder / out, "--source-parser", "none")
+
+        usages = {1: usage_of(annotate(1, "whole"))}
+        half = (folder / "whole/train.de.ptb").stat().st_size // 2
+        process, growing = annotate(1, "killed"), folder / "killed/train.de.ptb"
+        while process.poll() is None and not (growing.exists() and growing.stat().st_size > half):
+            time.sleep(0.01)
+        process.kill()
+        process.wait()
+        usage_of(annotate(1, "killed"))
+        names = [path.name for path in (folder / "whole").glob("[!.]*")]
+        same, _, _ = filecmp.cmpfiles(folder / "whole", folder / "killed", names, shallow=False)
+        usages[times] = usage_of(annotate(times, "large"))
+
+        print_header("Copies", "CPU seconds", "Peak MB")
+        for copies, usage in usages.items():
+            print_row(copies, round(usage.ru_utime + usage.ru_stime), int(peak_megabytes(usage)))
+        print(f"\n{len(same)} of {len(names)} files are the same after a kill")
+        print("{} of {} trees have their line's tokens".format(*matching_trees(folder / "whole")))
+
+
+def numbered_copies(data: Path, language: str, copies: int, folder: Path) -> Path:
+    """Each line of a later copy gains a word of its own, so that the vocabulary grows too."""
+    lines = read(data / f"multi30k/train.{language}.gz")
+    path = folder / f"raw.{language}"
+    with path.open("w", encoding="utf-8") as stream:
+        for copy, (number, line) in itertools.product(range(copies), enumerate(lines)):
+            stream.write(f"{line} x{copy}y{number}\n" if copy else f"{line}\n")
+    return path
+
+
+def matching_trees(corpus: Path) -> tuple[int, int]:
+    from wfstdec import read_sentences
+
+    matches = []
+    for split in ("train", "dev", "test"):
+        trees = read_sentences(corpus / f"{split}.de.ptb")
+        pairs = zip(trees, read(corpus / f"{split}.de.tok"), strict=True)
+        matches += [" ".join(tree.words) == tokens for tree, tokens in pairs]
+    return sum(matches), len(matches)
 
 
 if __name__ == "__main__":
