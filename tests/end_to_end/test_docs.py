@@ -32,7 +32,7 @@ def blocks(language):
 def commands(text):
     """The arguments of each `wfstdec` command in the `sh` blocks."""
     script = "".join(re.findall("```sh\n(.*?)```", text, re.DOTALL)).replace("\\\n", "")
-    found = re.findall(r"(?:^|\| |-m )wfstdec (.*?)(?: [<>|] .*)?$", script, re.MULTILINE)
+    found = re.findall(r"(?:^|\| |-m )wfstdec (.*?)(?: [<>|] .*| &)?$", script, re.MULTILINE)
     return [shlex.split(line, comments=True) for line in found]
 
 
@@ -103,13 +103,23 @@ def corpus(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_the_tutorial_runs(run, corpus):
-    short = ["model.width=16", "model.feed_forward=16", "training.warmup=5", "training.updates=40"]
-    short += ["model.encoder_layers=1", "model.decoder_layers=1", "training.learning_rate=0.02"]
+def test_the_tutorial_runs(run, tmp_path, monkeypatch):
+    pytest.importorskip("de_core_news_sm")
+    monkeypatch.chdir(tmp_path)
+    for name, copies in ("train", 6), ("val", 1), ("test_2016_flickr", 1):
+        toy.write_lines(Path(f"{name}.en.gz"), ["A dog runs."] * copies)
+        toy.write_lines(Path(f"{name}.de.gz"), ["Ein Hund läuft."] * copies)
+    toy.write_lines(Path("one.en"), ["A dog runs."])
+    short = ["model.width=16", "training.warmup=5", "training.learning_rate=0.02"]
+    short += ["training.batches_per_update=1", "training.batch_sentences=1"]
+    printed = []
     for arguments in commands((ROOT / "docs" / "tutorial.md").read_text()):
-        keys = short * (arguments[0] == "train")
-        result = run(*arguments, *(part for key in keys for part in ("--set", key)))
-    assert all(name in result.stdout for name in ("BLEU", "plain.en", "outside.en", "inside.en"))
+        keys = [part for key in short for part in ("--set", key)] if arguments[0] == "train" else []
+        printed.append(run(*arguments, *keys).stdout)
+    *_, table, tree, with_pretrained = printed
+    assert table.count("100.00 (") == 4
+    assert tree == "(ROOT (S (NP (DET Ein) (NOUN Hund)) (VERB läuft) (PUNCT .)))\n"
+    assert with_pretrained == "Ein Hund läuft.\n"
 
 
 @pytest.mark.parametrize(

@@ -49,20 +49,16 @@ def train(
     CONFIG is a TOML file, or the name of a bundled recipe such as enja/demo-plain. When the run
     ends, --out is a model for `decode --predictors nmt:DIR`.
     """
-    import torch
-
     from wfstdec.core.devices import resolve_device
     from wfstdec.core.processes import joined
     from wfstdec.decoding.decoder import translate_greedily
     from wfstdec.models.recipe import Recipe
+    from wfstdec.models.training.process import prepare_process
     from wfstdec.models.training.run_folder import RunFolder
     from wfstdec.models.training.trainer import Trainer
 
     recipe = Recipe.load(config, assignments)
-    # Denormal numbers are very slow on a CPU, and too small to matter.
-    torch.set_flush_denormal(True)
-    if threads:
-        torch.set_num_threads(threads)
+    prepare_process(threads)
     chosen = resolve_device(device)
     backend = "cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo"
     with joined(backend) as team, ExitStack() as locks:

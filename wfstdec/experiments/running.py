@@ -4,8 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 
-import torch
-
 from wfstdec.errors import WfstdecError
 from wfstdec.experiments import lecture, paper
 from wfstdec.experiments.corpus import Bundled
@@ -13,6 +11,7 @@ from wfstdec.experiments.curves import learning_curves
 from wfstdec.experiments.scoring import MISSING, SIGNIFICANT, Cells
 from wfstdec.experiments.seeds import ensemble_seeds, seeded
 from wfstdec.experiments.workspace import Setup, Workspace, say
+from wfstdec.models.training.process import prepare_process
 from wfstdec.text.files import write_atomically
 
 _REPORT, _CURVES = "results.md", "curves.svg"
@@ -26,10 +25,7 @@ def run_study(setup: Setup) -> Path:
     first_seed = study.recipes(setup.size, setup.assignments)
     runs = with_seeds(first_seed, setup.seeds, study.SEED_ENSEMBLES)
     workspace = Workspace(setup, runs, study.WRITES_RAW_TEXT)
-    # Denormal numbers are very slow on a CPU, and too small to matter.
-    torch.set_flush_denormal(True)
-    if setup.threads:
-        torch.set_num_threads(setup.threads)
+    prepare_process(setup.threads)
     # Runs that other processes hold are left to them, and are waited for at the end.
     for wait in (False, True):
         for run in _runs_to_train(setup, runs):
