@@ -35,7 +35,7 @@ def data(toy_data, tmp_path_factory):
 def trained(data, tmp_path_factory):
     @cache
     def train(form, updates=None):
-        updates = updates or (800 if form == "tree" else 300)
+        updates = updates or (800 if form == "tree" else 500)
         out = tmp_path_factory.mktemp("models") / form
         return toy.train(data, out, form, target=TEXT, training={"updates": updates})
 
