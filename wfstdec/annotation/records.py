@@ -40,8 +40,9 @@ class Annotator:
     def annotate(self, lines: Sequence[str]) -> list[Records | str]:
         """Returns each line's records, or else why it has none. No line may be blank."""
         outcomes = self._annotate(lines) if lines else []
+        all_failed = all(isinstance(outcome, str) for outcome in outcomes)
         # The fault is then the parser's or the machine's, and the lines must be tried again.
-        if len(lines) >= _MOST_FAILURES and all(isinstance(each, str) for each in outcomes):
+        if all_failed and len(lines) >= _MOST_FAILURES:
             raise WfstdecError(f"the parser failed on {len(lines)} lines in a row: {outcomes[0]}")
         return outcomes
 
@@ -90,11 +91,10 @@ def _conllu(sentence: Sentence, text: str, attached: Sequence[bool]) -> str:
     assert sentence.heads is not None
     columns = sentence.columns
     rows = [f"# text = {text}"]
-    for index, (word, next_is_attached) in enumerate(
-        zip(sentence.words, [*attached[1:], False], strict=True)
-    ):
+    next_is_attached = [*attached[1:], False]
+    for index, word in enumerate(sentence.words):
         tags = [columns[name][index] for name in ("lemma", "upos", "xpos", "feats")]
         arc = [str(sentence.heads[index]), columns["deprel"][index], "_"]
-        misc = "SpaceAfter=No" if next_is_attached else "_"
+        misc = "SpaceAfter=No" if next_is_attached[index] else "_"
         rows.append("\t".join([str(index + 1), word, *tags, *arc, misc]))
     return "\n".join(rows) + "\n"

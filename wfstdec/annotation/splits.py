@@ -1,13 +1,12 @@
 """Reads raw parallel text, and deals its pairs to the training, dev and test sets."""
 
 import random
-import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from wfstdec.errors import WfstdecError
-from wfstdec.text.files import is_valid_text, read_lines, require_equal_lengths
+from wfstdec.text.files import count_and_checksum, is_valid_text, read_lines, require_equal_lengths
 
 Files = tuple[Path, Path]
 
@@ -61,13 +60,8 @@ class RawCorpus:
         for path in files:
             if path.exists() and not path.is_file():
                 raise WfstdecError(f"{path} is read more than once, so it must be a plain file")
-            count = checksum = 0
             # A training pair may be dropped for its bytes, but no other.
-            for line in read_lines(path, keep_invalid=split == "train"):
-                count += 1
-                checksum = zlib.crc32(f"{line}\n".encode(errors="surrogateescape"), checksum)
-            if not count:
-                raise WfstdecError(f"{path} is empty")
+            count, checksum = count_and_checksum(path, keep_invalid=split == "train")
             lengths[str(path)] = count
             self.checksums[split].append(checksum)
         require_equal_lengths(lengths)

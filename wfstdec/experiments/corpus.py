@@ -1,7 +1,6 @@
 """Finds an experiment's files, and points the bundled recipes at them."""
 
 import re
-import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from wfstdec.models.recipe import BleuTokenizer, Recipe
 from wfstdec.syntax.sentence_files import NO_PARSE, format_of, read_sentences, records
 from wfstdec.syntax.sentences import as_sentence
 from wfstdec.syntax.trees import unescape
-from wfstdec.text.files import read_lines, require_equal_lengths
+from wfstdec.text.files import count_and_checksum, read_lines, require_equal_lengths
 
 _BUNDLED_LANGUAGES = "ja", "en"
 _BUNDLED_FILE = re.compile(r"(train|dev|test)\.(ja|en)(\.ptb|\.conllu)?(\.gz)?")
@@ -66,12 +65,7 @@ class Corpus:
         sums = {}
         counts_by_split: dict[str, dict[str, int]] = {}
         for name, path in sorted(self._used.items()):
-            sums[name] = count = 0
-            for line in read_lines(path):
-                sums[name] = zlib.crc32(f"{line}\n".encode(), sums[name])
-                count += 1
-            if not count:
-                raise WfstdecError(f"{path} is empty")
+            count, sums[name] = count_and_checksum(path)
             if format_of(path) == "conllu":
                 count = sum(1 for _ in records(path, "conllu"))
             counts_by_split.setdefault(name.partition(".")[0], {})[str(path)] = count

@@ -63,6 +63,17 @@ def gzipped_or_not(path: Path) -> Path:
     return twin if twin.is_file() and not path.exists() else path
 
 
+def count_and_checksum(path: Path, *, keep_invalid: bool = False) -> tuple[int, int]:
+    """Counts a file's lines, and takes the CRC-32 of their text. It refuses an empty file."""
+    count = checksum = 0
+    for line in read_lines(path, keep_invalid=keep_invalid):
+        count += 1
+        checksum = zlib.crc32(f"{line}\n".encode(errors="surrogateescape"), checksum)
+    if not count:
+        raise WfstdecError(f"{path} is empty")
+    return count, checksum
+
+
 def require_equal_lengths(lengths: dict[str, int]) -> None:
     """Refuses line-aligned files, given by name, whose line counts differ."""
     if len(set(lengths.values())) > 1:
