@@ -6,13 +6,18 @@ from typing import Any
 
 from pydantic import Field
 
-from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.runtime.automata.rewards import Boost
 from wfstdec.fsts.runtime.automata.scanning import printed
 from wfstdec.limits import BOOSTED_PHRASES, LARGEST_SCORE, TERM_LENGTH
 from wfstdec.predictors.text.phrases import one_or_many, warn_of_commas
-from wfstdec.predictors.text.source import Automata, TextSource, is_score, numbered, shared, text_of
+from wfstdec.predictors.text.source import (
+    Automata,
+    TextSource,
+    is_score,
+    shared_or_numbered,
+    text_of,
+)
 from wfstdec.text.files import naming
 from wfstdec.text.settings import Settings
 from wfstdec.text.spreadsheets import read_sheet, title_hint
@@ -33,10 +38,7 @@ def boost_source(argument: str, keys: BoostKeys, model: object) -> TextSource:
         listed = one_or_many(value)
         return _automata([_with_reward(entry, keys.reward) for entry in listed])
 
-    if not argument:
-        return TextSource(build)
-    path = path_of(argument)
-    return numbered(build, path) if "%d" in argument else shared(build, build(path, ""), [path])
+    return shared_or_numbered(build, argument)
 
 
 def _with_reward(entry: Any, default: float) -> tuple[Any, Any]:

@@ -18,7 +18,10 @@ _PAST_STOP = -2
 
 @dataclass(frozen=True)
 class GenerationRules:
-    """Rules only mask: the model's other scores stay its own."""
+    """A checkpoint's rules for generation.
+
+    Rules only mask: the model's other scores stay its own.
+    """
 
     eos: int
     # These are forbidden, and the end of sentence scores as the best of them and itself.

@@ -7,10 +7,15 @@ from typing import Any
 
 from pydantic import NonNegativeInt
 
-from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.runtime.automata.words import NGramRewards
-from wfstdec.predictors.text.source import Automata, TextSource, is_score, numbered, shared, text_of
+from wfstdec.predictors.text.source import (
+    Automata,
+    TextSource,
+    is_score,
+    shared_or_numbered,
+    text_of,
+)
 from wfstdec.text.settings import Settings
 from wfstdec.text.spreadsheets import read_sheet, title_hint
 
@@ -33,10 +38,7 @@ def ngramc_source(argument: str, keys: NGramKeys, model: object) -> TextSource:
                 values[words] = float(reward)
         return [NGramRewards(values)]
 
-    if not argument:
-        return TextSource(build)
-    path = path_of(argument)
-    return numbered(build, path) if "%d" in argument else shared(build, build(path, ""), [path])
+    return shared_or_numbered(build, argument)
 
 
 def _read(path: Path) -> dict[str, float]:

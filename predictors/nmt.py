@@ -19,7 +19,9 @@ from wfstdec.text.offsets import UNKNOWN
 
 
 class Nmt(Model):
-    """With no `placement`, it runs in float32 where the model is.
+    """A model from `wfstdec train`, as a predictor.
+
+    With no `placement`, it runs in float32 where the model is.
 
     By default it sums its tags only if it was trained on random ones.
     """

@@ -90,3 +90,18 @@ class Trie:
                 add_arc(self.fst, state, EPSILON, output, child)
             state = self.children[state][output]
         return state
+
+    def add_exits(self, states: Iterable[int], alphabet: set[int], outside: int) -> None:
+        """From each state, any output that the trie has no branch for leads to `outside`.
+
+        States with the same branches share those arcs through an exit state, or there would be
+        millions of them.
+        """
+        exit_states: dict[frozenset[int], int] = {}
+        for state in states:
+            branches = frozenset(self.children.get(state, ()))
+            if branches not in exit_states:
+                exit_states[branches] = self.fst.add_state()
+                for output in sorted(alphabet - branches):
+                    add_arc(self.fst, exit_states[branches], EPSILON, output, outside)
+            add_arc(self.fst, state, EPSILON, EPSILON, exit_states[branches])

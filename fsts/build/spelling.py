@@ -134,14 +134,8 @@ def _add_other_words(trie: Trie, token: int) -> None:
     add_arc(fst, outside, token, EPSILON, 0)
     for letter in sorted(letters):
         add_arc(fst, outside, EPSILON, letter, outside)
-    # Nodes with the same branches share one fan of arcs for all other letters.
-    fans: dict[frozenset[int], int] = {}
-    for state, children in list(trie.children.items())[1:]:
+    states = list(trie.children)[1:]
+    for state in states:
         if state not in trie.ends and state != word_start:
             add_arc(fst, state, token, EPSILON, 0)
-        taken = frozenset(children)
-        if taken not in fans:
-            fans[taken] = fst.add_state()
-            for letter in sorted(letters - taken):
-                add_arc(fst, fans[taken], EPSILON, letter, outside)
-        add_arc(fst, state, EPSILON, EPSILON, fans[taken])
+    trie.add_exits(states, letters, outside)

@@ -64,14 +64,17 @@ class ArcRanges(NamedTuple):
         return ArcRanges(*map(torch.cat, zip(*parts, strict=True)))
 
 
-class Expansion(NamedTuple):
+class ExpandedPaths(NamedTuple):
     arrived: Paths  # These have written all their labels.
     stopped: Paths  # These stand before arcs that a search has to choose among.
     arcs: ArcRanges  # These are the arcs of each stopped path.
 
 
 class ArcTable:
-    """A path may take up to `max_depth` arcs in a row that have output epsilon."""
+    """A compiled transducer, along whose arcs many paths move at once.
+
+    A path may take up to `max_depth` arcs in a row that have output epsilon.
+    """
 
     def __init__(
         self,
@@ -107,7 +110,7 @@ class ArcTable:
         reads_and_writes = self._state_mask(arcs.source[writes & (arcs.input != EPSILON)])
         self._is_inside_token = self.needs_input_label & ~reads_and_writes
 
-    def expand(self, paths: Paths, labels: Tensor) -> Expansion:
+    def expand(self, paths: Paths, labels: Tensor) -> ExpandedPaths:
         """Follows each path's labels over the arcs that read nothing, which no model has to score.
 
         At each state on the way, a copy of the path stops before the other arcs that it could take.
@@ -121,7 +124,7 @@ class ArcTable:
         has_arcs = where(arcs.size > 0)
         # `arcs` has two blocks of rows, each with one row for each moving path.
         stopped = moving.take(has_arcs % max(len(moving.state), 1))
-        return Expansion(visited.filter(has_arrived), stopped, arcs.take(has_arcs))
+        return ExpandedPaths(visited.filter(has_arrived), stopped, arcs.take(has_arcs))
 
     def cross(self, paths: Paths, arcs: Tensor) -> Paths:
         """Moves each path over one arc. The input label becomes its `token`, not yet scored."""

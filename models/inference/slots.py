@@ -21,7 +21,10 @@ _FILL_BEFORE_SWEEP = 0.8
 
 
 class SlotPool(Capturable):
-    """The first `reserved` slots belong to no prefix, and are never freed."""
+    """Hands out the slots of a paged cache, and frees those that no prefix needs.
+
+    The first `reserved` slots belong to no prefix, and are never freed.
+    """
 
     def __init__(self, device: torch.device, reserved: int = 0) -> None:
         # (slots, T): the block table of each slot's prefix, which ends with the slot itself.

@@ -24,7 +24,9 @@ _TOKENS = "tokens"
 
 
 class GenericDecoder(Stepper):
-    """`sources` are an encoder's inputs or, for a causal model, what precedes the first step.
+    """Steps a transformers model through the outputs of one batch.
+
+    `sources` are an encoder's inputs or, for a causal model, what precedes the first step.
 
     As far as they all start with the `shared` tokens, those are read and held once.
     """

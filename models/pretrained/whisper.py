@@ -23,7 +23,10 @@ _KERNEL_SIZE = 3
 
 
 class Whisper(Bart):
-    """Its layers have the names of BART's, with the norms first."""
+    """Whisper on the project's network.
+
+    Its layers have the names of BART's, with the norms first.
+    """
 
     def __init__(self, config: Any, weights: Weights, placement: Placement) -> None:
         super().__init__(config, weights, placement)

@@ -86,7 +86,7 @@ class Trainer:
         self._dev_text = _text_pairs(ParallelFiles(recipe, data, "dev"))
 
         # No process may still be reading a checkpoint when the leader replaces it.
-        team.sum(0)
+        team.barrier()
         team.on_leader(lambda: self._begin(recipe, train, dev))
 
     def _load_or_create(self, recipe: Recipe, data: Path) -> None:

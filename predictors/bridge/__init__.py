@@ -4,7 +4,7 @@ It does so through a transducer from inner tokens to *labels*. An outer token st
 of labels: itself in `Transduced`, and its bytes in `Spelled`, which joins two tokenizers.
 `joining.py` chooses between them when a decoder is built.
 
-In one step of the nested search, `Policy.select` calls `search.shortlist.best_candidates`. That
+In one step between two tokenizers, `Policy.select` calls `search.shortlist.best_candidates`. That
 asks for the scores of the outer beam's likeliest candidates, through `BridgeScorer.score_above`
 in `scorer.py`. Say it asks about `▁cats`, and the inner model has `▁cat`, `s` and `▁catsup`:
 
@@ -15,10 +15,16 @@ in `scorer.py`. Say it asks about `▁cats`, and the inner model has `▁cat`, `
 3. The token's score is the best path's score after it, minus the best before it.
 4. The paths are stored as a new state, which `extend` returns if the outer beam chooses the token.
 
+Models that share their subwords, as in the paper, take shorter ways:
+
+- With syntax outside, `RelabelledScorer.score` gives the inner model's own scores, and 0 for a
+  non-terminal. Its `extend` moves that model only on a subword, so there is no inner beam.
+- With syntax inside, the other predictors score first. `InsertionScorer.score_against` then has
+  `RunSearch` explore the non-terminals that may precede the next word, and scores each word by its
+  best path. Its `extend` keeps the best paths through the chosen word.
+
 The other files save work, or serve exact search:
 
 - `lookahead.py` bounds all outer tokens at once, so that the outer beam asks about few of them.
-- Models that share their subwords skip the steps above. `relabelled.py` serves a syntax model
-  outside. `insertion.py`, with `runs.py` and `closures.py`, serves a syntax model inside.
 - `unfolding/` gives exact search single paths in place of beams.
 """

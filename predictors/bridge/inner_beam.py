@@ -43,7 +43,10 @@ class _Arrivals(NamedTuple):
 
 
 class InnerBeam:
-    """`inner` must give equal prefixes equal states, as an ensemble does."""
+    """The beam search over a transducer's paths, through one outer token's labels.
+
+    `inner` must give equal prefixes equal states, as an ensemble does.
+    """
 
     def __init__(self, table: ArcTable, labels: Tensor, inner: Scorer, pruning: Pruning) -> None:
         self._table = table

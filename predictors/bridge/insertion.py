@@ -1,8 +1,10 @@
 """`Transduced` with syntax inside: the transducer copies subwords, and deletes non-terminals.
 
-It has one state, so a path is just an inner prefix and its score, and the inner beams keep a fixed
-shape. A step has two parts. Scoring a state has `runs.py` find its *closure*: the paths that go on
-from its beam by non-terminals alone. Extending it moves the best of those over the chosen word.
+Seen from the outer text, the non-terminals are inserted. The transducer has one state, so a path is
+just an inner prefix and its score, and the inner beams keep a fixed shape.
+
+A step has two parts. Scoring a state has `runs.py` find its *closure*: the paths that go on from
+its beam by non-terminals alone. Extending it moves the best of those over the chosen word.
 Shapes: B sentences, K hypotheses of each, N rows, V tokens.
 """
 
@@ -20,6 +22,9 @@ from wfstdec.core.tensors import update_row_maxima, where
 from wfstdec.predictors.bridge.closures import Closures, PathSets
 from wfstdec.predictors.bridge.runs import Competition, Insertions, RunSearch
 
+# A closure starts with room for this many paths for each slot of the inner beam, and may grow.
+_FIRST_CLOSURE_PATHS = 4
+
 
 class InsertionScorer(InnerSearch, Capturable):
     def __init__(self, insertions: Insertions, inner: EnsembleScorer) -> None:
@@ -29,7 +34,7 @@ class InsertionScorer(InnerSearch, Capturable):
         inner.merges_prefixes = False
         self._device = inner.roots.device
         self._beams = PathSets(insertions.paths_kept, self._device)  # best first
-        self._closures = Closures(4 * insertions.width, self._device)
+        self._closures = Closures(_FIRST_CLOSURE_PATHS * insertions.width, self._device)
         self._search = RunSearch(insertions, inner, self._closures)
 
         # A root's beam has one path, the empty prefix.
@@ -104,7 +109,7 @@ class InsertionScorer(InnerSearch, Capturable):
         """
         histories = self._beams.histories.rows[states]
         scores = self._beams.scores.rows[states].masked_fill_(~is_live[:, :, None], FORBIDDEN)
-        return self._search.run(states, histories, scores, competition, run)
+        return self._search.explore(states, histories, scores, competition, run)
 
     def _close_alone(self, states: Tensor) -> Tensor:
         """Finds closures that serve any token, by searching each state with no competition."""

@@ -17,7 +17,9 @@ WORD_MAY_START, _IN_WORD, _SPACE_PENDING = range(3)
 
 @dataclass(frozen=True, eq=False)
 class TokenLabels:
-    """Token t writes the `sizes[t]` labels before `ends[t]`, and perhaps the space before those.
+    """The labels of all outer tokens, laid end to end.
+
+    Token t writes the `sizes[t]` labels before `ends[t]`, and perhaps the space before those.
 
     For the bytes of `▁a` and `bc`, `labels` holds " a bc", `sizes` is [1, 2] and `ends` is [2, 5].
     """

@@ -29,7 +29,10 @@ class _FirstTokens(NamedTuple):
 
 
 class Lookahead:
-    """What a state can read first does not depend on the path, so all hypotheses share it."""
+    """Bounds each outer token by the first inner token that it would need.
+
+    What a state can read first does not depend on the path, so all hypotheses share it.
+    """
 
     def __init__(self, table: ArcTable, labels: TokenLabels) -> None:
         self._table = table

@@ -79,7 +79,9 @@ class Competition(NamedTuple):
     def none(cls, count: int, device: torch.device) -> Self:
         """Makes each of `count` states a sentence of its own, with no rival candidate."""
         best = torch.zeros(count, 1, device=device)
-        return cls(best, best[:, :, None] + FORBIDDEN, best[:, :, None].long())
+        no_totals = torch.full((count, 1, 1), FORBIDDEN, device=device)
+        no_tokens = torch.zeros_like(no_totals, dtype=torch.long)
+        return cls(best, no_totals, no_tokens)
 
 
 class _Agenda(NamedTuple):
@@ -108,14 +110,17 @@ class _Progress(NamedTuple):
 
 
 class RunSearch(Capturable):
-    """Adds every path that it scores to its state's row of `closures`."""
+    """Explores the runs of non-terminals that may come before the next word.
+
+    Adds every path that it scores to its state's row of `closures`.
+    """
 
     def __init__(self, insertions: Insertions, inner: Scorer, closures: Closures) -> None:
         self._insertions = insertions
         self._inner = inner
         self._closures = closures
 
-    def run(
+    def explore(
         self, states: Tensor, histories: Tensor, scores: Tensor, competition: Competition, run: Run
     ) -> Tensor:
         """Searches from the (B, K, P) beams of (B, K) states, and returns `_Progress.best_next`.

@@ -176,7 +176,7 @@ class BridgeScorer(Scorer):
         return paths, best.where(starts < ends, before)
 
     def _store(self, parents: Tensor, tokens: Tensor, paths: Paths, best: Tensor) -> Tensor:
-        """Makes states of what `_advance` returned. A token with no label keeps its parent's."""
+        """Makes states of what `_move_paths` returned. A token with no label keeps its parent's."""
         spacings = self._beams.rows[parents, _SPACING]
         counts = torch.bincount(paths.owner, minlength=len(parents))
         firsts = len(self._path_fields) + counts.cumsum(0) - counts

@@ -28,9 +28,7 @@ _MARGIN_PER_SLOT = 1.5
 class Transduced(Bridge):
     """Makes `predictor` a predictor of `vocabulary`, the output side of `transducer`.
 
-    A state is a beam of partial paths. A token's score is the best path's score after it minus
-    the best before it, so the steps add up to the score of one real path. A path may take up to
-    `max_depth` arcs in a row whose output is epsilon.
+    A path may take up to `max_depth` arcs in a row whose output is epsilon.
     """
 
     def __init__(

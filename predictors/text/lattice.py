@@ -46,7 +46,9 @@ _NO_PROGRESS = (0.0,) * FIELDS
 
 
 class Lattice(GuidingPredictor):
-    """`weight` is the one that the ensemble gives this predictor.
+    """Runs automata on the host: lattices, lists, rewards and n-gram models.
+
+    `weight` is the one that the ensemble gives this predictor.
 
     `automata` and `stand_in_masks` are by index in the batch. A mask marks the stand-ins that its
     line may use. With `canonical_splits`, a search is steered away from other ways to split a
@@ -289,7 +291,7 @@ class _LatticeScorer(Guide):
         begun = [position.progress[_BEGUN] for position in state.positions]
         lists = []
         for position, begun_here in zip(state.positions, begun, strict=True):
-            if not (position.bytes_to_goal or position.node.automaton.has_offers):
+            if not (position.bytes_to_goal or position.node.automaton.has_rewards):
                 continue
             # To get on with one phrase is to give up any other that is further along.
             before = position.bytes_to_goal + begun_here - max(begun)

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from wfstdec.core.protocol import Source
+from wfstdec.core.specs import path_of
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.runtime.automata.base import Automaton
 from wfstdec.fsts.runtime.cascade import Stage
@@ -104,6 +105,16 @@ def _sentences(path: Path) -> list[str]:
     if seems_quoted(lines):
         _log.warning(f"warning: {path} {QUOTED_LINES_WARNING}")
     return lines
+
+
+def shared_or_numbered(build: Build, argument: str) -> TextSource:
+    """A SPEC's argument names one file for all lines, or with `%d` a file for each, or none."""
+    if not argument:
+        return TextSource(build)
+    path = path_of(argument)
+    if "%d" in argument:
+        return numbered(build, path)
+    return shared(build, build(path, ""), [path])
 
 
 def numbered(build: Build, pattern: Path) -> TextSource:

@@ -35,7 +35,9 @@ _BEGUN = StateInfo._fields.index("begun")
 
 
 class Tabulated(GuidingPredictor):
-    """`weight` is the one that the ensemble gives this predictor.
+    """Runs each line's automata from their tables, on the device.
+
+    `weight` is the one that the ensemble gives this predictor.
 
     `tables` and `stand_in_masks` are by index in the batch. A mask marks the stand-ins that its
     line may use. `may_glue` is as in `TableSet`.

@@ -69,7 +69,7 @@ def _list_allowed(node: Node, trie: Trie, at_any_cost: bool) -> TokenList | None
 def _advancing_from(node: Node, trie: Trie) -> TokenList:
     def list_tokens() -> TokenList:
         # Any of a long list of rewards may be the one that the model has a use for.
-        is_reward_list = node.automaton.has_offers and not node.automaton.prescribes_text
+        is_reward_list = node.automaton.has_rewards and not node.automaton.prescribes_text
         budget = math.inf if is_reward_list else _ADVANCING_BUDGET
         reached, _ = _walk(node, trie, _advancing_bytes, budget)
         # A bare space is of no use if nothing after it makes progress.

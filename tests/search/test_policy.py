@@ -1,4 +1,4 @@
-"""The example in the documentation of `search.policy` is a policy that works."""
+"""The examples in the documentation of `search.policy` are policies that work."""
 
 import re
 import textwrap
@@ -12,16 +12,17 @@ from wfstdec.core.ensemble import Ensemble, Member
 from wfstdec.decoding.decoder import with_policy
 from wfstdec.search import policy
 from wfstdec.search.beam import BeamSearch
+from wfstdec.search.plain import PlainPolicy
 from wfstdec.search.token_rules import TokenRules
 
 CPU = torch.device("cpu")
 
 
-def documented_policy():
-    code = re.search(r"^ *class TopKPolicy.*?(?=^It is run)", policy.__doc__, re.M | re.S)[0]
-    namespace = dict(vars(policy))
+def documented_policy(name="TopKPolicy"):
+    code = re.search(rf"^ *class {name}.*?(?=^\S)", policy.__doc__, re.M | re.S)[0]
+    namespace = vars(policy) | {"PlainPolicy": PlainPolicy, "torch": torch}
     exec(textwrap.dedent(code), namespace)
-    return namespace["TopKPolicy"]
+    return namespace[name]
 
 
 def test_with_a_wide_beam_the_documented_policy_lists_every_output():
@@ -59,3 +60,23 @@ def test_a_decoder_runs_it_with_the_scores_of_a_bridged_model(seed):
     }
     with pytest.raises(WfstdecError, match="without text constraints"):
         with_policy(Decoder([*models, "terms"]), Watched)
+
+
+@pytest.mark.parametrize("uses_shortlist", [False, True])
+@pytest.mark.parametrize("costly", [False, True])
+def test_a_restricted_policy_lists_the_outputs_without_its_token(costly, uses_shortlist):
+    vocabulary = words(3)
+    models = [random_model(vocabulary, 0), random_model(vocabulary, 1, costly=costly)]
+    sources = [Source("x", 0, max_length=4)]
+    members = [Member(str(number), model) for number, model in enumerate(models)]
+    scorer = Ensemble(members, CPU).start(sources)
+    settings = policy.BeamSettings(TokenRules(vocabulary, CPU), width=32, stop="safe")
+    restricted = documented_policy("NoTokenTwoPolicy")
+    restricted.uses_shortlist = uses_shortlist
+
+    (ends,) = BeamSearch(restricted(scorer, settings), sources).run()
+
+    assert 2 in text_tokens(vocabulary)
+    outputs = [ids for ids in sequences(text_tokens(vocabulary), 3) if 2 not in ids]
+    totals = [sum(model.total("x", ids) for model in models) for ids in outputs]
+    assert sorted(end.total for end in ends) == pytest.approx(sorted(totals), abs=1e-4)

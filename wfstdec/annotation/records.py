@@ -30,7 +30,7 @@ BLANK = Records("", _BLANK_CONLLU, _NO_TREE)
 
 
 class Annotator:
-    """With `tokenised`, it keeps the words of a line as they are."""
+    """Parses one side of a corpus. With `tokenised`, it keeps the words of a line as they are."""
 
     def __init__(self, parser: Parser, tags: TagColumn, tokenised: bool) -> None:
         self._parser = parser

@@ -22,7 +22,9 @@ class Pair(NamedTuple):
 
 
 class RawCorpus:
-    """`files` has the training text, and may have dev and test text.
+    """Parallel text before parsing.
+
+    `files` has the training text, and may have dev and test text.
 
     A set that has no files takes `sizes[split]` pairs from the training text, at random.
     """

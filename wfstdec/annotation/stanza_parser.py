@@ -15,8 +15,11 @@ _DEPENDENCIES = "tokenize,pos,lemma,depparse"
 
 
 class StanzaParser(Parser):
-    """It tokenises and parses in two pipelines. One would expand "zum" into "zu dem", and the
-    words would no longer spell the text."""
+    """Stanza, as a `Parser`.
+
+    It tokenises and parses in two pipelines. One would expand "zum" into "zu dem", and the words
+    would no longer spell the text.
+    """
 
     def __init__(self, language: str) -> None:
         self._language = language

@@ -144,7 +144,7 @@ class EnsembleScorer(Scorer, Capturable):
         return model if isinstance(model, SoftmaxScorer) else None
 
     @property
-    def last_search(self) -> InnerSearch | None:
+    def deferred_search(self) -> InnerSearch | None:
         """The member that can be scored after all the others, and be pruned by their scores."""
         searches = [
             scorer
@@ -195,7 +195,7 @@ class EnsembleScorer(Scorer, Capturable):
         assert isinstance(scorer, SoftmaxScorer)
         return scorer.logits(member_states)
 
-    def add_search(
+    def add_deferred(
         self, search: InnerSearch, states: Tensor, totals: Tensor, scores: Tensor, run: Run
     ) -> Tensor:
         """Adds the last search's scores to the (B, K, V) scores of the other members."""

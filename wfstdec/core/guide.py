@@ -117,7 +117,7 @@ class GuidingPredictor(Predictor):
 
     highest_remainder = 0.0  # an upper bound on `Guide.remainder`, after weighting
     adds_rows = False  # `Guide.constrain` has scores to add.
-    has_offers = False  # It rewards text that an output may go without.
+    has_rewards = False  # It rewards text that an output may go without.
     requires_text = False  # It has terms, which a model might otherwise leave out.
     has_bans = False
     stand_ins = 0  # X

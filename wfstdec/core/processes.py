@@ -71,6 +71,10 @@ class Team:
         distributed.all_reduce(total)
         return total.item()
 
+    def barrier(self) -> None:
+        """Waits for every process. A sum stays on the CPU, whichever device the job trains on."""
+        self.sum(0)
+
 
 SINGLE_PROCESS = Team()
 

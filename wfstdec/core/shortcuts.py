@@ -27,7 +27,7 @@ class SoftmaxScorer(Scorer):
 
 
 class InnerSearch(Scorer):
-    """Has to search before it can score, and can stop early once it knows the competition."""
+    """A scorer that has to search, and can stop early once it knows the competition."""
 
     @abstractmethod
     def score_against(self, states: Tensor, totals: Tensor, scores: Tensor, run: Run) -> Tensor:

@@ -20,7 +20,10 @@ from wfstdec.text.offsets import UNKNOWN, Span, character_spans
 
 
 class Aligner:
-    """Uses the first model that reads the input's text, whether it is external or not."""
+    """Aligns outputs to their sources by attention.
+
+    Uses the first model that reads the input's text, whether it is external or not.
+    """
 
     def __init__(self, system: System) -> None:
         translators = system.translators()

@@ -30,7 +30,7 @@ class BatchSearcher:
     # `wfstdec explain` sets this to watch the beam search.
     observer: Observer | None = None
     # This is the policy of a beam search with no text constraints. `with_policy` sets it.
-    free_policy: type[Policy] = PlainPolicy
+    unconstrained_policy: type[Policy] = PlainPolicy
 
     def __init__(self, system: System, target_scorer: TargetScorer, options: Options) -> None:
         self._system = system
@@ -94,7 +94,9 @@ class BatchSearcher:
 
     def _decode(self, lines: list[BatchLine], constraints: Constraints) -> dict[int, Result]:
         self._require_searchable(lines, constraints)
-        beam_decoder = BeamDecoder(self._setup, constraints, self.observer, self.free_policy)
+        beam_decoder = BeamDecoder(
+            self._setup, constraints, self.observer, self.unconstrained_policy
+        )
         if self._options.is_exact:
             results = ExactDecoder(self._setup, constraints, beam_decoder).decode(lines)
         elif self._options.search == "sample":

@@ -36,9 +36,9 @@ class BeamDecoder:
         setup: SearchSetup,
         constraints: Constraints,
         observer: Observer | None,
-        free_policy: type[Policy],
+        unconstrained_policy: type[Policy],
     ) -> None:
-        self._free_policy = free_policy
+        self._unconstrained_policy = unconstrained_policy
         self._setup = setup
         self._options = setup.options
         self._constraints = constraints
@@ -128,7 +128,7 @@ class BeamDecoder:
         stop = self._stop_rule(kind)
         settings = BeamSettings(space.rules, width, self._options.length_penalty, stop)
         if not self._constraints.members:
-            return self._free_policy(scorer, settings)
+            return self._unconstrained_policy(scorer, settings)
         is_constrained = [line.is_constrained for line in lines]
         policy_class = PushForwardPolicy if kind.is_lattice else ConstrainedPolicy
         policy = policy_class(scorer, settings, is_constrained, space.usable)
@@ -140,7 +140,7 @@ class BeamDecoder:
         if self._options.search != "greedy":
             return self._options.stop
         # The first hypothesis to end may be one that went for a reward, and lost by it.
-        return "transformers" if kind.has_offers else "first"
+        return "transformers" if kind.has_rewards else "first"
 
 
 def _lattices(

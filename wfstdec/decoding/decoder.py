@@ -218,7 +218,7 @@ def with_policy(decoder: Decoder, policy: type[Policy]) -> Decoder:
     if decoder._options.search not in ("beam", "greedy") or decoder._system.texts:
         raise WfstdecError("a policy takes the place of the beam search without text constraints")
     other = decoder.replace()
-    other._searcher.free_policy = policy
+    other._searcher.unconstrained_policy = policy
     return other
 
 
@@ -226,9 +226,12 @@ def translate_greedily(model: TranslationModel, sources: Sequence[Input]) -> lis
     """Makes the trainer's dev translations, on the device where the model is."""
     decoder = Decoder(Nmt(model), search="greedy", device=str(model.network.output_bias.device))
     # The warnings advise flags of `decode`, and would come again at each checkpoint.
-    log, nothing = logging.getLogger("wfstdec"), logging.Filter("no such logger")
-    log.addFilter(nothing)
+    _log.addFilter(_drop_record)
     try:
         return [result.text for result in decoder.decode(sources)]
     finally:
-        log.removeFilter(nothing)
+        _log.removeFilter(_drop_record)
+
+
+def _drop_record(record: logging.LogRecord) -> bool:
+    return False

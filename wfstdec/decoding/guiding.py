@@ -47,7 +47,7 @@ class Kind(NamedTuple):
     # Each of the rest says that some automaton of the line has that property.
     is_lattice: bool = False
     is_dense: bool = False
-    has_offers: bool = False
+    has_rewards: bool = False
     prescribes_text: bool = False
     requires_text: bool = False
 
@@ -62,7 +62,7 @@ def by_kind(system: System, lines: Sequence[BatchLine]) -> dict[Kind, list[Batch
             free.append(line)
     if free:
         # Any search of the usual width gives a line with no constraints the same result.
-        usual_kinds = [kind for kind in kinds if not (kind.is_lattice or kind.has_offers)]
+        usual_kinds = [kind for kind in kinds if not (kind.is_lattice or kind.has_rewards)]
         free_kind = usual_kinds[0] if usual_kinds else _kind(system, free[0])
         kinds.setdefault(free_kind, []).extend(free)
     return kinds
@@ -80,7 +80,7 @@ def _kind(system: System, line: BatchLine) -> Kind:
         frozenset(tabulated),
         is_lattice=bool(lattices),
         is_dense=any(lattice.is_dense for lattice in lattices),
-        has_offers=any(automaton.has_offers for automaton in all_automata),
+        has_rewards=any(automaton.has_rewards for automaton in all_automata),
         prescribes_text=any(automaton.prescribes_text for automaton in all_automata),
         requires_text=any(automaton.requires_text for automaton in all_automata),
     )
@@ -159,8 +159,8 @@ def _guide(
     else:
         predictor = Lattice(automata, tokens, text.weight, stand_in_masks, canonical_splits)
     all_automata = list(chain.from_iterable(automata.values()))
-    has_offers = any(automaton.has_offers for automaton in all_automata)
-    predictor.has_offers = has_offers and text.weight > 0
+    has_rewards = any(automaton.has_rewards for automaton in all_automata)
+    predictor.has_rewards = has_rewards and text.weight > 0
     predictor.requires_text = any(automaton.requires_text for automaton in all_automata)
     predictor.has_bans = any(isinstance(automaton, Ban) for automaton in all_automata)
     return predictor

@@ -26,7 +26,7 @@ _MIN_DRAWS_ON_RETRY = 4
 
 
 class Sampler:
-    """What a line draws depends on no other line."""
+    """Draws outputs for a batch. What a line draws depends on no other line."""
 
     def __init__(self, setup: SearchSetup, constraints: Constraints) -> None:
         self._setup = setup

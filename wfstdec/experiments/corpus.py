@@ -31,7 +31,9 @@ class Bundled(NamedTuple):
 
 
 class Corpus:
-    """Files are asked for by their names in the bundled recipes, whose languages are ja and en.
+    """An experiment's parsed corpus.
+
+    Files are asked for by their names in the bundled recipes, whose languages are ja and en.
 
     A folder from `annotate` has raw text, with its tokens in `.tok` files. There, the models are
     taught to write raw text if `writes_raw_text`, and tokens if not.

@@ -1,4 +1,4 @@
-"""The searches. They know predictors only through `core.protocol` and `core.guide`.
+"""The searches. They know predictors only through the interfaces in `core`.
 
 Start with `beam`, the loop of beam search, and `policy`, the interface through which that loop
 chooses its hypotheses. `plain` is the usual policy, and the others are:

@@ -56,7 +56,7 @@ class BeamSearch(Capturable):
         self._trail = trail
         # This is only for a syntax model inside that shares the outer subwords. Any other bridge
         # is a costly predictor, whose inner beam runs when `shortlist` asks it for a score.
-        self._inner_search = self._scorer.last_search if policy.selects_top_k else None
+        self._inner_search = self._scorer.deferred_search if policy.selects_top_k else None
         self._initial_beam = self._start(sources)
         if devices.keeps_shapes(self._scorer.ensemble.device) and can_capture(self):
             rows = power_of_two(len(sources)) * policy.slots
@@ -126,10 +126,11 @@ class BeamSearch(Capturable):
             return run(self._score_and_advance, beam)
         # The depth of an inner search depends on the data, so it stands between two graphs.
         scores = run(self._score_densely, beam)
-        scores = self._scorer.add_search(self._inner_search, beam.state, beam.total, scores, run)
+        scores = self._scorer.add_deferred(self._inner_search, beam.state, beam.total, scores, run)
         return run(self._advance_densely, beam, scores)
 
-    # A graph is known by its function's name, and only tensors may go in and out of it.
+    # The next three methods are each captured as a graph, which is known by the method's name.
+    # Only tensors may go in and out of them.
 
     def _score_and_advance(self, beam: Beam) -> Beam:
         return self._advance(beam, self._score(beam))

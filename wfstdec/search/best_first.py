@@ -153,7 +153,7 @@ class _BatchSearch:
             length=zeros,
             nonterminal_run=zeros,
             phase=zeros,
-            has_ended=zeros > 0,
+            has_ended=zeros.bool(),
         )
         return self._with_heuristic(roots)
 
@@ -161,7 +161,8 @@ class _BatchSearch:
         """Returns the paths to expand in this round, and those that wait. The rest are dropped."""
         bounds = self._score_bounds(queue)
         viable = where(bounds > self._thresholds[queue.sentence])
-        order = viable[best_in_groups(queue.sentence[viable], bounds[viable], len(bounds))]
+        best_first = best_in_groups(queue.sentence[viable], bounds[viable], len(bounds))
+        order = viable[best_first]
         sentence = queue.sentence[order]
         rank = ranks_in_groups(sentence)
 

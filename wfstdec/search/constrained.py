@@ -55,7 +55,7 @@ class ConstrainedPolicy(GuidedPolicy):
     ) -> None:
         super().__init__(scorer, settings, is_constrained, usable)
         device = scorer.ensemble.device
-        self._has_rewards = any(guide.has_offers for guide in self._guiding)
+        self._has_rewards = any(guide.has_rewards for guide in self._guiding)
         self._has_bans = any(guide.has_bans for guide in self._guiding)
         if self._has_rewards:
             self.slots *= _SUB_BEAMS_WITH_REWARDS
@@ -122,7 +122,7 @@ class ConstrainedPolicy(GuidedPolicy):
         if self.may_have_any(has_pending):
             is_overdue = (has_pending & was_overdue) | expansion.would_end(has_pending)
         if self.may_have_any(is_overdue):
-            share = self._refund_share
+            share = self._credit_share
             length_reward = length_reward.set_by(beam, is_overdue, progress.distance, share)
             self._save_length_reward(beam, length_reward)
         return _Extra(is_overdue, penalty, length_reward)

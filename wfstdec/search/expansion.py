@@ -255,13 +255,13 @@ class Expansion:
 
     def _joint_progress(self, parts: list[Tensor]) -> Tensor:
         """Sums the guides' progress. If any has rewards, only those count in the reward fields."""
-        if any(constraint.predictor.has_offers for constraint in self._constraints):
+        if any(constraint.predictor.has_rewards for constraint in self._constraints):
             for (predictor, weight, _, _), stacked in zip(self._constraints, parts, strict=True):
-                reward_weight = weight if predictor.has_offers else 0.0
+                reward_weight = weight if predictor.has_rewards else 0.0
                 progress = ConstraintProgress.of(stacked)
                 progress.score.nan_to_num_(neginf=0).mul_(reward_weight)
                 progress.offer.mul_(reward_weight)
-                progress.to_reward.mul_(predictor.has_offers)
+                progress.to_reward.mul_(predictor.has_rewards)
         return parts[0] if len(parts) == 1 else joint_progress(torch.stack(parts, 1))
 
     def _masked(self, scores: NextScores, usable: Tensor | None) -> NextScores:

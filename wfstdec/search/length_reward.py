@@ -24,7 +24,10 @@ _MARGIN = 3.0
 
 
 class BoundedLengthReward(NamedTuple):
-    """All are (B, 1). The deadline is infinite until the reward is set."""
+    """A reward for each token up to a deadline, for each sentence.
+
+    All are (B, 1). The deadline is infinite until the reward is set.
+    """
 
     reward: Tensor  # for each token, up to the bound
     deadline: Tensor  # the length from which the search is forced to finish

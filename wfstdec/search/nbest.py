@@ -7,7 +7,9 @@ from wfstdec.search.endings import Finished
 
 
 class NBestList:
-    """Outputs with equal keys count as one. With no `size`, it keeps every output.
+    """One sentence's best outputs.
+
+    Outputs with equal keys count as one. With no `size`, it keeps every output.
 
     `known` has the scores of outputs found elsewhere. They count in `size`, but are not listed.
     """

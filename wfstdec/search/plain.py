@@ -13,7 +13,10 @@ from wfstdec.search.shortlist import best_candidates
 
 
 class PlainPolicy(Policy):
-    """Keeps the K best scores of finished hypotheses in `Beam.finished_scores`, best first."""
+    """Selects the K best candidates that do not end.
+
+    `Beam.finished_scores` has the K best scores of finished hypotheses, best first.
+    """
 
     selects_top_k = True
     reads_logits = True
@@ -67,7 +70,7 @@ class PlainPolicy(Policy):
         self, beam: Beam, totals: Tensor, scores: NextScores
     ) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the 2K best sums of a total and a score, with their parents and tokens."""
-        if self.scorer.ensemble.costly:
+        if self.uses_shortlist and self.scorer.ensemble.costly:
             sums, candidates = best_candidates(self.scorer, beam.state, totals, scores.dense())
         else:
             sums, candidates = scores.top(totals, 2 * self.settings.width)
@@ -82,20 +85,20 @@ class PlainPolicy(Policy):
         cost so far, which is how the length penalty will compare them. No total includes this.
         """
         settings = self.settings
-        if self._refund_share and settings.width > 1 and settings.rules.has_nonterminals:
-            return self._refund_per_token(beam)
+        if self._credit_share and settings.width > 1 and settings.rules.has_nonterminals:
+            return self._credit_per_token(beam)
         return None
 
-    def _refund_per_token(self, beam: Beam) -> Tensor:
+    def _credit_per_token(self, beam: Beam) -> Tensor:
         """Returns the (B, 1) nats that the length penalty gives back for one more token.
 
         That is a share of the best hypothesis's mean cost per token, or 0 if no slot is live.
         """
         mean_score = (beam.total / (beam.length + 1)).amax(1, keepdim=True)
-        return -self._refund_share * mean_score.clamp(max=0).nan_to_num(neginf=0)
+        return -self._credit_share * mean_score.clamp(max=0).nan_to_num(neginf=0)
 
     @property
-    def _refund_share(self) -> float:
+    def _credit_share(self) -> float:
         """The share of a token's mean cost that the length penalty gives back."""
         return min(max(self.settings.length_penalty, 0), 1)
 

@@ -23,6 +23,15 @@ candidates, and goes on until all of them have ended:
             return beam.is_live.any(1, keepdim=True)
 
 It is run by `with_policy(Decoder(...), TopKPolicy).decode(lines)`, from `decoding.decoder`.
+Having no stop rule, it is slow. A policy that only restricts the usual search inherits its rule:
+
+    class NoTokenTwoPolicy(PlainPolicy):
+        selects_top_k = False  # A forbidden candidate's place goes to a lower one.
+
+        def select(self, beam, scores):
+            is_forbidden = torch.zeros_like(self.settings.rules.is_nonterminal)
+            is_forbidden[2] = True
+            return super().select(beam, scores.forbidding(is_forbidden))
 
 A *candidate* is a hypothesis with one more token. A *total* is a sum of weighted log-probabilities,
 and the *score* of a finished hypothesis is its total after the length penalty.

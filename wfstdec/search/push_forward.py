@@ -92,7 +92,7 @@ class PushForwardPolicy(GuidedPolicy):
         live = contestants.gather(columns)
         rivals = live.joined(extra.furthest)
         rivals = rivals.gather(rivals.live_columns())
-        counts = _count_losses(live, rivals, self._refund_per_token(beam), extra.lattice_bytes)
+        counts = _count_losses(live, rivals, self._credit_per_token(beam), extra.lattice_bytes)
         padded_counts = counts.new_zeros(2, *total.shape)
         losses, likely_losses = padded_counts.scatter_(2, columns.expand_as(counts), counts)
 

@@ -19,7 +19,7 @@ from wfstdec.core.tensors import where
 from wfstdec.search.candidates import top
 
 _GROWTH = 12
-# Costly predictors' bounds take some rows of their models, so short lists are tried without them.
+# Costly predictors' bounds cost extra model calls, so short lists are tried without them.
 _LISTS_BEFORE_BOUNDS = 2
 
 
@@ -74,7 +74,8 @@ class _Shortlist:
         self._scores = scores
         self.best = totals.new_full((len(totals), kept), FORBIDDEN)
         self.chosen = torch.zeros_like(self.best, dtype=torch.long)
-        # The sentences in which an unlisted candidate could still win. The rest have a row each.
+        # The sentences in which an unlisted candidate could still win.
+        # The fields after this one have a row for each of them.
         self.open = torch.arange(len(totals), device=totals.device)
         self._floors = self.best[:, :1].clone()  # what a candidate has to beat
         # A token's score is at most its entry in `_bounds` plus `_constant_bound`, which stands

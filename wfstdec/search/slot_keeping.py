@@ -21,14 +21,16 @@ from wfstdec.search.shortlist import best_candidates
 
 
 class SlotKeepingPolicy(Policy):
-    """Slots go by total score, and the length penalty ranks only the results.
+    """Leaves a finished hypothesis in the beam.
+
+    Slots go by total score, and the length penalty ranks only the results.
 
     If nothing has finished at the length limit, the results are the live hypotheses, which are
     `truncated` and have no end of sentence.
 
-    With `early_stopping`, a sentence is done once no live hypothesis can beat a finished one.
-    One hypothesis has at most `children` candidates. Of the hypotheses whose states give equal
-    columns in `signature`, only the best is kept.
+    With `early_stopping`, a sentence is done once no live hypothesis can beat a finished one. One
+    hypothesis has at most `children` candidates. Of the hypotheses whose states give equal columns
+    in `signature`, only the best is kept.
     """
 
     forces_ending = False

@@ -63,7 +63,8 @@ class TokenRules:
         self.masks = masks.flatten(0, 3).to(device)  # (M, V): true where a token is forbidden
         self._suppressing: dict[tuple[int, ...], Tensor] = {(): self.masks}
         # Nearly every row is between words, and far from its limits.
-        self._usual_mask = 4 * self._most_room + 3
+        mask_ids = torch.arange(len(self.masks)).view(masks.shape[:-1])
+        self._usual_mask = int(mask_ids[_COMPLETE, -1, -1, -1])
         self._usually_forbidden = where(masks[_COMPLETE, -1, -1, -1]).to(device)
 
     def mask_ids(

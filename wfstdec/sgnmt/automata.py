@@ -98,7 +98,10 @@ class AutomatonPredictor(Predictor):
 
 
 class AutomatonScorer(Scorer):
-    """Equal states get one number, which is what lets a search recombine hypotheses."""
+    """Scores ids by each sentence's automaton.
+
+    Equal states get one number, which is what lets a search recombine hypotheses.
+    """
 
     def __init__(self, automata: Sequence[Automaton], size: int) -> None:
         self._size = size

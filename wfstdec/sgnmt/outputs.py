@@ -25,7 +25,10 @@ _SUFFIXES = {"sfst": "fst", "ngram": "txt", "timecsv": "csv"}
 
 
 class Outputs:
-    """With no `--outputs`, the text goes to standard output. `stack` closes the files."""
+    """Writes each sentence's results in the formats that the flags ask for.
+
+    With no `--outputs`, the text goes to standard output. `stack` closes the files.
+    """
 
     def __init__(
         self, flags: Flags, spelling: Spelling, weights: Sequence[float], stack: ExitStack

@@ -125,16 +125,8 @@ def words_to_characters(
     for boundary in sorted(set(range(size)) - alphabet - {reserved.eos}):
         add_arc(fst, 0, EPSILON, boundary, 0)
         add_arc(fst, after_word, EPSILON, boundary, 0)
-    # A character with no arc in the trie leads to `unknown_word`. States with the same children
-    # share those arcs through an exit state, or there would be millions of them.
-    exit_states: dict[frozenset[int], int] = {}
-    for state, children in [*trie.children.items(), (unknown_word, {})]:
-        if state != 0:
-            add_arc(fst, state, word_at_state.get(state, reserved.unk), EPSILON, after_word)
-        in_trie = frozenset(children)
-        if in_trie not in exit_states:
-            exit_states[in_trie] = fst.add_state()
-            for character in sorted(alphabet - in_trie):
-                add_arc(fst, exit_states[in_trie], EPSILON, character, unknown_word)
-        add_arc(fst, state, EPSILON, EPSILON, exit_states[in_trie])
+    states = [*trie.children, unknown_word]
+    for state in states[1:]:
+        add_arc(fst, state, word_at_state.get(state, reserved.unk), EPSILON, after_word)
+    trie.add_exits(states, alphabet, unknown_word)
     return fst

@@ -151,7 +151,7 @@ class Acceptor(Automaton):
         return float(max(len(rest) + self._most_bytes[state] for rest, state in key.costs))
 
     def to_reward(self, key: _Subset) -> float:
-        if not self.has_offers:
+        if not self.has_rewards:
             return 0.0
         best_items = (item for item, cost in key.costs.items() if cost < _ZERO_COST)
         least = min(len(rest) + self.bytes_to_best_end[state] for rest, state in best_items)
@@ -260,7 +260,7 @@ class Acceptor(Automaton):
         finals = np.where(self._end_costs < _ZERO_COST, 0, math.inf)
         least = _least_sums(self._arrays.changed(finals).take(is_free), sizes[is_free])
         self.bytes_to_best_end = np.where(least < math.inf, least, self.bytes_to_end)
-        self.has_offers = bool((self.bytes_to_best_end > self.bytes_to_end).any())
+        self.has_rewards = bool((self.bytes_to_best_end > self.bytes_to_end).any())
 
     def _arcs_of(self, state: int) -> _Arcs:
         if state in self._arcs:

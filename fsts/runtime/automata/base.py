@@ -30,7 +30,7 @@ class Automaton(ABC):
     # Its states have so many arcs that a model chooses almost freely, and each state is costly.
     is_dense = False
     # It rewards some optional text, so a search must try that text, and also go on without it.
-    has_offers = False
+    has_rewards = False
     # It refuses no text.
     only_scores = False
     # It refuses nothing, and is asked only about the tokens that a search picks without it.

@@ -15,7 +15,10 @@ _Key = tuple[int, bytes]
 
 
 class InflectedTerm(RequiredPhrases):
-    """Its table defines it. The methods here walk that table, for a search on the host."""
+    """Requires a term in any of its forms.
+
+    Its table defines it. The methods here walk that table, for a search on the host.
+    """
 
     def __init__(self, forms: Forms, count: int = 1) -> None:
         self.phrases = forms.proposed

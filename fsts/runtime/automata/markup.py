@@ -28,7 +28,9 @@ _Key = tuple[_Ledger, Scan]
 
 
 class Copy(Automaton):
-    """`placeholders` are in the source's order, and `rest` is its other text.
+    """Requires each placeholder as often as the source has it.
+
+    `placeholders` are in the source's order, and `rest` is its other text.
 
     Unless that has a `<` or `{`, these only ever start a placeholder, so none is made up or left
     half written.

@@ -46,7 +46,10 @@ class RequiredPhrases(Automaton):
 
 
 class Term(RequiredPhrases):
-    """Any of the alternatives counts, in any equivalent spelling, with no word stuck to it."""
+    """Requires a term.
+
+    Any of the alternatives counts, in any equivalent spelling, with no word stuck to it.
+    """
 
     def __init__(self, alternatives: Iterable[str], count: int = 1) -> None:
         written = frozenset(alternatives)

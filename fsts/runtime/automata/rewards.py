@@ -82,7 +82,7 @@ class Boost(Automaton):
         # These phrases may follow a letter directly.
         self._gapless = PhraseIndex({text.encode(): 0 for text in rewards if not joins(text[0])})
         self.start_key = _Scan(), frozenset()
-        self.has_offers = True
+        self.has_rewards = True
         # One byte may end several phrases, each a suffix of the last.
         max_matches = max(map(_max_word_boundaries, rewards), default=0)
         values = [0.0, *rewards.values()]

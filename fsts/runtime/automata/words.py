@@ -121,7 +121,7 @@ class NGramRewards(_WordScores):
             if value > 0 and word not in ("<s>", "</s>"):
                 self._rewarded[tuple(context)][word.encode(errors="replace")] = value
         self._indices: dict[tuple[str, ...], PhraseIndex] = {}
-        self.has_offers = bool(self._rewarded)
+        self.has_rewards = bool(self._rewarded)
 
     def offer(self, key: tuple[tuple[str, ...], bytes]) -> float:
         """A word earns its reward at its end, and without an offer would be pruned before that."""

@@ -42,7 +42,10 @@ class SyntaxMemory(NamedTuple):
 
 
 class SyntaxRnn(Rnn):
-    """With coverage, a state holds the cell's columns and then C columns for each node."""
+    """An RNN with the syntactic parts that its recipe selects.
+
+    With coverage, a state holds the cell's columns and then C columns for each node.
+    """
 
     def __init__(
         self,

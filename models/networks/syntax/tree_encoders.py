@@ -132,7 +132,10 @@ class BinaryTreeLstm(_BottomUp):
 
 
 class TreeGru(_BottomUp):
-    """If it is bidirectional, a node is its upward state and then its downward one."""
+    """A GRU over binary trees.
+
+    If it is bidirectional, a node is its upward state and then its downward one.
+    """
 
     def __init__(self, width: int, bidirectional: bool) -> None:
         super().__init__()

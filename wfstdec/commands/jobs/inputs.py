@@ -19,7 +19,10 @@ def can_reread(path: Path | None) -> bool:
 
 
 class Inputs:
-    """`targets` has the file of translations, if the job scores. None is standard input."""
+    """The lines that a job reads.
+
+    `targets` has the file of translations, if the job scores. None is standard input.
+    """
 
     def __init__(self, job: Job, decoder: Decoder, targets: list[Path | None]) -> None:
         self._range = job.range
