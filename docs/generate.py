@@ -1,15 +1,22 @@
-"""Writes `commands.md` from the commands themselves: run `python docs/generate.py`."""
+"""Writes the reference pages from the code itself: run `python docs/generate.py`."""
 
+import ast
 import inspect
+import itertools
+import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import click
+from pydantic import BaseModel
 
 from wfstdec.cli import main
+from wfstdec.models.networks.syntax.settings import Syntax
+from wfstdec.models.recipe import Side, SourceSide, TargetSide, Training
+from wfstdec.models.shapes import RnnShape, TransformerShape
 
-PAGE = Path(__file__).with_name("commands.md")
 GUIDES = {
     "decode": "decoding.md",
     "score": "decoding.md#scoring",
@@ -37,9 +44,36 @@ gzipped if they end in `.gz`. [Line ends](jobs.md#lines) and a byte order mark m
 | 1 | Bad input or settings, with a one-line message |
 | 2 | A bad flag |
 | 3 | The job finished, and some lines failed. Under [torchrun](jobs.md#torchrun), that is 0 |"""
+RECIPES_INTRODUCTION = """\
+<!-- docs/generate.py writes this page from the keys' docstrings. -->
+# Recipe keys
+
+These are the tables of a [training recipe](training.md#recipes)."""
+RECIPE_TABLES: dict[type[BaseModel], str] = {
+    Side: "## `[source]` and `[target]`",
+    SourceSide: "Only `[source]` has these:",
+    TargetSide: """\
+Only `[target]` has these. See [tags and lemmas](syntax.md#target-tags),
+[projected trees](corpora.md#projected-trees) and
+[raw text](corpora.md#models-that-write-raw-text).""",
+    TransformerShape: """\
+## `[model]`
+
+The network is a Transformer or an RNN. Its output layer is tied to the target embedding.""",
+    RnnShape: """\
+The RNN has a bidirectional encoder, additive attention, and a decoder with one cell before the
+attention and one after it (Sennrich et al., 2017). In decoding, `--dtype` applies to its output
+layer.""",
+    Syntax: "## `[syntax]`\n\nOptional. [Syntax-aware models](syntax.md) explains the parts.",
+    Training: "## `[training]`",
+}
 
 
-def page() -> str:
+def pages() -> dict[str, str]:
+    return {"commands.md": commands_page(), "recipes.md": recipes_page()}
+
+
+def commands_page() -> str:
     first_users: dict[str, str] = {}
     sections = [INTRODUCTION]
     for name, command in commands(main):
@@ -83,11 +117,58 @@ def section(name: str, command: click.Command, first_users: dict[str, str]) -> I
 
 
 def as_markdown(text: str) -> str:
-    """Drops the commonest range, escapes what Markdown would take for markup, and marks flags."""
+    """Rewords ranges, escapes what Markdown would take for markup, and marks flags."""
     text = re.sub(r" ?\[x>=1\]|; x>=1", "", text)
+    text = re.sub(r"(\d+)<=x<=(\d+)", r"\1 to \2", text)
     text = re.sub(r"[<*]", r"\\\g<0>", text)
     return re.sub(r"(`.*?`)|--[a-z][\w-]*", lambda match: match[1] or f"`{match[0]}`", text)
 
 
+def recipes_page() -> str:
+    sections = [RECIPES_INTRODUCTION]
+    for table, introduction in RECIPE_TABLES.items():
+        rows = ["| Key | Default | Meaning |", "|---|---|---|", *key_rows(table)]
+        sections += [introduction, "\n".join(rows)]
+    return "\n\n".join(sections) + "\n"
+
+
+def key_rows(table: type[BaseModel]) -> Iterator[str]:
+    meanings = key_docstrings(table)
+    listed_above = Side.model_fields if Side in table.__bases__ else {}
+    for key, field in table.model_fields.items():
+        if key in listed_above:
+            continue
+        values = [f"`{value}`" for value in choices(field.annotation)]
+        words = meanings.get(key, "").split()
+        if len(values) > 1:
+            words.append(f"Choices: {', '.join(values)}.")
+        default = "required" if field.is_required() else as_toml(field.default)
+        yield f"| `{key}` | {default} | {' '.join(words)} |"
+
+
+def key_docstrings(table: type[BaseModel]) -> dict[str, str]:
+    """Pydantic could collect these, but would then parse source files at every start-up."""
+    docstrings = {}
+    for base in table.__mro__[: table.__mro__.index(BaseModel)]:
+        definition = ast.parse(inspect.getsource(base)).body[0]
+        for statement, following in itertools.pairwise(definition.body):
+            if isinstance(statement, ast.AnnAssign) and isinstance(following, ast.Expr):
+                docstrings[statement.target.id] = following.value.value
+    return docstrings
+
+
+def choices(annotation: object) -> list[str]:
+    if get_origin(annotation) is Literal:
+        return list(get_args(annotation))
+    return [choice for part in get_args(annotation) for choice in choices(part)]
+
+
+def as_toml(default: object) -> str:
+    if default is None:
+        return ""
+    return f"`{default}`" if isinstance(default, str) else json.dumps(default)
+
+
 if __name__ == "__main__":
-    PAGE.write_text(page(), encoding="utf-8")
+    for name, text in pages().items():
+        Path(__file__).with_name(name).write_text(text, encoding="utf-8")

@@ -17,7 +17,8 @@ from wfstdec.models.networks.syntax.recurrent import SyntaxRnn
 from wfstdec.models.networks.syntax.settings import Syntax
 from wfstdec.models.networks.syntax.transformer import SyntaxTransformer
 from wfstdec.models.networks.transformer import Transformer
-from wfstdec.models.recipe import Architecture, Preprocessing, RnnShape, TargetRepresentation
+from wfstdec.models.recipe import Preprocessing, TargetRepresentation
+from wfstdec.models.shapes import Architecture, RnnShape
 from wfstdec.syntax.linearise import Labels
 from wfstdec.syntax.representation import Representation, SeenForm
 from wfstdec.syntax.sentences import Sentence, as_sentence

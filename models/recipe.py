@@ -1,4 +1,4 @@
-"""What a training recipe may say. `docs/training.md` explains each key."""
+"""What a training recipe may say. `docs/recipes.md` is made from the keys' docstrings."""
 
 import math
 from collections.abc import Sequence
@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
-    BeforeValidator,
     Field,
     NonNegativeFloat,
     NonNegativeInt,
@@ -17,12 +16,12 @@ from pydantic import (
 
 from wfstdec.errors import WfstdecError
 from wfstdec.models.networks.syntax.settings import Syntax
+from wfstdec.models.shapes import Architecture, RnnShape, TransformerShape
 from wfstdec.syntax.linearise import Form
 from wfstdec.syntax.sentence_files import InputFormat, format_of
 from wfstdec.syntax.sentences import COLUMNS
-from wfstdec.text.settings import Settings, assign, read_toml
+from wfstdec.text.settings import Fraction, Settings, assign, read_toml
 
-Fraction = Annotated[float, Field(ge=0, lt=1)]
 Precision = Literal["auto", "float32", "bfloat16", "float16"]
 BleuTokenizer = Literal["none", "13a", "intl", "char", "zh"]
 TargetRepresentation = Form | Literal["lemma"]
@@ -35,7 +34,9 @@ class Preprocessing(Settings):
     """What is done to a source line before SentencePiece, in training and in decoding."""
 
     lowercase: bool = False
+    """Lower-cases the source, in decoding too."""
     remove_spaces: bool = False
+    """Deletes the source's white space, in decoding too."""
 
     def apply(self, text: str) -> str:
         if self.remove_spaces:
@@ -45,11 +46,19 @@ class Preprocessing(Settings):
 
 class Side(Settings):
     train: str
+    """The training file."""
     dev: str
+    """The file for dev loss and BLEU."""
     subwords: PositiveInt = 8000
+    """The most SentencePiece BPE pieces to learn; a small text gives fewer. They are the merges,
+    every character of the text, `<unk>` and `</s>`. Non-terminals come on top."""
     subword_text: str | None = None
+    """Plain text to learn them from, in place of `train`'s words and lemmas. The same text and size
+    give the same subwords."""
     subword_model: str | None = None
+    """A SentencePiece model to use instead, such as another model's `target.model`."""
     max_tokens: PositiveInt = 256
+    """The longest sequence to train on, with non-terminals and `</s>`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -60,16 +69,24 @@ class Side(Settings):
 
 class SourceSide(Side, Preprocessing):
     format: InputFormat = "text"
+    """Unless it is given, the name of `train` decides it."""
 
 
 class TargetSide(Side):
     representation: TargetRepresentation = "plain"
+    """`pos` puts any tag before each word."""
     format: InputFormat | Literal["columns"] = "text"
+    """As for the source. Bracketed trees are one to a line, and CoNLL-U's are projected."""
     tag_column: PositiveInt | str = "upos"
+    """The tags' columns in CoNLL-U, or their column's number in `columns`."""
     train_tags: str | None = None
+    """A file with a line of tags for each sentence."""
     dev_tags: str | None = None
+    """The same for `dev`."""
     train_text: str | None = None
+    """The sentences as they are printed. The model then writes detokenised text."""
     dev_text: str | None = None
+    """The same for `dev`."""
 
     @property
     def has_tags(self) -> bool:
@@ -99,69 +116,54 @@ class TargetSide(Side):
         return self
 
 
-class TransformerShape(Settings):
-    kind: Literal["transformer"] = "transformer"
-    width: PositiveInt = 512
-    heads: PositiveInt = 8
-    encoder_layers: PositiveInt = 6
-    decoder_layers: PositiveInt = 6
-    feed_forward: PositiveInt = 2048
-    positions: Literal["sinusoidal", "learned"] = "sinusoidal"
-    max_positions: PositiveInt = 256
-    dropout: Fraction = 0.1
-
-    @model_validator(mode="after")
-    def _width_splits(self) -> Self:
-        if self.width % self.heads or self.width % 2:
-            raise ValueError(f"width {self.width} must be even and a multiple of heads")
-        return self
-
-
-class RnnShape(Settings):
-    kind: Literal["rnn"] = "rnn"
-    cell: Literal["lstm", "gru"] = "lstm"
-    encoder: Literal["recurrent", "convolutional", "bag-of-words"] = "recurrent"
-    embedding: PositiveInt = 400
-    hidden: PositiveInt = 750
-    encoder_layers: PositiveInt = 1
-    dropout: Fraction = 0.1
-
-
-def _shape_of_its_kind(table: Any) -> Any:
-    """Left to itself, pydantic would report the errors of every kind."""
-    if not isinstance(table, dict):
-        return table
-    kind = table.get("kind", "transformer")
-    if kind not in ("transformer", "rnn"):
-        raise ValueError(f'kind must be "transformer" or "rnn", not {kind!r}')
-    return (RnnShape if kind == "rnn" else TransformerShape).model_validate(table)
-
-
-Architecture = Annotated[TransformerShape | RnnShape, BeforeValidator(_shape_of_its_kind)]
-
-
 class Training(Settings):
     updates: PositiveInt | None = None
+    """The length of the run."""
     passes: PositiveFloat | None = None
+    """The same, in passes over the data. One of the two is required; with both, the shorter
+    holds."""
     batch_tokens: PositiveInt = 4096
+    """The most tokens on either side of a batch, with padding. A longer pair is a batch of its
+    own."""
     batch_sentences: PositiveInt | None = None
+    """The most pairs in a batch."""
     batches_per_update: PositiveInt = 1
+    """Delayed SGD: the gradient is that of the mean loss over the target tokens of all these
+    batches. An update may span two passes, so no batch is dropped."""
     learning_rate: PositiveFloat = 1e-3
+    """AdamW's peak rate."""
     warmup: NonNegativeInt = 4000
+    """Updates over which the rate rises linearly to its peak."""
     schedule: Literal["inverse-sqrt", "linear", "constant"] = "inverse-sqrt"
+    """The rate after warm-up. `linear` reaches zero after the last update."""
     betas: tuple[Fraction, Fraction] = (0.9, 0.98)
+    """AdamW's betas."""
     weight_decay: NonNegativeFloat = 0.0
+    """For matrices and embeddings only."""
     clip_norm: NonNegativeFloat = 1.0
+    """The largest gradient norm; 0 is no limit."""
     label_smoothing: Fraction = 0.1
+    """The probability that is spread over the whole vocabulary."""
     precision: Precision = "auto"
+    """Weights stay float32, and float16 has loss scaling. `auto` is bfloat16 where a GPU or x86 CPU
+    has it natively, else float16 on CUDA and float32 elsewhere."""
     seed: Annotated[int, Field(ge=0, lt=2**64)] = 1
+    """For weights, dropout and batch order."""
     checkpoint_every: PositiveInt = 1000
+    """Updates between checkpoints, each with a dev score."""
     checkpoints_per_pass: PositiveInt | None = None
+    """Takes the place of `checkpoint_every`."""
     dev_tokenize: BleuTokenizer = "none"
+    """sacreBLEU's tokenizer for dev BLEU, which is of greedy translations."""
     patience: NonNegativeInt = 0
+    """Stop after this many checkpoints with no better dev BLEU; 0 never stops. A BLEU that stays at
+    zero during warm-up counts."""
     min_gain: NonNegativeFloat = 0.0
+    """A dev BLEU counts as better only if it beats the best by more than this."""
     average_last: PositiveInt = 1
+    """The model is the mean of this many last checkpoints, also after an early stop."""
     saved_dtype: Literal["float32", "float16"] = "float32"
+    """`float16` halves the size of the model."""
 
     @model_validator(mode="after")
     def _has_an_end(self) -> Self:

@@ -16,7 +16,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from wfstdec.models.networks.transformer import waves
-from wfstdec.models.recipe import RnnShape
+from wfstdec.models.shapes import RnnShape
 
 _WINDOWS = {"convolutional": 5, "bag-of-words": 1}
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wfstdec.models.recipe import TransformerShape
+from wfstdec.models.shapes import TransformerShape
 
 
 def waves(positions: Tensor, width: int) -> Tensor:

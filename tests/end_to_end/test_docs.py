@@ -167,9 +167,11 @@ def test_the_plug_in_example_decodes(tmp_path):
     assert shell(command, tmp_path) == "he is a doctor .\n"
 
 
-def test_the_reference_is_what_the_commands_say():
-    written = runpy.run_path(str(ROOT / "docs" / "generate.py"))["page"]()
-    assert (ROOT / "docs" / "commands.md").read_text() == written, "run python docs/generate.py"
+def test_the_reference_is_what_the_code_says():
+    pages = runpy.run_path(str(ROOT / "docs" / "generate.py"))["pages"]()
+    for name, text in pages.items():
+        assert (ROOT / "docs" / name).read_text() == text, "run python docs/generate.py"
+    written = pages["commands.md"]
     for command in [*main.commands.values(), *main.commands["fst"].commands.values()]:
         for option in command.params:
             assert all(flag in written for flag in option.opts if flag.startswith("--"))

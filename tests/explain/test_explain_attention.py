@@ -13,7 +13,7 @@ from wfstdec.core.protocol import Source
 from wfstdec.explain.attention_view import attention_view
 from wfstdec.explain.page import explain
 from wfstdec.models.folder import TranslationModel
-from wfstdec.models.recipe import RnnShape
+from wfstdec.models.shapes import RnnShape
 from wfstdec.predictors.attention_maps import CROSS, DECODER, ENCODER, AttentionReader, Maps
 from wfstdec.predictors.nmt import Nmt
 

@@ -49,7 +49,7 @@ def test_the_paper_recipes_follow_the_schedule_of_tensor2tensor(update):
 
 
 def test_the_manual_explains_every_key():
-    manual = (Path(__file__).parents[2] / "docs" / "training.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "recipes.md").read_text(encoding="utf-8")
     dumps = [recipe.model_dump(exclude={"format_version"}) for recipe in recipes_of("enja")]
     explained = set(re.findall(r"^\| `(\w+)`", manual, re.MULTILINE))
     assert {key for dump in dumps for table in dump.values() for key in table} <= explained

@@ -11,7 +11,7 @@ from wfstdec import Decoder
 from wfstdec.models.folder import TranslationModel
 from wfstdec.models.networks.rnn import Rnn
 from wfstdec.models.networks.transformer import waves
-from wfstdec.models.recipe import RnnShape
+from wfstdec.models.shapes import RnnShape
 from wfstdec.testing import check_predictor
 
 

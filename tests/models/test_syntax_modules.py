@@ -22,7 +22,8 @@ from wfstdec.models.networks.syntax.settings import Syntax
 from wfstdec.models.networks.syntax.source import SourceSyntax
 from wfstdec.models.networks.syntax.transformer import log_attention, parent_loss
 from wfstdec.models.networks.transformer import SelfAttention
-from wfstdec.models.recipe import Preprocessing, TransformerShape
+from wfstdec.models.recipe import Preprocessing
+from wfstdec.models.shapes import TransformerShape
 from wfstdec.syntax.trees import Tree
 from wfstdec.text.subwords import Subwords
 

@@ -16,7 +16,7 @@ from wfstdec.models.networks.syntax.recurrent import SyntaxRnn
 from wfstdec.models.networks.syntax.settings import Syntax
 from wfstdec.models.networks.syntax.tags import END, TAGS
 from wfstdec.models.networks.syntax.transformer import SyntaxTransformer, log_attention, parent_loss
-from wfstdec.models.recipe import RnnShape, TransformerShape
+from wfstdec.models.shapes import RnnShape, TransformerShape
 from wfstdec.models.training.batches import Batch
 from wfstdec.syntax.trees import parse_tree
 

@@ -8,7 +8,8 @@ import pytest
 import torch
 
 from wfstdec.models.networks.transformer import Transformer
-from wfstdec.models.recipe import Training, TransformerShape
+from wfstdec.models.recipe import Training
+from wfstdec.models.shapes import TransformerShape
 from wfstdec.models.training.batches import Batches
 from wfstdec.models.training.corpus import Corpus
 from wfstdec.models.training.optimiser import Optimiser, learning_rate

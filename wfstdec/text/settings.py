@@ -5,13 +5,14 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import pydantic
 
 from wfstdec.errors import WfstdecError
 from wfstdec.text.files import read_lines
 
+Fraction = Annotated[float, pydantic.Field(ge=0, lt=1)]
 # Each pattern finds a common mistake in a line of TOML, and comes with a hint.
 _COMMON_MISTAKES = (
     (r"=\s*\[?\s*[“”‘’]", "its quotes must be straight ones"),

@@ -22,7 +22,7 @@ from wfstdec.models.networks.syntax.settings import Syntax
 from wfstdec.models.networks.syntax.source import SourceSyntax
 from wfstdec.models.networks.syntax.tags import previous_tags, tag_count, tag_loss
 from wfstdec.models.networks.syntax.tree_encoders import Phrases
-from wfstdec.models.recipe import RnnShape
+from wfstdec.models.shapes import RnnShape
 from wfstdec.models.training.batches import Batch
 
 

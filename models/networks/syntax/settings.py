@@ -1,10 +1,10 @@
-"""The `[syntax]` table of a recipe. `docs/training.md` explains each key."""
+"""The `[syntax]` table of a recipe. `docs/recipes.md` is made from the keys' docstrings."""
 
-from typing import Annotated, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from wfstdec.text.settings import Settings
+from wfstdec.text.settings import Fraction, Settings
 
 Control = Literal["none", "random", "dummy"]
 _OVER_PHRASES = ("n-ary-tree-lstm", "tree-gru", "bidirectional-tree-gru")
@@ -12,9 +12,13 @@ _OVER_PHRASES = ("n-ary-tree-lstm", "tree-gru", "bidirectional-tree-gru")
 
 class Syntax(Settings):
     control: Control = "none"
+    """What replaces the annotation."""
     factors: tuple[Literal["lemma", "upos", "xpos", "feats", "deprel"], ...] = ()
+    """A list of the source's columns to embed."""
     factor_width: PositiveInt = 16
+    """The width of each one's embedding."""
     factor_values: PositiveInt = 8000
+    """The most values of each. Rarer ones are unknown."""
     neighbourhood: Literal["none", "concatenated", "attended"] = "none"
     neighbourhood_width: PositiveInt = 64
     encoder: Literal[
@@ -26,14 +30,20 @@ class Syntax(Settings):
         "gcn",
     ] = "none"
     tree_width: PositiveInt | None = None
+    """The width inside a tree encoder, by default half the encoder's."""
     gcn_layers: PositiveInt = 2
-    edge_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.1
+    edge_dropout: Fraction = 0.1
+    """The share of the GCN's edges that training drops."""
     coverage: Literal["none", "plain", "tree"] = "none"
     coverage_width: PositiveInt = 50
     parent_head_layer: NonNegativeInt | None = None
+    """The encoder layer, from 0, whose first head learns to point at parents."""
     parent_head_weight: PositiveFloat = 1.0
+    """The weight of that loss."""
     tag_decoder: bool = False
+    """Adds a decoder of the target's tags."""
     tag_decoder_weight: PositiveFloat = 1.0
+    """The weight of that loss."""
 
     @property
     def has_phrases(self) -> bool:

@@ -11,7 +11,7 @@ from wfstdec.models.networks.syntax.settings import Syntax
 from wfstdec.models.networks.syntax.source import SourceSyntax
 from wfstdec.models.networks.syntax.tags import previous_tags, tag_count, tag_loss
 from wfstdec.models.networks.transformer import DecoderLayer, Embedding, SelfAttention, Transformer
-from wfstdec.models.recipe import TransformerShape
+from wfstdec.models.shapes import TransformerShape
 from wfstdec.models.training.batches import Batch
 
 PARENT_HEAD = 0  # the attention head that is taught to point at each word's parent
