@@ -10,7 +10,7 @@ from torch import Tensor
 from wfstdec.core.capture import Capturable, upload
 from wfstdec.core.protocol import Predictor, Source
 from wfstdec.core.shortcuts import SoftmaxScorer
-from wfstdec.core.tensors import Table, where
+from wfstdec.core.tensors import Table, true_indices
 from wfstdec.models.inference.slots import Stepper
 from wfstdec.predictors.source_file import SourceFile
 from wfstdec.syntax.sentences import Sentence
@@ -137,7 +137,7 @@ class NeuralScorer(SoftmaxScorer, Capturable):
         nodes = self._nodes.rows[: len(self._nodes)]
         states = self._cached_ancestors(nodes, states.to(self._device))
         is_held = torch.zeros_like(nodes[:, _SLOT], dtype=torch.bool).index_fill_(0, states, True)
-        held = nodes[where(is_held & (nodes[:, _SLOT] != _UNCACHED))]
+        held = nodes[true_indices(is_held & (nodes[:, _SLOT] != _UNCACHED))]
         kept = self._pool.sweep(held[:, _SLOT], held[:, _POSITION])
         slots = nodes[:, _SLOT]
         slots.masked_fill_(~kept[slots], _UNCACHED)
@@ -200,7 +200,7 @@ class NeuralScorer(SoftmaxScorer, Capturable):
         if not self._head.can_choose or candidates.numel() * _GATHER_COST > len(distinct) * size:
             scores = torch.empty(candidates.shape, device=self._device)
             for first in range(0, len(distinct), chunk):
-                rows = where((inverse >= first) & (inverse < first + chunk))
+                rows = true_indices((inverse >= first) & (inverse < first + chunk))
                 dense = self._log_probabilities(distinct[first : first + chunk])
                 scores[rows] = dense[inverse[rows, None] - first, candidates[rows]]
             return scores

@@ -6,10 +6,12 @@ import pynini
 
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.io.arrays import without_symbols
+from wfstdec.text.utf8 import CONTINUATION_BYTES, CONTINUATION_COUNTS
 
 # These are the states of an acceptor of printed text. The last three are inside a character.
 _STATES = range(6)
 _START, _IN_WORD, _AFTER_SPACE, _ONE_BYTE_LEFT, _TWO_BYTES_LEFT, _THREE_BYTES_LEFT = _STATES
+_BY_BYTES_LEFT = _IN_WORD, _ONE_BYTE_LEFT, _TWO_BYTES_LEFT, _THREE_BYTES_LEFT
 
 
 def printable_part(fst: pynini.Fst, spellings: Mapping[int, bytes]) -> pynini.Fst:
@@ -33,7 +35,7 @@ def printable_part(fst: pynini.Fst, spellings: Mapping[int, bytes]) -> pynini.Fs
 
 
 def _is_part_of_character(spelling: bytes) -> bool:
-    return len(spelling) == 1 and spelling[0] >= 0x80
+    return len(spelling) == 1 and not spelling.isascii()
 
 
 def _transitions(spelling: bytes) -> list[tuple[int, int]]:
@@ -45,18 +47,10 @@ def _transitions(spelling: bytes) -> list[tuple[int, int]]:
     byte = spelling[0]
     if not _is_part_of_character(spelling):
         target = _IN_WORD
-    elif byte < 0xC0:
-        return [
-            (_ONE_BYTE_LEFT, _IN_WORD),
-            (_TWO_BYTES_LEFT, _ONE_BYTE_LEFT),
-            (_THREE_BYTES_LEFT, _TWO_BYTES_LEFT),
-        ]
-    elif 0xC2 <= byte < 0xE0:
-        target = _ONE_BYTE_LEFT
-    elif 0xE0 <= byte < 0xF0:
-        target = _TWO_BYTES_LEFT
-    elif 0xF0 <= byte < 0xF5:
-        target = _THREE_BYTES_LEFT
+    elif byte in CONTINUATION_BYTES:
+        return list(zip(_BY_BYTES_LEFT[1:], _BY_BYTES_LEFT[:-1], strict=True))
+    elif byte in CONTINUATION_COUNTS:
+        target = _BY_BYTES_LEFT[CONTINUATION_COUNTS[byte]]
     else:
         return []
     return [(source, target) for source in (_START, _IN_WORD, _AFTER_SPACE)]

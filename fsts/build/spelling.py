@@ -15,16 +15,14 @@ from wfstdec.fsts.build.arcs import (
     composed,
 )
 from wfstdec.fsts.build.generation import generation
+from wfstdec.text import utf8
 from wfstdec.text.inflection import InflectedVocabulary
 from wfstdec.text.vocabulary import Vocabulary
 
 _SPACE = b" "
-_CONTINUATIONS = range(0x80, 0xC0)
 # This has the number of continuation bytes after each byte that may start a character in a word.
 _CONTINUATION_COUNTS = {
-    byte: (byte >= 0xC0) + (byte >= 0xE0) + (byte >= 0xF0)
-    for byte in (*range(0x80), *range(0xC2, 0xF5))
-    if byte not in WHITE_SPACE
+    byte: count for byte, count in utf8.CONTINUATION_COUNTS.items() if byte not in WHITE_SPACE
 }
 
 
@@ -98,7 +96,7 @@ def _add_other_characters(
     # State k has k bytes of an unknown character to come.
     tails = [fst.add_state() for _ in range(4)]
     for count in range(1, 4):
-        for byte in _CONTINUATIONS:
+        for byte in utf8.CONTINUATION_BYTES:
             add_arc(fst, tails[count], EPSILON, byte, tails[count - 1])
     end = fst.add_state() if after else tails[0]
     for byte in after:
@@ -114,7 +112,7 @@ def _add_other_characters(
         prefixes.update(character[:size] for size in range(1, len(character)))
     states = {b"": trie.reach(before)} | {prefix: fst.add_state() for prefix in sorted(prefixes)}
     for prefix, state in states.items():
-        for byte in _CONTINUATIONS if prefix else _CONTINUATION_COUNTS:
+        for byte in utf8.CONTINUATION_BYTES if prefix else _CONTINUATION_COUNTS:
             longer = prefix + bytes([byte])
             if longer not in characters:
                 bytes_left = _CONTINUATION_COUNTS[longer[0]] + 1 - len(longer)
@@ -128,7 +126,7 @@ def _is_one_character(text: bytes) -> bool:
 def _add_other_words(trie: Trie, token: int) -> None:
     """Lets `token` spell every word that leaves the trie, or stops short in it."""
     fst = trie.fst
-    letters = {*_CONTINUATION_COUNTS, *_CONTINUATIONS}
+    letters = {*_CONTINUATION_COUNTS, *utf8.CONTINUATION_BYTES}
     word_start = trie.reach(_SPACE)
     outside = fst.add_state()
     add_arc(fst, outside, token, EPSILON, 0)

@@ -14,6 +14,7 @@ import pynini
 
 from wfstdec.fsts.build.arcs import any_byte, any_of, composed, one_byte_of
 from wfstdec.fsts.build.mappings import UserMapping
+from wfstdec.text.utf8 import CONTINUATION_BYTES, FIRST_BYTES
 from wfstdec.text.vocabulary import Vocabulary
 
 # What the Moses and Penn Treebank tokenizers write, and for what.
@@ -107,10 +108,10 @@ def _characters() -> Iterator[str]:
 
 
 def _any_character() -> pynini.Fst:
-    continuation = one_byte_of(range(0x80, 0xC0))
-    return pynini.union(
-        one_byte_of(range(0x80)),
-        one_byte_of(range(0xC2, 0xE0)) + continuation,
-        one_byte_of(range(0xE0, 0xF0)) + continuation**2,
-        one_byte_of(range(0xF0, 0xF5)) + continuation**3,
-    ).optimize()
+    continuation = one_byte_of(CONTINUATION_BYTES)
+    # In pynini, the power zero is the Kleene star, and not the empty string.
+    by_size = [
+        one_byte_of(first_bytes) + continuation**count if count else one_byte_of(first_bytes)
+        for count, first_bytes in enumerate(FIRST_BYTES)
+    ]
+    return pynini.union(*by_size).optimize()

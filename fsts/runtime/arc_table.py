@@ -13,7 +13,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from wfstdec.core.tensors import best_of_equals, spans, where
+from wfstdec.core.tensors import best_of_equals, spans, true_indices
 from wfstdec.fsts.build.arcs import EPSILON
 from wfstdec.fsts.runtime.compiling import Arcs, arc_keys
 from wfstdec.text.vocabulary import Vocabulary
@@ -43,7 +43,7 @@ class Paths(NamedTuple):
         return Paths(*(column.index_select(0, index) for column in self))
 
     def filter(self, mask: Tensor) -> "Paths":
-        return self.take(where(mask))
+        return self.take(true_indices(mask))
 
     @staticmethod
     def joined(parts: Sequence["Paths"]) -> "Paths":
@@ -121,7 +121,7 @@ class ArcTable:
         arcs = ArcRanges.joined(
             [self.output_epsilon_arcs(moving), self.reading_arcs(moving, labels)]
         )
-        has_arcs = where(arcs.size > 0)
+        has_arcs = true_indices(arcs.size > 0)
         # `arcs` has two blocks of rows, each with one row for each moving path.
         stopped = moving.take(has_arcs % max(len(moving.state), 1))
         return ExpandedPaths(visited.filter(has_arrived), stopped, arcs.take(has_arcs))
@@ -178,7 +178,7 @@ class ArcTable:
     def output_epsilon_inputs(self, state: int) -> tuple[Tensor, Tensor]:
         """Returns the input labels and the scores of a state's arcs that have output epsilon."""
         arcs = self._arcs()
-        arcs = arcs.take(where((arcs.source == state) & (arcs.output == EPSILON)))
+        arcs = arcs.take(true_indices((arcs.source == state) & (arcs.output == EPSILON)))
         return arcs.input, arcs.score
 
     @cached_property
@@ -201,7 +201,7 @@ class ArcTable:
         if self.size != 2:  # one state, and the one after the end of sentence
             return None
         arcs = self._output_arcs()
-        arcs = arcs.take(where(~self.is_transparent[arcs.output]))
+        arcs = arcs.take(true_indices(~self.is_transparent[arcs.output]))
         if len(arcs.output.unique()) < len(arcs.output) or (arcs.input == EPSILON).any():
             return None
         tokens = arcs.input.new_zeros(len(self.outer)).index_copy_(0, arcs.output, arcs.input)
@@ -247,7 +247,7 @@ class ArcTable:
 
     def _output_arcs(self) -> Arcs:
         arcs = self._arcs()
-        return arcs.take(where(arcs.output != EPSILON))
+        return arcs.take(true_indices(arcs.output != EPSILON))
 
     def _state_mask(self, states: Tensor) -> Tensor:
         return torch.bincount(states, minlength=self.size) > 0

@@ -10,7 +10,7 @@ import pynini
 import torch
 from torch import Tensor
 
-from wfstdec.core.tensors import spans, where
+from wfstdec.core.tensors import spans, true_indices
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.build.arcs import EPSILON
 from wfstdec.fsts.io.arrays import ArcArrays
@@ -119,7 +119,7 @@ def _lookahead_arcs(fst: pynini.Fst, inner: Vocabulary, needs_input_label: Tenso
 
     A state that needs none has one free arc that reads epsilon. The arcs are sorted by state.
     """
-    free_states = where(~needs_input_label)
+    free_states = true_indices(~needs_input_label)
     epsilons = torch.full_like(free_states, EPSILON)
     free = Arcs(free_states, epsilons, epsilons, free_states, torch.zeros(len(free_states)))
     if not needs_input_label.any():
@@ -131,6 +131,6 @@ def _lookahead_arcs(fst: pynini.Fst, inner: Vocabulary, needs_input_label: Tenso
     # Without `connect`, epsilon removal keeps every state and its number.
     epsilon_free = inputs.changed(cost=costs).fst().rmepsilon(connect=False)
     arcs = _read_arcs(epsilon_free, inner, inner)
-    arcs = arcs.take(where(needs_input_label[arcs.source]))
+    arcs = arcs.take(true_indices(needs_input_label[arcs.source]))
     arcs = Arcs(*map(torch.cat, zip(arcs, free, strict=True)))
     return arcs.take(arcs.source.argsort(stable=True))

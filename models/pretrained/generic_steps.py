@@ -12,7 +12,7 @@ from rapidfuzz.distance import Prefix
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicCache, DynamicLayer, EncoderDecoderCache
 
-from wfstdec.core.tensors import where
+from wfstdec.core.tensors import true_indices
 from wfstdec.models.inference.linear import Linear
 from wfstdec.models.inference.slots import SlotPool, Stepper
 
@@ -87,7 +87,7 @@ class GenericDecoder(Stepper):
         if self._strategy == "padded":
             groups = [torch.arange(len(lengths), device=lengths.device)]
         else:
-            groups = [where(lengths == length) for length in lengths.unique()]
+            groups = [true_indices(lengths == length) for length in lengths.unique()]
         longest = int(lengths.max())
         if self._is_seq2seq:
             longest += self._encoded.shape[1]

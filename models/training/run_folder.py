@@ -8,16 +8,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 import safetensors.torch
-from filelock import FileLock, Timeout
 from torch import Tensor
 
 from wfstdec.errors import WfstdecError
 from wfstdec.models.folder import CONFIG, TranslationModel
 from wfstdec.models.recipe import Recipe
 from wfstdec.text.files import read_lines, write_atomically
+from wfstdec.text.locks import LOCK_FILE, lock_folder
 from wfstdec.text.settings import Settings, read_json
 
-_LOCK = ".lock"
 _OPTIMISER = "optimiser.safetensors"
 _PROGRESS = "progress.json"
 _PROVISIONAL = "provisional"
@@ -70,16 +69,12 @@ class RunFolder:
         is_new = not self.path.is_dir()
         if is_new:
             require_empty_folder(self.path)
-            self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.path / _LOCK).acquire(blocking=False)
-        except Timeout:
-            raise WfstdecError(f"another run is training in {self.path}") from None
+        lock = lock_folder(self.path, f"another run is training in {self.path}")
         try:
             with lock:
                 yield
         finally:
-            (self.path / _LOCK).unlink(missing_ok=True)
+            (self.path / LOCK_FILE).unlink(missing_ok=True)
             if is_new and not any(self.path.iterdir()):
                 self.path.rmdir()
 
@@ -87,7 +82,7 @@ class RunFolder:
         """Refuses to write over anything but this recipe's own run."""
         if not self._recipe.exists():
             # A kill may have come while the recipe was being written.
-            leftovers = {_LOCK, f".{self._recipe.name}.partial"}
+            leftovers = {LOCK_FILE, f".{self._recipe.name}.partial"}
             if not self.path.is_dir() or any(p.name not in leftovers for p in self.path.glob("*")):
                 require_empty_folder(self.path)
             return

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from wfstdec.core.protocol import FORBIDDEN, Scorer
-from wfstdec.core.tensors import best_in_groups, group_maxima, spans, where
+from wfstdec.core.tensors import best_in_groups, group_maxima, spans, true_indices
 from wfstdec.fsts.build.arcs import EPSILON
 from wfstdec.fsts.runtime.arc_table import ArcRanges, ArcTable
 
@@ -35,7 +35,7 @@ class ScoredArcs(NamedTuple):
         """
         wanted_lists = self.list_of_row[first_row:]
         is_wanted = torch.bincount(wanted_lists, minlength=len(self.list_of_row)) > 0
-        kept = where(is_wanted[self.list_of_arc] & (self.score > FORBIDDEN))
+        kept = true_indices(is_wanted[self.list_of_arc] & (self.score > FORBIDDEN))
         kept = kept[best_in_groups(self.list_of_arc[kept], self.score[kept], count)]
         sizes = torch.bincount(self.list_of_arc[kept], minlength=len(self.list_of_row))
         starts = sizes.cumsum(0) - sizes
@@ -66,7 +66,7 @@ class ArcScorer:
     def _token_scores(self, histories: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
         """Returns the inner score of each token after `histories[row]`. Epsilon scores zero."""
         scores = torch.zeros(len(tokens), device=tokens.device)
-        asked = where(tokens != EPSILON)
+        asked = true_indices(tokens != EPSILON)
         if not len(asked):
             return scores
         distinct, inverse = histories.unique(return_inverse=True)
@@ -84,10 +84,10 @@ class ArcScorer:
         chunk_size = max(_MAX_DENSE_SCORES // vocabulary_size, 1)
         for first in range(0, len(dense), chunk_size):
             whole_rows = self._inner.score(dense[first : first + chunk_size])
-            chunk = where((dense_row >= first) & (dense_row < first + chunk_size))
+            chunk = true_indices((dense_row >= first) & (dense_row < first + chunk_size))
             scores[asked[chunk]] = whole_rows[dense_row[chunk] - first, tokens[asked[chunk]]]
 
-        rest = where(dense_row < 0)
+        rest = true_indices(dense_row < 0)
         if len(rest):
             singles = self._inner.score(distinct[history_of_token[rest]], tokens[asked[rest], None])
             scores[asked[rest]] = singles[:, 0]

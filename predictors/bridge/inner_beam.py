@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from wfstdec.core.protocol import FORBIDDEN, Scorer
-from wfstdec.core.tensors import best_in_groups, best_of_equals, group_maxima, where
+from wfstdec.core.tensors import best_in_groups, best_of_equals, group_maxima, true_indices
 from wfstdec.fsts.build.arcs import EPSILON
 from wfstdec.fsts.runtime.arc_table import ArcRanges, ArcTable, Paths
 from wfstdec.predictors.bridge.arc_scores import ArcScorer, ScoredArcs, distinct_rows
@@ -93,7 +93,7 @@ class InnerBeam:
 
     def with_token_read(self, paths: Paths) -> Paths:
         """Moves each path's pending token into its history. The end of sentence is never read."""
-        rows = where((paths.token != EPSILON) & (paths.token != self._table.inner.eos))
+        rows = true_indices((paths.token != EPSILON) & (paths.token != self._table.inner.eos))
         if not len(rows):
             return paths
         extended = self._inner.extend(paths.history[rows], paths.token[rows])
@@ -162,7 +162,7 @@ class InnerBeam:
         paths = Paths.joined([arrivals.paths for arrivals in rounds])
         upper_bound = torch.cat([arrivals.upper_bound for arrivals in rounds])
         token_end_score = torch.cat([arrivals.token_end_score for arrivals in rounds])
-        alive = where((upper_bound > FORBIDDEN) & (best[paths.owner] > FORBIDDEN))
+        alive = true_indices((upper_bound > FORBIDDEN) & (best[paths.owner] > FORBIDDEN))
         alive = alive[_recombined(paths.take(alive))]
         paths = paths.take(alive)
         upper_bound = upper_bound[alive]

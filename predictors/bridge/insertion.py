@@ -18,7 +18,7 @@ from wfstdec.core.ensemble import EnsembleScorer, InnerItems
 from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.core.results import PredictorScore
 from wfstdec.core.shortcuts import InnerSearch
-from wfstdec.core.tensors import update_row_maxima, where
+from wfstdec.core.tensors import true_indices, update_row_maxima
 from wfstdec.predictors.bridge.closures import Closures, PathSets
 from wfstdec.predictors.bridge.runs import Competition, Insertions, RunSearch
 
@@ -119,7 +119,7 @@ class InsertionScorer(InnerSearch, Capturable):
         return self._close(states[:, None], is_live, Competition.none(len(states), self._device))
 
     def _unclosed(self, states: Tensor) -> Tensor:
-        return states[where(self._closures.sizes.rows[states] == 0)].unique()
+        return states[true_indices(self._closures.sizes.rows[states] == 0)].unique()
 
     def _best_paths(self, states: Tensor, tokens: Tensor, count: int) -> tuple[Tensor, Tensor]:
         """Finds each closure's `count` best paths over one outer token.

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from wfstdec.core.capture import Capturable, Run
 from wfstdec.core.protocol import FORBIDDEN, Scorer
-from wfstdec.core.tensors import update_row_maxima, where
+from wfstdec.core.tensors import true_indices, update_row_maxima
 from wfstdec.fsts.build.arcs import EPSILON
 from wfstdec.fsts.runtime.arc_table import ArcTable
 from wfstdec.predictors.bridge.closures import Closures
@@ -52,7 +52,7 @@ class Insertions:
         is_word = torch.zeros(self.inner_size, dtype=torch.bool, device=table.device)
         is_word[self.tokens[self.arc_scores > FORBIDDEN]] = True
         is_word[self.nonterminals] = False
-        self.not_words = where(~is_word)
+        self.not_words = true_indices(~is_word)
 
 
 class Competition(NamedTuple):

@@ -15,7 +15,7 @@ from torch import Tensor
 from wfstdec.core.ensemble import Ensemble, InnerItems
 from wfstdec.core.protocol import FORBIDDEN, UNLIMITED, Predictor, Scorer, Source
 from wfstdec.core.results import PredictorScore
-from wfstdec.core.tensors import Table, best_in_groups, spans, where
+from wfstdec.core.tensors import Table, best_in_groups, spans, true_indices
 from wfstdec.fsts.build.arcs import EPSILON
 from wfstdec.fsts.runtime.arc_table import ArcTable, Paths
 from wfstdec.predictors.bridge.inner_beam import InnerBeam, Pruning
@@ -77,7 +77,7 @@ class BridgeScorer(Scorer):
 
     def extend(self, states: Tensor, tokens: Tensor) -> Tensor:
         children = self._known_children(states, tokens)
-        rows = where(children == _NO_STATE)
+        rows = true_indices(children == _NO_STATE)
         if len(rows):
             paths, best = self._move_paths(states[rows], tokens[rows])
             children[rows] = self._store(states[rows], tokens[rows], paths, best)
@@ -100,7 +100,7 @@ class BridgeScorer(Scorer):
         best = self._best.rows[known]
         # The caller's floors are for one token, and the inner beam's are for whole paths.
         floors = floors + self._best.rows[states]
-        for rows in where(known == _NO_STATE).split(_MAX_PAIRS):
+        for rows in true_indices(known == _NO_STATE).split(_MAX_PAIRS):
             if not len(rows):
                 continue
             paths, best[rows] = self._move_paths(states[rows], tokens[rows], floors[rows])
@@ -139,7 +139,7 @@ class BridgeScorer(Scorer):
         bounds = bounds.maximum(unfollowed[:, None])
         bounds = self._token_scores(states[:, None], bounds).clamp_(max=0)
         # A token that may have no label changes nothing.
-        return bounds.index_fill_(1, where(bridge.labels.sizes == 0), 0)
+        return bounds.index_fill_(1, true_indices(bridge.labels.sizes == 0), 0)
 
     def retain(self, states: Tensor) -> None:
         self._children.clear()

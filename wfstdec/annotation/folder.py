@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
-from filelock import FileLock, Timeout
 from pydantic import Field
 
 from wfstdec.annotation.records import TagColumn
@@ -15,10 +14,10 @@ from wfstdec.errors import WfstdecError
 from wfstdec.models.recipe import BleuTokenizer
 from wfstdec.text.files import write_atomically
 from wfstdec.text.languages import base_language, tag_of_code
+from wfstdec.text.locks import LOCK_FILE, lock_folder
 from wfstdec.text.settings import Settings, read_json
 
 MANIFEST = "corpus.json"
-_LOCK = ".lock"
 _WRITTEN_WITHOUT_SPACES = ("ja", "th", "km", "lo", "my")
 
 
@@ -66,7 +65,7 @@ def require_usable(folder: Path, request: Request) -> None:
     """Refuses to write over anything but the work of this very request."""
     manifest = read_manifest(folder)
     if manifest is None:
-        leftovers = {_LOCK, f".{MANIFEST}.partial"}
+        leftovers = {LOCK_FILE, f".{MANIFEST}.partial"}
         is_empty = folder.is_dir() and all(path.name in leftovers for path in folder.iterdir())
         if folder.exists() and not is_empty:
             raise WfstdecError(f"{folder} is not an empty folder: choose another --out")
@@ -90,12 +89,7 @@ class CorpusFolder:
     @contextmanager
     def opened(cls, path: Path, request: Request) -> Iterator["CorpusFolder"]:
         """Keeps other jobs out while it is open."""
-        path.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(path / _LOCK).acquire(blocking=False)
-        except Timeout:
-            raise WfstdecError(f"another job is writing {path}") from None
-        with lock:
+        with lock_folder(path, f"another job is writing {path}"):
             require_usable(path, request)
             yield cls(path, request)
 

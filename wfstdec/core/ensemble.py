@@ -17,7 +17,7 @@ from wfstdec.core.protocol import FORBIDDEN, Predictor, Scorer, Source
 from wfstdec.core.results import PredictorScore
 from wfstdec.core.shortcuts import InnerSearch, SoftmaxScorer
 from wfstdec.core.state_tree import StateTree, TreePath
-from wfstdec.core.tensors import where
+from wfstdec.core.tensors import true_indices
 from wfstdec.text.vocabulary import Vocabulary
 
 # Each predictor's score and tokens for one output, by the predictor's name.
@@ -229,7 +229,7 @@ class EnsembleScorer(Scorer, Capturable):
         for turn, index in enumerate(order):
             member = members[index]
             scorer, member_states = scorers_and_states[index]
-            rows = where(total > FORBIDDEN)
+            rows = true_indices(total > FORBIDDEN)
             if not len(rows):
                 break
             member_floors = torch.full_like(floors, FORBIDDEN)

@@ -73,7 +73,7 @@ class DistinctRows(Table):
         return numbers
 
 
-def where(mask: Tensor) -> Tensor:
+def true_indices(mask: Tensor) -> Tensor:
     """The indices at which a vector is true."""
     return mask.nonzero().squeeze(1)
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.core.results import PredictorScore
-from wfstdec.core.tensors import where
+from wfstdec.core.tensors import true_indices
 
 
 class Moves(NamedTuple):
@@ -27,7 +27,7 @@ class Moves(NamedTuple):
         return Moves(*(column.index_select(0, index) for column in self))
 
     def alive(self) -> "Moves":
-        return self.take(where(self.score > FORBIDDEN))
+        return self.take(true_indices(self.score > FORBIDDEN))
 
     @staticmethod
     def joined(parts: Sequence["Moves"], device: torch.device) -> "Moves":

@@ -12,6 +12,7 @@ from wfstdec.decoding.token_scores import model_token_scores
 from wfstdec.explain.recording import Recording, Translation, is_complete
 from wfstdec.syntax.linearise import CLOSE
 from wfstdec.text.offsets import UNKNOWN, Span, bare_spans
+from wfstdec.text.utf8 import CONTINUATION_BYTES
 from wfstdec.text.vocabulary import Vocabulary
 
 
@@ -90,7 +91,7 @@ def columns_of(text: str, rows: Sequence[Row]) -> list[Column]:
 
 def _cuts(bare: bytes, spans: Iterable[Span]) -> list[int]:
     """Returns the offsets that are inside no token and no character, with the end as the last."""
-    inside = {offset for offset, byte in enumerate(bare) if byte & 0xC0 == 0x80}
+    inside = {offset for offset, byte in enumerate(bare) if byte in CONTINUATION_BYTES}
     for start, end in spans:
         inside.update(range(start + 1, end))
     return [offset for offset in range(len(bare) + 1) if offset not in inside]

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from wfstdec.core.protocol import FORBIDDEN, Source
-from wfstdec.core.tensors import best_in_groups, group_maxima, ranks_in_groups, where
+from wfstdec.core.tensors import best_in_groups, group_maxima, ranks_in_groups, true_indices
 from wfstdec.core.unfolded import Moves, Unfolded
 from wfstdec.search.endings import Finished
 from wfstdec.search.nbest import NBestList
@@ -160,7 +160,7 @@ class _BatchSearch:
     def _pop(self, queue: _Paths) -> tuple[_Paths, _Paths]:
         """Returns the paths to expand in this round, and those that wait. The rest are dropped."""
         bounds = self._score_bounds(queue)
-        viable = where(bounds > self._thresholds[queue.sentence])
+        viable = true_indices(bounds > self._thresholds[queue.sentence])
         best_first = best_in_groups(queue.sentence[viable], bounds[viable], len(bounds))
         order = viable[best_first]
         sentence = queue.sentence[order]
@@ -188,10 +188,10 @@ class _BatchSearch:
         self._forbid(token_bounds, parents)
 
         is_first_time = parents.width[epsilons.row] == _FIRST_WIDTH
-        children = [self._after_moves(parents, epsilons.take(where(is_first_time)))]
+        children = [self._after_moves(parents, epsilons.take(true_indices(is_first_time)))]
         requeued = []
         for width in parents.width.unique().tolist():
-            rows = where(parents.width == width)
+            rows = true_indices(parents.width == width)
             bounds = token_bounds if len(rows) == len(floors) else token_bounds[rows]
             best, tokens = bounds.topk(min(width + 1, bounds.shape[1]))
             is_viable = best > floors[rows, None]
@@ -204,7 +204,7 @@ class _BatchSearch:
                 next_child_bound = rest.total + best[:, width] + later_gain[rows]
                 bound = rest.upper_bound.minimum(next_child_bound)
                 rest = rest._replace(upper_bound=bound, width=rest.width * _WIDTH_GROWTH)
-                requeued.append(rest.take(where(is_viable[:, width])))
+                requeued.append(rest.take(true_indices(is_viable[:, width])))
         kept = self._recombine(self._with_heuristic(_Paths.joined(children)))
         return _Paths.joined([kept, *requeued])
 
@@ -244,13 +244,14 @@ class _BatchSearch:
     def _with_heuristic(self, paths: _Paths) -> _Paths:
         if self._search.heuristic is None:
             return paths
-        rows = where(~paths.has_ended)
+        rows = true_indices(~paths.has_ended)
         gains = self._search.heuristic.from_states(paths.state[rows], self._steps_left(paths)[rows])
         return paths._replace(upper_bound=paths.total.index_add(0, rows, gains))
 
     def _recombine(self, paths: _Paths) -> _Paths:
         """Keeps the viable paths that are the best way yet to their states."""
-        paths = paths.take(where(self._score_bounds(paths) > self._thresholds[paths.sentence]))
+        is_viable = self._score_bounds(paths) > self._thresholds[paths.sentence]
+        paths = paths.take(true_indices(is_viable))
         keys = zip(paths.state.tolist(), paths.has_ended.tolist(), strict=True)
         kept = []
         for row, (key, total) in enumerate(zip(keys, paths.total.tolist(), strict=True)):
@@ -264,7 +265,7 @@ class _BatchSearch:
         is_complete = paths.has_ended & self._space.is_settled(paths.state)
         if not is_complete.any():
             return paths
-        ends = paths.take(where(is_complete))
+        ends = paths.take(true_indices(is_complete))
         truncated = ends.length + 1 >= self._max_length[ends.sentence]
         columns = ends.sentence, self._score_bounds(ends), ends.state, truncated, ends.total
         rows = zip(*(column.tolist() for column in columns), strict=True)
@@ -273,7 +274,7 @@ class _BatchSearch:
             self._nbests[sentence].add(key, Finished(score, state, is_truncated, total))
         for sentence in ends.sentence.unique().tolist():
             self._thresholds[sentence] = self._threshold(self._nbests[sentence])
-        return paths.take(where(~is_complete))
+        return paths.take(true_indices(~is_complete))
 
     def _threshold(self, nbest: NBestList) -> float:
         return max(nbest.prune(), self._search.lower_bound)

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from wfstdec.core.ensemble import EnsembleScorer
 from wfstdec.core.protocol import FORBIDDEN
-from wfstdec.core.tensors import where
+from wfstdec.core.tensors import true_indices
 from wfstdec.search.candidates import top
 
 _GROWTH = 12
@@ -109,12 +109,12 @@ class _Shortlist:
         self.chosen[self.open] = chosen
         is_end = chosen % size == self._scorer.ensemble.vocabulary.eos
         self._floors = best.masked_fill(is_end, FORBIDDEN).topk(self._wanted).values[:, -1:]
-        self._keep_open(where(unlisted[:, 0] > self._floors[:, 0]))
+        self._keep_open(true_indices(unlisted[:, 0] > self._floors[:, 0]))
 
     def add_costly_bounds(self) -> bool:
         """Tightens the bounds by asking the costly members. Returns whether any had bounds."""
         totals = self._totals[self.open].flatten()
-        live = where(totals > FORBIDDEN)
+        live = true_indices(totals > FORBIDDEN)
         parts = self._scorer.member_states(self._states[self.open].flatten()[live])
         self._constant_bound = 0.0
         for index, member in enumerate(self._scorer.ensemble.members):

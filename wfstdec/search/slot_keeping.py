@@ -13,7 +13,7 @@ from torch import Tensor
 
 from wfstdec.core.ensemble import EnsembleScorer
 from wfstdec.core.protocol import FORBIDDEN
-from wfstdec.core.tensors import best_of_equals, where
+from wfstdec.core.tensors import best_of_equals, true_indices
 from wfstdec.search.candidates import NextScores, add_costly_scores
 from wfstdec.search.endings import Finished
 from wfstdec.search.policy import Beam, BeamSettings, Policy, Selection
@@ -108,7 +108,7 @@ class SlotKeepingPolicy(Policy):
         if not self._signature:
             return total
         totals = total.flatten()
-        rows = where(totals > FORBIDDEN)
+        rows = true_indices(totals > FORBIDDEN)
         tokens = tokens.flatten()[rows]
         children = self.scorer.extend(states.flatten()[rows], tokens)
         sentences = rows // total.shape[1]

@@ -16,12 +16,13 @@ from torch import Tensor
 
 from wfstdec.core.capture import upload
 from wfstdec.core.protocol import FORBIDDEN
-from wfstdec.core.tensors import where
+from wfstdec.core.tensors import true_indices
+from wfstdec.text.utf8 import CONTINUATION_COUNTS
 from wfstdec.text.vocabulary import Vocabulary
 
 # The range of each byte that a character still needs.
 _Expected = tuple[tuple[int, int], ...]
-_LEAD_BYTES = range(0xC2, 0xF5)
+_LEAD_BYTES = [byte for byte, count in CONTINUATION_COUNTS.items() if count]
 _CONTINUATION = (0x80, 0xBF)
 # These narrower ranges rule out overlong forms, surrogates, and code points above U+10FFFF.
 _SECOND_BYTES = {0xE0: (0xA0, 0xBF), 0xED: (0x80, 0x9F), 0xF0: (0x90, 0xBF), 0xF4: (0x80, 0x8F)}
@@ -36,11 +37,8 @@ _ENDLESS_ROOM = 100
 
 def _expected_after(lead: int) -> _Expected:
     second = _SECOND_BYTES.get(lead, _CONTINUATION)
-    if lead < 0xE0:
-        return (second,)
-    if lead < 0xF0:
-        return second, _CONTINUATION
-    return second, _CONTINUATION, _CONTINUATION
+    later = [_CONTINUATION] * (CONTINUATION_COUNTS[lead] - 1)
+    return second, *later
 
 
 # The bytes that each phase expects.
@@ -57,7 +55,7 @@ class TokenRules:
         masks = _masks(next_phase, is_nonterminal, vocabulary.eos)
         self._most_room = masks.shape[1] - 1
         self.is_nonterminal = is_nonterminal.to(device)
-        self.nonterminals = where(is_nonterminal).to(device)
+        self.nonterminals = true_indices(is_nonterminal).to(device)
         self.has_nonterminals = bool(vocabulary.nonterminals)
         self.next_phase = next_phase.to(device)  # (P, V): negative where a token is invalid
         self.masks = masks.flatten(0, 3).to(device)  # (M, V): true where a token is forbidden
@@ -65,7 +63,7 @@ class TokenRules:
         # Nearly every row is between words, and far from its limits.
         mask_ids = torch.arange(len(self.masks)).view(masks.shape[:-1])
         self._usual_mask = int(mask_ids[_COMPLETE, -1, -1, -1])
-        self._usually_forbidden = where(masks[_COMPLETE, -1, -1, -1]).to(device)
+        self._usually_forbidden = true_indices(masks[_COMPLETE, -1, -1, -1]).to(device)
 
     def mask_ids(
         self, phase: Tensor, *, may_end: Tensor, text_left: Tensor, nonterminals_left: Tensor
@@ -87,7 +85,7 @@ class TokenRules:
         if not may_wait:
             scores.masked_fill_(self.masks[mask_ids], FORBIDDEN)
             return
-        rows = where(mask_ids != self._usual_mask)
+        rows = true_indices(mask_ids != self._usual_mask)
         unusual = scores.index_select(0, rows).masked_fill_(self.masks[mask_ids[rows]], FORBIDDEN)
         scores.index_fill_(1, self._usually_forbidden, FORBIDDEN)
         scores.index_copy_(0, rows, unusual)
@@ -140,7 +138,7 @@ def _phase_after(expected: _Expected, spelling: bytes) -> int:
     for byte in spelling:
         if expected and expected[0][0] <= byte <= expected[0][1]:
             expected = expected[1:]
-        elif not expected and byte in _LEAD_BYTES:
+        elif not expected and CONTINUATION_COUNTS.get(byte):
             expected = _expected_after(byte)
         elif expected or byte >= 0x80:
             return _INVALID

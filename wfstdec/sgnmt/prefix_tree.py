@@ -11,7 +11,7 @@ from torch import Tensor
 
 from wfstdec.core.ensemble import EnsembleScorer
 from wfstdec.core.results import PredictorScore
-from wfstdec.core.tensors import where
+from wfstdec.core.tensors import true_indices
 from wfstdec.core.unfolded import Moves, Unfolded
 from wfstdec.search.candidates import add_costly_scores
 
@@ -81,7 +81,7 @@ class PrefixTree(Unfolded):
 
     def _scorer_states(self, states: Tensor) -> Tensor:
         scorer_states = -1 - states
-        rows = where(states >= 0)
+        rows = true_indices(states >= 0)
         parents = states[rows] // self._size
         tokens = states[rows] % self._size
         scorer_states[rows] = self._scorer.extend(parents, tokens)

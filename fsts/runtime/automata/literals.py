@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from wfstdec.fsts.io.arrays import ArcArrays, Array
+from wfstdec.text.utf8 import CONTINUATION_BYTES
 
 # This many characters between the same two states at the same cost are a class.
 _MIN_CLASS_SIZE = 8
@@ -92,7 +93,7 @@ class Literals:
         endings: _Endings = defaultdict(list)
         for text, target, cost in self._arcs(state):
             # A character starts with no continuation byte, and goes on with nothing else.
-            if text and (0x80 <= text[0] < 0xC0) == starts_character:
+            if text and (text[0] in CONTINUATION_BYTES) == starts_character:
                 continue
             may_go_on = not starts_character or (len(text) == 1 and text[0] >= 0x80)
             tails: _Endings = {}

@@ -7,6 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from wfstdec.fsts.build.character_sets import Ranges, union
+from wfstdec.text.utf8 import CONTINUATION_COUNTS
 
 # Beyond the first four planes, only tags and variation selectors are assigned.
 ASSIGNED = range(0x40000), range(0xE0000, 0xE0200)
@@ -82,8 +83,7 @@ class Scanner:
 
     def read(self, scan: Scan, byte: int) -> Scanned:
         partial = scan.partial + bytes([byte])
-        lead = partial[0]
-        character_size = 1 + (lead >= 0xC0) + (lead >= 0xE0) + (lead >= 0xF0)
+        character_size = 1 + CONTINUATION_COUNTS.get(partial[0], 0)
         if len(partial) < character_size:
             return Scanned(scan._replace(partial=partial), [], "")
         held = scan.held + partial.decode(errors="replace")

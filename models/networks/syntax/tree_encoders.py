@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wfstdec.core.tensors import where
+from wfstdec.core.tensors import true_indices
 
 Annotation = Mapping[str, Tensor]  # a (B, S) tensor for each of `features.feature_names`
 
 
 def _by_level(levels: Tensor, lowest: int) -> tuple[Tensor, ...]:
     """Returns the flat indices of the nodes at each level from `lowest` up."""
-    nodes = where(levels.flatten() >= lowest)
+    nodes = true_indices(levels.flatten() >= lowest)
     sorted_levels, order = levels.flatten()[nodes].sort(stable=True)
     _, counts = sorted_levels.unique_consecutive(return_counts=True)
     return nodes[order].split(counts.tolist())

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from wfstdec.core.protocol import FORBIDDEN
 from wfstdec.core.results import PredictorScore
-from wfstdec.core.tensors import DistinctRows, spans, where
+from wfstdec.core.tensors import DistinctRows, spans, true_indices
 from wfstdec.core.unfolded import Moves, Unfolded
 from wfstdec.fsts.build.arcs import EPSILON
 from wfstdec.fsts.runtime.arc_table import ArcRanges, Paths
@@ -76,12 +76,12 @@ class UnfoldedBridge(_Wrapper):
         owners = paths.owner.repeat(2)[index]
         tokens = self._table.inputs[arcs]
         token_bounds = scores[owners, tokens].masked_fill_(tokens == EPSILON, 0)
-        above_floor = where(token_bounds + self._table.scores[arcs] > floors[owners])
+        above_floor = true_indices(token_bounds + self._table.scores[arcs] > floors[owners])
         paths = self._cross(_paths_of(rows).take(owners[above_floor]), arcs[above_floor])
         moves = [self._lifted(rows, inner_moves), self._walk(paths, rows[:, _SPACING])]
 
         is_ready = self.is_settled(states) & self._table.has_output_arc[rows[:, _STATE]]
-        upper_bounds = self._upper_bounds(scores).index_fill_(0, where(~is_ready), FORBIDDEN)
+        upper_bounds = self._upper_bounds(scores).index_fill_(0, true_indices(~is_ready), FORBIDDEN)
         return upper_bounds, Moves.joined(moves, states.device)
 
     def step(self, states: Tensor, tokens: Tensor) -> Moves:
@@ -100,7 +100,7 @@ class UnfoldedBridge(_Wrapper):
             return inner_scores.new_zeros(len(inner_scores), len(self._labels.sizes))
         tokens, arc_scores = self._relabelling
         scores = inner_scores.gather(1, tokens.expand(len(inner_scores), -1)).add_(arc_scores)
-        return scores.index_fill_(1, where(self._table.is_transparent), 0)
+        return scores.index_fill_(1, true_indices(self._table.is_transparent), 0)
 
     def _cross(self, paths: Paths, arcs: Tensor) -> Paths:
         """Takes the arcs, and has the inner predictor read their tokens in every way it can."""

@@ -11,7 +11,7 @@ from torch import Tensor
 from wfstdec.core.ensemble import Ensemble, Member
 from wfstdec.core.protocol import FORBIDDEN, Source
 from wfstdec.core.results import PredictorScore
-from wfstdec.core.tensors import DistinctRows, Table, where
+from wfstdec.core.tensors import DistinctRows, Table, true_indices
 from wfstdec.core.unfolded import Moves, Unfolded
 
 
@@ -58,7 +58,7 @@ class Direct(Unfolded):
         tokens = tokens[moves.row]
         credit = self._credit(moves.state)
         # The end of sentence leaves the state as it is, which is where scores are reported.
-        unfinished = where(tokens != self.ensemble.vocabulary.eos)
+        unfinished = true_indices(tokens != self.ensemble.vocabulary.eos)
         if len(unfinished):
             parents = moves.state[unfinished]
             children = self.scorer.extend(parents, tokens[unfinished])
@@ -114,7 +114,7 @@ class Sum(Unfolded):
         floors = floors.clone()
         epsilon_moves = []
         for index, (part, weight) in enumerate(zip(self._parts, self._weights, strict=True)):
-            rows = where(can_read | (first_unsettled == index))
+            rows = true_indices(can_read | (first_unsettled == index))
             if not len(rows):
                 continue
             part_floors = _unweighted_floors(floors[rows], weight)
@@ -132,7 +132,7 @@ class Sum(Unfolded):
             epsilon_moves.append(Moves(rows[moves.row], targets, moves.score * weight))
         if not can_read.all():
             all_rows = floors.new_full((len(states), upper_bounds.shape[1]), FORBIDDEN)
-            upper_bounds = all_rows.index_copy_(0, where(can_read), upper_bounds)
+            upper_bounds = all_rows.index_copy_(0, true_indices(can_read), upper_bounds)
         return upper_bounds, Moves.joined(epsilon_moves, states.device)
 
     def step(self, states: Tensor, tokens: Tensor) -> Moves:

@@ -14,13 +14,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from wfstdec.commands.jobs.identity import Identity, digest, first_difference
 from wfstdec.commands.jobs.outputs import Entry
 from wfstdec.errors import WfstdecError
 from wfstdec.fsts.io.disk_cache import cache_folder
 from wfstdec.text.files import write_atomically
+from wfstdec.text.locks import lock_folder
 from wfstdec.text.settings import read_json
 
 FORMAT_VERSION = 1
@@ -56,11 +55,7 @@ class Journal:
         has_other_files = any(path.suffix != ".lines" for path in self.folder.glob("[!.]*"))
         if has_other_files and not self._job_file.exists():
             raise WfstdecError(f"{self.folder} is in the way: choose another output file")
-        self.folder.mkdir(parents=True, exist_ok=True)
-        try:
-            lock = FileLock(self.folder / ".lock").acquire(blocking=False)
-        except Timeout:
-            raise WfstdecError(f"another job is writing {self._name}") from None
+        lock = lock_folder(self.folder, f"another job is writing {self._name}")
         try:
             with lock:
                 yield
