@@ -22,7 +22,7 @@ Length = Annotated[int, Field(ge=1, le=100_000)]
 
 
 class Options(Settings):
-    """The options of a `Decoder`. `docs/decoding.md` explains each."""
+    """The options of a `Decoder`. `docs/commands.md` explains each, as a flag."""
 
     external: str | None = None
     search: Literal["beam", "greedy", "exact", "best-first", "sample"] = "beam"

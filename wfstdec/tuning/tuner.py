@@ -31,7 +31,7 @@ _MIN_MOVE = 0.2
 
 
 class TuningOptions(Settings):
-    """`docs/tuning.md` explains the options."""
+    """`docs/commands.md` explains these, as the flags of `tune`."""
 
     metric: str = "bleu"
     tokenize: str = "13a"
