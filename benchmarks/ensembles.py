@@ -58,12 +58,15 @@ def gpt2(data: Path, lines: int, weight: float, threads: int) -> None:
 @main.command()
 @device_option
 @click.option("--data", required=True, type=Path, help="Holds multi30k/.")
-@click.option("--model", required=True, type=Path, help="Trained by the recipe multi30k/en-de.")
+@click.option("--model", required=True, type=Path, help="A model trained on Multi30k.")
+@click.option("--control", type=Path, help="The same from another seed, to join it instead.")
 @click.option("--weights", default="0.25,0.5,1", help="The model's weights to try on dev.")
 @click.option("--dev-lines", type=int)
 @click.option("--threads", default=2)
-def trained(data: Path, model: Path, weights: str, dev_lines: int | None, threads: int) -> None:
-    """Chooses the trained model's weight on dev, and scores all three systems on test."""
+def trained(
+    data: Path, model: Path, control: Path | None, weights: str, dev_lines: int | None, threads: int
+) -> None:
+    """Chooses the trained model's weight on dev, and scores each system on test."""
     both = partial(ours, f"{T5},nmt:{model}", threads=threads, **T5_OPTIONS)
     sources, references = (read(data / f"multi30k/dev.{side}", dev_lines) for side in ("en", "de"))
     print_header("Weight", "Dev BLEU")
@@ -80,6 +83,8 @@ def trained(data: Path, model: Path, weights: str, dev_lines: int | None, thread
         "trained": partial(ours, f"nmt:{model}", threads=threads),
         f"both, weights 1,{best:g}": partial(both, weights=[1, best]),
     }
+    if control:
+        systems["two seeds"] = partial(ours, f"nmt:{model},nmt:{control}", threads=threads)
     for name, load in systems.items():
         (run,) = measure(load, [sources])
         print_row(name, run.bleu(references), run.speed, run.outputs.count(""))

@@ -208,15 +208,44 @@ def test_a_killed_job_goes_on_to_the_same_files(run, tmp_path, monkeypatch, save
     assert contents(tmp_path / "killed") == contents(tmp_path / "whole")
 
 
-def test_a_finished_corpus_keeps_the_changes_of_its_user(run, tmp_path):
+def test_a_finished_corpus_keeps_the_changes_of_its_user(run, refused, tmp_path):
     out = tmp_path / "out"
     command = "annotate", *write_pair(tmp_path, *numbered()), *SIZES, *STAND_IN, "--out", out
     run(*command)
     for name in ("plain.toml", "train.en"):
         (out / name).write_text((out / name).read_text() + "# more\n")
     before = contents(out)
-    run(*command)
+    assert "already finished" in run(*command).stderr
     assert contents(out) == before
+    (out / "train.en.ptb").unlink()
+    assert "lost train.en.ptb" in refused(*command)
+
+
+def test_inputs_with_one_name_are_told_apart(run, tmp_path):
+    sources, targets = numbered()
+    sources[8] = targets[9] = ""
+    files = tmp_path / "fr/text.txt", tmp_path / "en/text.txt"
+    for path, side in zip(files, (sources, targets), strict=True):
+        path.parent.mkdir()
+        toy.write_lines(path, side)
+    run("annotate", *files, "--languages", "fr", "en", *SIZES, *STAND_IN, "--out", tmp_path / "o")
+    faults = [row.split("\t")[:2] for row in lines(tmp_path / "o/faults.tsv")]
+    assert faults == [[str(files[0]), "9"], [str(files[1]), "10"]]
+
+
+def test_a_line_of_one_underscore_is_not_a_blank_line(run, tmp_path):
+    sources, targets = numbered()
+    targets[3] = "_"
+    run(
+        "annotate",
+        *write_pair(tmp_path, sources, targets),
+        *SIZES,
+        *STAND_IN,
+        "--out",
+        tmp_path / "o",
+    )
+    assert any("_" in lines(tmp_path / f"o/{split}.en") for split in ("train", "dev", "test"))
+    check_aligned(tmp_path / "o", "en")
 
 
 def test_mistakes_are_refused_before_any_work(run, refused, tmp_path):
@@ -320,6 +349,7 @@ def test_a_missing_spacy_model_is_named(refused, tmp_path):
         "annotate", *files, "--out", tmp_path / "o", *SIZES, "--languages", "sw", "en"
     )
     assert "python -m spacy download sw_core_news_sm" in message
+    assert "--source-parser none" in message
 
 
 @pytest.mark.slow

@@ -62,6 +62,8 @@ def test_treebank_dialects_give_one_tree(text):
         ),
         ("( (METADATA (YEAR 1600)) (IP (NP (NP *T*-1)) (V ran)) (ID A,1))", "V ran"),
         ("( (CP (WNP-1 0) (IP (NP *T*-1) (V ran))))", "V ran"),
+        ("( (IP-MAT (CODE VS:I_3) (NP-SBJ *) (V said) (CP (C 0) (V ran))))", "V said V ran"),
+        ("( (CODE <TURN>))", "CODE <TURN>"),
         ("( (S (NP (-NONE- *T*-1)) (CD 0) (SYM *)))", "CD 0 SYM *"),
         ("(S (ID card) (CD 0))", "ID card CD 0"),
         ("(S (N học sinh) (V đọc))", "N học N sinh V đọc"),
@@ -84,7 +86,16 @@ def test_escapes_spell_brackets_in_words_but_not_in_tags():
 
 
 @pytest.mark.parametrize(
-    "text", ["(())", "()", "(ROOT)", "(ROOT ())", "( (S (-NONE- *)))", "( (CODE <P_1>) (ID A,1))"]
+    "text",
+    [
+        "(())",
+        "()",
+        "(ROOT)",
+        "(ROOT ())",
+        "( (S (-NONE- *)))",
+        "( (CODE <B_1>) (ID A,1))",
+        "( (CODE <P_2>))",
+    ],
 )
 def test_a_tree_without_words_is_a_failed_parse(text):
     assert list(read_trees([text])) == [(1, None)]

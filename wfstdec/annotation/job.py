@@ -46,7 +46,7 @@ class AnnotationOptions:
 
 
 def annotate_corpus(options: AnnotationOptions) -> list[str]:
-    """Writes the folder, or what is missing from it. Returns the lines of a summary."""
+    """Writes the folder, or goes on where a job stopped. Returns the lines of a summary."""
     languages = _languages(options)
     given = {"train": (options.source, options.target), "dev": options.dev, "test": options.test}
     files = {split: sides for split, sides in given.items() if sides}
@@ -65,9 +65,10 @@ def annotate_corpus(options: AnnotationOptions) -> list[str]:
     require_usable(options.out, request)
     annotators = [_annotator(name, request) for name in request.parsers]
     with CorpusFolder.opened(options.out, request) as folder:
-        if not folder.manifest.is_complete:
-            _annotate_rest(corpus, annotators, folder)
-            write_recipes(folder.path, request)
+        if folder.manifest.is_complete:
+            return [_describe_finished(folder)]
+        _annotate_rest(corpus, annotators, folder)
+        write_recipes(folder.path, request)
         overlap = _report_overlap(folder.path, languages)
         folder.finish()
         return [*_describe_counts(folder.manifest.counts, folder.path), *overlap]
@@ -166,7 +167,8 @@ class _Chunk:
             # Dev and test keep every line, so that their scores compare with other people's.
             fate = "dropped" if pair.split == "train" else "kept unparsed"
             self.counts[f"{fate}: {fault.partition(':')[0]}"] += 1
-            self.lines[_FAULTS].append(f"{pair.files[side].name}\t{pair.line}\t{fate}\t{fault}")
+            file = self._corpus.short_name(pair.files[side])
+            self.lines[_FAULTS].append(f"{file}\t{pair.line}\t{fate}\t{fault}")
             if pair.split == "train":
                 return
         self.counts[pair.split] += 1
@@ -180,6 +182,17 @@ class _Chunk:
                 records = annotator.unparsed(text)
             for ending, record in records._asdict().items():
                 self.lines[f"{name}.{ending}"].append(record)
+
+
+def _describe_finished(folder: CorpusFolder) -> str:
+    """Nothing is written again, since the user may have edited the files."""
+    lost = [name for name in folder.manifest.file_sizes if not (folder.path / name).is_file()]
+    if lost:
+        raise WfstdecError(
+            f"{folder.path} was finished, and has since lost {', '.join(lost)}: "
+            "choose another --out"
+        )
+    return f"{folder.path} is already finished, and is left as it is"
 
 
 def _describe_counts(counts: Mapping[str, int], folder: Path) -> list[str]:

@@ -11,7 +11,12 @@ from wfstdec.syntax.trees import Tree
 from wfstdec.text.languages import base_language
 
 NO_PARSER = "none"
-_SPACY_MODELS = {"en": "en_core_web_sm", "zh": "zh_core_web_sm", "ja": "ja_ginza"}
+_SPACY_MODELS = {
+    "en": "en_core_web_sm",
+    "ja": "ja_ginza",
+    "no": "nb_core_news_sm",
+    "zh": "zh_core_web_sm",
+}
 
 
 class Word(NamedTuple):

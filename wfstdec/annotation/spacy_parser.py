@@ -16,7 +16,10 @@ class SpacyParser(Parser):
             # No file here shows names, and GiNZA's splitter could change given words.
             self._pipeline = spacy.load(model, exclude=["ner", "compound_splitter"])
         except OSError:
-            remedy = f"python -m spacy download {model}"
+            remedy = (
+                f"try python -m spacy download {model}. If spaCy lacks the language, name the "
+                "parser stanza:LANGUAGE, or add --source-parser none if it is the source's"
+            )
             if model == "ja_ginza":
                 remedy = "install wfstdec's extra ginza"
             raise WfstdecError(f"spaCy has no model {model!r} here: {remedy}") from None

@@ -55,6 +55,13 @@ class RawCorpus:
         too_many_characters = len(text) > self._max_words * _CHARACTERS_A_WORD
         return "too long" if too_many_characters or text.count(" ") >= self._max_words else None
 
+    def short_name(self, path: Path) -> str:
+        """Leaves out the input's folder, unless another input has the same name."""
+        namesakes = {
+            other for sides in self._files.values() for other in sides if other.name == path.name
+        }
+        return path.name if len(namesakes) == 1 else str(path)
+
     def _check(self, split: str, files: Files) -> int:
         """Reads both files, so that bad ones are refused before any work. Returns their length."""
         lengths = {}

@@ -172,6 +172,7 @@ def _ensembles(cells: Cells) -> str:
     header = ["External", "Internal", "Dev", "Test", "Against plain"]
     header += ["Against as many plain seeds", "Paper"]
     note = "Equal weights and no non-terminal penalty, but for the row that `tune` fitted on dev."
+    note += " The paper's † is its own, for a significant gain on plain."
     if len(cells.seeds) > 1:
         note += " The ensembles of four plain seeds share members, so a † comes easily there."
     return table("Table 5: ensembles", note, header, rows)

@@ -87,6 +87,7 @@ def _legend(seeds: int) -> str:
     else:
         meaning = (
             f"Each is the mean and standard deviation over {seeds} seeds. † marks a difference on "
-            f"test that every seed has, with a one-sided p < {SIGNIFICANT} by a paired t-test."
+            f"test that every seed has, with a one-sided p < {SIGNIFICANT} by a paired t-test. "
+            "Either direction counts, so chance marks up to twice that share of comparisons."
         )
     return f"Scores are BLEU, with a beam of 4. {meaning} {MISSING} waits for a run to finish."

@@ -177,7 +177,8 @@ def _of_conllu(record: Record) -> Sentence:
     _check_columns(rows)
     parsed = _parsed(record)
     words, lines, surface = _words(rows, parsed)
-    if surface.strip() == "_":  # stands for a blank line, since the format has no empty sentence
+    # The format has no empty sentence, so an untagged `_` stands for a blank line.
+    if surface.strip() == "_" and words[0]["upos"] == "_":
         return Sentence(())
     text = parsed.metadata.get("text") or surface.strip()
     if not same_text(text, surface):

@@ -14,6 +14,9 @@ _TRACE = "-NONE-"
 # The Penn historical corpora have no -NONE-. Their empty words stand under ordinary labels.
 _NAMED_TRACE = re.compile(r"\*(T|ICH|CL|con|exp|pro|arb)\*(-\d+)?")
 _HISTORICAL_TRACE = re.compile(r"\*([A-Za-z]+\*)?(-\d+)?")
+# Only those corpora have these names for matrix and subordinate clauses, and such page numbers.
+_HISTORICAL_CLAUSES = ("IP-MAT", "IP-SUB")
+_PAGE_NUMBER = re.compile(r"<P_[^<>]+>")
 _METADATA_LABELS = ("ID", "CODE", "META", "METADATA")
 _ROOT_LABELS = ("", ROOT, "TOP", "S1")
 _TOKEN = re.compile(r"[()]|[^\s()]+", re.ASCII)
@@ -175,11 +178,17 @@ def _is_historical(tree: Tree) -> bool:
     """Whether the tree has the marks of CorpusSearch's format."""
     if tree.label:
         return False
-    # `CODE` is no such mark, since MASC and OntoNotes have it as an ordinary tag.
     has_id = any(child.label == "ID" for child in tree.children)
-    return has_id or any(
-        node.label != _TRACE and _NAMED_TRACE.fullmatch(node.word or "") for node in tree.nodes()
-    )
+    return has_id or any(map(_is_historical_mark, tree.nodes()))
+
+
+def _is_historical_mark(node: Tree) -> bool:
+    if node.word is None:
+        return node.label.startswith(_HISTORICAL_CLAUSES)
+    # `CODE` alone is no such mark, since MASC and OntoNotes have it as an ordinary tag.
+    if node.label == "CODE":
+        return bool(_PAGE_NUMBER.fullmatch(node.word))
+    return node.label != _TRACE and bool(_NAMED_TRACE.fullmatch(node.word))
 
 
 def _is_unspoken(node: Tree) -> bool:
