@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 from functools import cache
@@ -29,6 +30,11 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = index
     if kind not in ("auto", "cpu") and not (kind == "cuda" and torch.cuda.is_available()):
         raise pytest.UsageError(f"--device: {kind} is not available")
+
+
+def pytest_collection_finish():
+    # The collector would otherwise walk all that PyTorch and transformers define, again and again.
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
